@@ -71,7 +71,7 @@ bench-leak: berth-scheduler $(TOOLS)/helm ## Measure the scheduler's heap and go
 bench: berth-sandbox berth-scheduler kube-scheduler ## Race the stock scheduler against Berth; pass flags in ARGS
 	@bin/berth-sandbox bench --json bin/bench.json --chart bin/bench.svg $(ARGS)
 bench-plugins: ## Run the Go benchmarks of the plugins and the search
-	go test -vet=off -run '^$$' -bench . -benchmem ./pkg/plugins/... ./internal/search
+	go test -vet=off -run '^$$' -bench . -benchmem ./pkg/plugins/... ./internal/scheduler/search
 bench-perf: ## Run Berth's plugins under Kubernetes' own scheduler_perf
 	go test -vet=off -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/perf $(ARGS)
 

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 
-	"berth.dev/berth/internal/bench"
+	"berth.dev/berth/internal/sandbox/bench"
 	"berth.dev/berth/internal/termtext"
 )
 

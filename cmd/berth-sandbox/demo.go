@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/demo"
+	"berth.dev/berth/internal/sandbox/demo"
 	"berth.dev/berth/internal/termtext"
 )
 

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
-	"berth.dev/berth/internal/objectfile"
+	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/schedconfig"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/termtext"
 	"berth.dev/berth/manifests"
 )

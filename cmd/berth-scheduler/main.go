@@ -9,9 +9,9 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/clientgo" // client-go's metrics
 	_ "k8s.io/component-base/metrics/prometheus/version"  // the build's version as a metric
 
-	"berth.dev/berth/internal/schedulerapp"
+	"berth.dev/berth/internal/scheduler"
 )
 
 func main() {
-	os.Exit(cli.Run(schedulerapp.NewCommand()))
+	os.Exit(cli.Run(scheduler.NewCommand()))
 }

@@ -10,11 +10,11 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubectl's ways to log in
 	"k8s.io/klog/v2"
 
-	"berth.dev/berth/internal/cli"
+	"berth.dev/berth/internal/kubectl"
 )
 
 func main() {
 	// The scheduler's log is written for a server. What matters of it reaches the user as an error or a note.
 	klog.SetLogger(logr.Discard())
-	os.Exit(cli.Run(context.Background(), cli.Arguments(os.Args), genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
+	os.Exit(kubectl.Run(context.Background(), kubectl.Arguments(os.Args), genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/openapi/resolver"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"

@@ -13,7 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller/admission"
 )
 
 // policyState is what became of one pool's policies in a pass.

@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 

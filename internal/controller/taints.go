@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller/admission"
 )
 
 // taintReconciler gives one node at a time the taints of its enforced pools, and takes back those that have lapsed.

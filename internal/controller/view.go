@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 

@@ -15,12 +15,12 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
-	"berth.dev/berth/internal/engine"
-	"berth.dev/berth/internal/objectfile"
+	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox/apply"
 	"berth.dev/berth/internal/sandbox/controllers"
 	"berth.dev/berth/internal/sandbox/kubelet"
-	"berth.dev/berth/internal/schedconfig"
+	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/manifests"
 )
 

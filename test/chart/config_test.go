@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
-	"berth.dev/berth/internal/schedconfig"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/test/chart"
 )
 

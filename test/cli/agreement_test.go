@@ -11,10 +11,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/explain"
+	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
-	"berth.dev/berth/internal/schedconfig"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
 type dice struct{ *rand.Rand }

@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"berth.dev/berth/internal/cli"
-	"berth.dev/berth/internal/explain"
-	"berth.dev/berth/internal/fix"
-	"berth.dev/berth/internal/objectfile"
+	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/kubectl"
+	"berth.dev/berth/internal/kubectl/explain"
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 )
@@ -41,7 +41,7 @@ type output struct {
 
 func (l lab) runAs(access sandbox.Access, args ...string) output {
 	var stdout, stderr bytes.Buffer
-	code := cli.Run(l.Context(), append(args, "--kubeconfig", access.Kubeconfig), genericiooptions.IOStreams{Out: &stdout, ErrOut: &stderr})
+	code := kubectl.Run(l.Context(), append(args, "--kubeconfig", access.Kubeconfig), genericiooptions.IOStreams{Out: &stdout, ErrOut: &stderr})
 	return output{code, stdout.String(), stderr.String()}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/explain"
+	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 )
 

@@ -11,11 +11,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/audit"
-	"berth.dev/berth/internal/rebalance"
+	"berth.dev/berth/internal/kubectl/audit"
+	"berth.dev/berth/internal/kubectl/rebalance"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
-	"berth.dev/berth/internal/schedconfig"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
 // liveConfig has a second profile for the one fix that the defaults never call for.

@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"berth.dev/berth/internal/admission"
-	"berth.dev/berth/internal/cli/cmdenv"
-	"berth.dev/berth/internal/cli/policies"
+	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/kubectl/cmdenv"
+	"berth.dev/berth/internal/kubectl/policies"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/e2e/harness"
 )

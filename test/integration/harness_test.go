@@ -26,10 +26,10 @@ import (
 	testutils "k8s.io/kubernetes/test/integration/util"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/engine"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
-	"berth.dev/berth/internal/schedconfig"
-	kit "berth.dev/berth/internal/schedtest"
+	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/etcdshim"
 )

@@ -17,7 +17,7 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 	testutils "k8s.io/kubernetes/test/integration/util"
 
-	kit "berth.dev/berth/internal/schedtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 )
 
 const searchTaint = "dedicated=search:NoSchedule"

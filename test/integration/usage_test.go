@@ -18,7 +18,7 @@ import (
 	testutils "k8s.io/kubernetes/test/integration/util"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
-	kit "berth.dev/berth/internal/schedtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 )
 
 // metricsAPI stands in front of the API server, and answers for metrics.k8s.io itself.

@@ -12,7 +12,7 @@ import (
 
 	perf "k8s.io/kubernetes/test/integration/scheduler_perf"
 
-	"berth.dev/berth/internal/schedconfig"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/test/etcdshim"
 )
 

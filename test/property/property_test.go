@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	kit "berth.dev/berth/internal/schedtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 )
 
 var names = []string{"a", "b", "c"}

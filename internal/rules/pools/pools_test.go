@@ -11,7 +11,7 @@ import (
 
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/rules/tier"
-	kit "berth.dev/berth/internal/schedtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 

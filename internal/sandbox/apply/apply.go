@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/util/workqueue"
 
-	"berth.dev/berth/internal/objectfile"
+	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox/part"
 )
 

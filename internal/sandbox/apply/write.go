@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
-	"berth.dev/berth/internal/objectfile"
+	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/registration"
 	"berth.dev/berth/internal/sandbox/part"
 )

@@ -11,7 +11,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/feed"
+	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules/headroom"
 )
 

@@ -16,9 +16,9 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/feed"
 	"berth.dev/berth/internal/memo"
 	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/requeue"
 	"berth.dev/berth/internal/rules/headroom"
 	"berth.dev/berth/internal/rules/tier"

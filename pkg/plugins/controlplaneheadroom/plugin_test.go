@@ -13,9 +13,9 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/feed"
+	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules/headroom"
-	kit "berth.dev/berth/internal/schedtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 	plugin "berth.dev/berth/pkg/plugins/controlplaneheadroom"
 )
 

@@ -14,8 +14,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/schedconfig"
-	kit "berth.dev/berth/internal/schedtest"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/plugins/defaultspread"
 )
 

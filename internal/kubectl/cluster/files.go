@@ -1,0 +1,166 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/registration"
+	"berth.dev/berth/internal/wording"
+)
+
+// draftPrefix starts the UID of an object that no API server has stored.
+const draftPrefix = "draft:"
+
+// FromFiles reads a cluster from files, directories or "-". Objects that name no namespace are put in namespace.
+func FromFiles(paths []string, stdin io.Reader, namespace string) (*State, error) {
+	state := New()
+	state.Origin = wording.List(paths)
+	objects, err := state.ReadFiles(paths, stdin, namespace)
+	if err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		// An export that failed must not pass for a cluster with nothing wrong.
+		return nil, errors.New(strings.Join(append(state.Notes, state.Origin+": found no node, pod or other object that bears on scheduling"), "\n"))
+	}
+	configMaps := map[types.NamespacedName]*v1.ConfigMap{}
+	for _, object := range objects {
+		if configMap, ok := object.Value.(*v1.ConfigMap); ok {
+			configMaps[NameOf(configMap)] = configMap
+		} else if state.Put(object.Value) != nil {
+			state.Notef("%s: %s appears more than once, and the last one counts", object.Position, Ref(object.Value))
+		}
+	}
+	state.tellPodsApart()
+	state.adoptDrafts()
+	state.Berth = findInstallation(state, func(namespace, name string) (*v1.ConfigMap, error) {
+		if found := configMaps[types.NamespacedName{Namespace: namespace, Name: name}]; found != nil {
+			return found, nil
+		}
+		return nil, errors.New("it is not among the files")
+	})
+	if header := configMaps[headerName]; header != nil {
+		if err := state.resume(header); err != nil {
+			return nil, fmt.Errorf("%s: the snapshot's ConfigMap %s: %w", state.Origin, headerName, err)
+		}
+	}
+	state.AddMissingNamespaces()
+	return state, nil
+}
+
+// ReadFiles returns the files' ConfigMaps and objects of Kinds, completed as an API server would. It adds only
+// notes to the state.
+func (s *State) ReadFiles(paths []string, stdin io.Reader, namespace string) ([]objectfile.Object, error) {
+	contents, err := objectfile.Read(paths, stdin)
+	if err != nil {
+		return nil, err
+	}
+	for _, note := range contents.Notes {
+		s.Notef("%s", note)
+	}
+	var objects []objectfile.Object
+	for i, object := range contents.Objects {
+		kind := KindOf(object.Value)
+		if _, isConfigMap := object.Value.(*v1.ConfigMap); kind == nil && !isConfigMap {
+			continue
+		}
+		if value := object.Value; value.GetName() == "" {
+			if value.GetGenerateName() == "" {
+				return nil, fmt.Errorf("%s: the %s has no metadata.name", object.Position, value.GetObjectKind().GroupVersionKind().Kind)
+			}
+			value.SetName(fmt.Sprintf("%s%d", value.GetGenerateName(), i+1))
+		}
+		if kind == nil || kind.Namespaced {
+			object.Value.SetNamespace(cmp.Or(object.Value.GetNamespace(), namespace))
+		} else {
+			object.Value.SetNamespace("")
+		}
+		if kind != nil && object.Value.GetUID() == "" {
+			if node, ok := object.Value.(*v1.Node); ok && node.Status.NodeInfo.KubeletVersion == "" {
+				object.Value = registration.Complete(node)
+			}
+			MarkDraft(object.Value)
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
+// MarkDraft gives an object that no API server has stored the UID that the scheduler knows it by.
+func MarkDraft(object Object) {
+	object.SetUID(draftUID(KindOf(object).Name, object.GetNamespace(), object.GetName()))
+	object.GetObjectKind().SetGroupVersionKind(KindOf(object).GroupVersionKind())
+	if object.GetResourceVersion() == "" {
+		object.SetResourceVersion("1") // The volume and device caches compare these.
+	}
+}
+
+func draftUID(kind, namespace, name string) types.UID {
+	return types.UID(draftPrefix + kind + "/" + namespace + "/" + name)
+}
+
+// IsDraft reports whether the object was written by hand or made up, and so has not been through admission.
+func IsDraft(object Object) bool {
+	return strings.HasPrefix(string(object.GetUID()), draftPrefix)
+}
+
+// tellPodsApart gives a new UID to a pod that was copied from another, which the scheduler would take for the same.
+func (s *State) tellPodsApart() {
+	seen := sets.New[types.UID]()
+	for _, pod := range All[*v1.Pod](s) {
+		if seen.Has(pod.UID) {
+			MarkDraft(pod)
+		}
+		seen.Insert(pod.UID)
+	}
+}
+
+// adoptDrafts completes the owner references that a hand-written file gives by name alone.
+func (s *State) adoptDrafts() {
+	for _, kind := range Kinds {
+		for _, object := range s.OfKind(kind) {
+			owners := object.GetOwnerReferences()
+			for i := range owners {
+				if owners[i].UID == "" {
+					owners[i].UID = draftUID(owners[i].Kind, object.GetNamespace(), owners[i].Name)
+				}
+			}
+		}
+	}
+}
+
+// AddMissingNamespaces makes up each namespace that has objects but is not in the state: the pools can't judge a
+// pod without one.
+func (s *State) AddMissingNamespaces() {
+	missing := sets.New[string]()
+	for _, byName := range s.objects {
+		for name := range byName {
+			if name.Namespace != "" && Get[*v1.Namespace](s, "", name.Namespace) == nil {
+				missing.Insert(name.Namespace)
+			}
+		}
+	}
+	for name := range missing {
+		namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelMetadataName: name}}}
+		MarkDraft(namespace)
+		s.Put(namespace)
+	}
+	// With no pool, a namespace's labels seldom matter.
+	if len(missing) > 0 && len(s.Pools().All()) > 0 && !s.Hides("namespaces") {
+		s.Notef("found no Namespace object for %s, so each is taken to have no label but its name", wording.List(sets.List(missing)))
+	}
+}
+
+// Ref names an object as kubectl does, such as deployment/web.
+func Ref(object Object) string {
+	return strings.ToLower(KindOf(object).Name) + "/" + object.GetName()
+}

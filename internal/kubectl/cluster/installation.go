@@ -1,0 +1,65 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+
+	"berth.dev/berth/internal/scheduler/schedconfig"
+)
+
+const configKey = "config.yaml"
+
+// Installation is how Berth is set up in a cluster.
+type Installation struct {
+	// Deployment runs the scheduler. It is nil if none was found.
+	Deployment *appsv1.Deployment
+	// Config is the scheduler's config file, or empty for the defaults.
+	Config string
+	// ConfigSource says where Config is from, or why there is none.
+	ConfigSource string
+}
+
+// SchedulerConfig parses the config.
+func (i Installation) SchedulerConfig() (*config.KubeSchedulerConfiguration, error) {
+	if i.Config == "" {
+		return schedconfig.Default()
+	}
+	return schedconfig.Parse(i.ConfigSource, []byte(i.Config))
+}
+
+func findInstallation(s *State, configMap func(namespace, name string) (*v1.ConfigMap, error)) Installation {
+	found := Where(s, func(d *appsv1.Deployment) bool {
+		return d.Labels["app.kubernetes.io/name"] == "berth" && d.Labels["app.kubernetes.io/component"] == "scheduler"
+	})
+	switch {
+	case len(found) > 1:
+		s.Notef("Berth is installed %d times, and %s is the one used: choose another with --config", len(found), NameOf(found[0]))
+	case len(found) == 1:
+	case s.Hides("deployments.apps"):
+		return Installation{ConfigSource: "Berth's defaults, since you may not look for its Deployment"}
+	case s.Observed:
+		return Installation{ConfigSource: "Berth's defaults, since no Berth Deployment was found"}
+	default:
+		return Installation{ConfigSource: "Berth's defaults"}
+	}
+
+	deployment := found[0]
+	fault := errors.New("it mounts no ConfigMap with key " + configKey)
+	for _, volume := range deployment.Spec.Template.Spec.Volumes {
+		if volume.ConfigMap == nil {
+			continue
+		}
+		source := fmt.Sprintf("ConfigMap %s/%s", deployment.Namespace, volume.ConfigMap.Name)
+		if mounted, err := configMap(deployment.Namespace, volume.ConfigMap.Name); err != nil {
+			fault = fmt.Errorf("%s: %w", source, err)
+		} else if text := mounted.Data[configKey]; text != "" {
+			return Installation{Deployment: deployment, Config: text, ConfigSource: source}
+		}
+	}
+	return Installation{Deployment: deployment, ConfigSource: fmt.Sprintf(
+		"Berth's defaults, which may differ from the config of Deployment %s (%v); pass it with --config", NameOf(deployment), fault)}
+}

@@ -1,0 +1,125 @@
+package kubectl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/cmdenv"
+	"berth.dev/berth/internal/kubectl/explain"
+	"berth.dev/berth/internal/kubectl/page"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/termtext"
+)
+
+type explainOptions struct {
+	base
+	allNamespaces, allNodes bool
+}
+
+func newExplain(env *cmdenv.Env) *cobra.Command {
+	o := &explainOptions{base: base{Env: env}}
+	cmd := o.command(&cobra.Command{
+		Use:   "explain [POD | TYPE/NAME]...",
+		Short: "Say why pods are Pending, and give fixes that are proved to work",
+		Long: `Gives every rule that refuses a pod on each node, then the smallest fixes, each proved by scheduling the pod
+again with it applied. It serves pods of kube-scheduler as well as Berth's.
+
+TYPE is deployment, statefulset, daemonset, replicaset, replicationcontroller, job or pod, or kubectl's short name for one.
+With no name, it explains every Pending pod of the namespace.`,
+		Example: `  kubectl berth explain web-5d9c7b8f6-x2x7k
+  kubectl berth explain deploy/metrics-server -n kube-system
+  kubectl berth explain -A
+  kubectl berth explain -A -f snapshot.yaml`,
+		Args:              cobra.ArbitraryArgs,
+		ValidArgsFunction: completeTargets(env),
+	}, o.run)
+	cmd.Flags().BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "Explain the Pending pods of every namespace")
+	cmd.Flags().BoolVar(&o.allNodes, "all-nodes", false, "Name every node, and not only the closest")
+	return cmd
+}
+
+func (o *explainOptions) run(ctx context.Context, args []string) error {
+	targets, err := parseTargets(args)
+	if err != nil {
+		return err
+	}
+	if o.allNamespaces && len(targets) > 0 {
+		return errors.New("a name can't be looked up in all namespaces: drop -A, or use -n")
+	}
+	namespace, err := o.Namespace()
+	if err != nil {
+		return err
+	}
+	state, err := o.Load(ctx)
+	if err != nil {
+		return err
+	}
+	pods, err := o.choose(state, namespace, targets)
+	if err != nil {
+		o.disclose(state)
+		return err
+	}
+	scheduler, err := o.schedulerOn(ctx, state)
+	if err != nil {
+		return err
+	}
+	for i, pod := range pods {
+		pods[i] = cluster.Get[*v1.Pod](state, pod.Namespace, pod.Name) // Admission has replaced the drafts.
+	}
+	elsewhere := len(cluster.Where(state, isPending))
+
+	explanations := explain.New(scheduler, o.kubectl()).Explain(pods)
+	report := struct {
+		basis
+		Explanations []explain.Explanation `json:"explanations"`
+	}{basisOf(state), append([]explain.Explanation{}, explanations...)}
+	stuck := slices.ContainsFunc(explanations, func(x explain.Explanation) bool { return x.Verdict.Stuck() })
+	return o.print(report, stuck, func(p *page.Page) {
+		switch {
+		case len(explanations) > 0:
+			p.Explanations(explanations, o.allNodes)
+		case len(targets) > 0:
+			p.Line(termtext.Green, "It has no Pending pod.")
+		case o.allNamespaces:
+			p.Line(termtext.Green, "No pod is Pending.")
+		case elsewhere > 0:
+			p.Line(termtext.Plain, fmt.Sprintf("No pod is Pending in namespace %s. Other namespaces have %d: use -A.", namespace, elsewhere))
+		default:
+			p.Line(termtext.Green, fmt.Sprintf("No pod is Pending in namespace %s.", namespace))
+		}
+	})
+}
+
+func (o *explainOptions) choose(state *cluster.State, namespace string, targets []target) ([]*v1.Pod, error) {
+	workload.ExpandDrafts(state)
+	if len(targets) == 0 {
+		if !o.allNamespaces && state.Observed && !state.Hides("namespaces") && cluster.Get[*v1.Namespace](state, "", namespace) == nil {
+			return nil, fmt.Errorf("there is no namespace %q", namespace)
+		}
+		pods := cluster.Where(state, func(pod *v1.Pod) bool { return isPending(pod) && (o.allNamespaces || pod.Namespace == namespace) })
+		if len(pods) == 0 && state.Hides("pods") && len(cluster.All[*v1.Pod](state)) == 0 {
+			return nil, errors.New("no pod could be read, so none can be explained")
+		}
+		slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		return pods, nil
+	}
+	var pods []*v1.Pod
+	for _, t := range targets {
+		found, err := t.pods(state, namespace)
+		if err != nil {
+			return nil, err
+		}
+		pods = append(pods, slices.DeleteFunc(found, func(pod *v1.Pod) bool { return slices.Contains(pods, pod) })...)
+	}
+	return pods, nil
+}
+
+func isPending(pod *v1.Pod) bool {
+	return workload.Waiting(pod) || (pod.Status.Phase == v1.PodPending && pod.DeletionTimestamp == nil)
+}

@@ -1,0 +1,133 @@
+package explain
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/nearmiss"
+	"berth.dev/berth/internal/wording"
+)
+
+const (
+	// ruleSchedulerName is the one rule that is no plugin's.
+	ruleSchedulerName = "SchedulerName"
+	ruleGates         = names.SchedulingGates
+
+	alphaPrefix = "scheduler.alpha.kubernetes.io/"
+)
+
+// blockers returns what is in the pod's way whatever the node.
+func (t *trial) blockers() []Reason {
+	var all []Reason
+	if why := t.Unserved(t.pod); why != "" {
+		all = append(all, t.unserved(why))
+	}
+	for _, status := range t.exam.Blockers {
+		var reasons []Reason
+		switch status.Plugin() {
+		case names.SchedulingGates:
+			reasons = t.gates()
+		case names.VolumeBinding, names.VolumeRestrictions, names.VolumeZone, names.NodeVolumeLimits:
+			reasons = t.claims()
+		}
+		for _, reason := range labelled(status, reasons) {
+			// Several plugins stumble on one bad claim.
+			if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
+				all = append(all, reason)
+			}
+		}
+	}
+	return all
+}
+
+func (t *trial) unserved(why string) Reason {
+	name := t.pod.Spec.SchedulerName
+	reason := Reason{Rule: ruleSchedulerName, Text: why}
+	known := []string{v1.DefaultSchedulerName}
+	for _, profile := range t.Config.Profiles {
+		known = append(known, profile.SchedulerName)
+	}
+	meant, slipped := nearmiss.Of(name, known)
+	if t.IsBerth(name) {
+		known, slipped = known[:1], false
+		reason.advice = "Start or install Berth, and the pod needs no change of scheduler."
+	} else if slipped {
+		reason.Text += fmt.Sprintf("; did you mean %s?", meant)
+	}
+	reason.remedies = func() []step {
+		var steps []step
+		for _, name := range known {
+			use := t.useScheduler(name)
+			if slipped && name == meant {
+				use.cost = costSlip
+			}
+			steps = append(steps, use)
+		}
+		return steps
+	}
+	return reason
+}
+
+func (t *trial) useScheduler(name string) step {
+	use := step{kind: UseScheduler, subject: name, cost: costSmall, summary: "set schedulerName: " + name, editPod: fix.UseScheduler(name)}
+	if t.IsBerth(name) && t.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: name}}) != "" {
+		use.cost, use.caution = costPolicy, "this needs Berth, which was not seen running in this cluster"
+	}
+	return use
+}
+
+func (t *trial) gates() []Reason {
+	var gates []string
+	for _, gate := range t.pod.Spec.SchedulingGates {
+		gates = append(gates, gate.Name)
+	}
+	return []Reason{{
+		Text: "held by scheduling gate " + wording.List(gates), Temporary: true,
+		remedies: just(step{
+			kind: RemoveGates, cost: costSlip, summary: "remove scheduling gate " + wording.List(gates),
+			caution: "whatever set the gate normally removes it, and may be waiting for quota or approval",
+			editPod: func(p *v1.PodTemplateSpec) { p.Spec.SchedulingGates = nil },
+		}),
+	}}
+}
+
+// successors are the fields that took over from the alpha annotations.
+var successors = map[string]string{
+	"affinity":     "spec.affinity",
+	"tolerations":  "spec.tolerations",
+	"name":         "spec.schedulerName",
+	"critical-pod": "spec.priorityClassName",
+}
+
+// hints returns what looks wrong in a pod but refuses no node.
+func (e *Explainer) hints(pod *v1.Pod) []string {
+	var hints []string
+	for _, key := range slices.Sorted(maps.Keys(pod.Annotations)) {
+		if name, alpha := strings.CutPrefix(key, alphaPrefix); alpha {
+			hint := fmt.Sprintf("Nothing reads the pod's annotation %s any more", key)
+			if field := successors[name]; field != "" {
+				hint += ": use " + field
+			}
+			hints = append(hints, hint+".")
+		}
+	}
+	if name := pod.Spec.SchedulerName; name != v1.DefaultSchedulerName && !e.IsBerth(name) {
+		hints = append(hints, fmt.Sprintf("The rules of scheduler %q are unknown, so these are kube-scheduler's answers.", name))
+	}
+	return hints
+}
+
+// lastRefusal returns what the running scheduler wrote on a pod that it could not place.
+func lastRefusal(pod *v1.Pod) string {
+	if _, condition := podutil.GetPodCondition(&pod.Status, v1.PodScheduled); condition != nil && condition.Status == v1.ConditionFalse {
+		return condition.Message
+	}
+	return ""
+}

@@ -1,0 +1,247 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	resourcehelper "k8s.io/component-helpers/resource"
+	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
+
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/nearmiss"
+	"berth.dev/berth/internal/wording"
+)
+
+func (t *trial) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
+	lacking := noderesources.Fits(t.pod, info, t.exam.Profile.Handle().SharedDRAManager(), noderesources.ResourceRequestsOptions{
+		EnablePodLevelResources:   utilfeature.DefaultFeatureGate.Enabled(features.PodLevelResources),
+		EnableDRAExtendedResource: utilfeature.DefaultFeatureGate.Enabled(features.DRAExtendedResource),
+	})
+	slices.SortFunc(lacking, func(a, b noderesources.InsufficientResource) int { return cmp.Compare(a.ResourceName, b.ResourceName) })
+	var reasons []Reason
+	for _, lack := range lacking {
+		// Fits knows nothing of the resources that the config ignores.
+		if slices.Contains(status.Reasons(), lack.Reason) {
+			reasons = append(reasons, t.lack(lack, info))
+		}
+	}
+	if len(reasons) == 0 {
+		return []Reason{promised}
+	}
+	return reasons
+}
+
+// promised is the reason where a plugin finds no room and its own figures show some.
+var promised = Reason{Text: "its room is promised to a pod that has preempted others there", Temporary: true}
+
+func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
+	name, left := lack.ResourceName, max(lack.Capacity-lack.Used, 0)
+	if name == v1.ResourcePods {
+		return Reason{Text: fmt.Sprintf("holds its maximum of %s", wording.Count(int(lack.Capacity), "pod")), topic: "pods", Temporary: lack.Capacity > 0}
+	}
+	// What comes with the node never leaves it.
+	usable := lack.Capacity
+	for _, resident := range info.GetPods() {
+		if t.IsFixture(resident.GetPod()) {
+			usable -= amountOf(resourcehelper.PodRequests(resident.GetPod(), resourcehelper.PodResourcesOptions{}), name)
+		}
+	}
+	needs := fmt.Sprintf("%s: needs %s; ", wording.Resource(name), wording.Asked(name, lack.Requested))
+	reason := Reason{topic: string(name), Temporary: lack.Requested <= usable, shortfall: 1 - float64(left)/float64(max(lack.Requested, 1))}
+	switch {
+	case lack.Capacity == 0:
+		reason.Text = needs + "the node has none"
+		var offered []string
+		for other := range info.GetAllocatable().GetScalarResources() {
+			offered = append(offered, string(other))
+		}
+		if meant, slipped := nearmiss.Of(string(name), offered); slipped {
+			reason.Text += fmt.Sprintf("; did you mean %s?", meant)
+		}
+	case lack.Requested > lack.Capacity:
+		reason.Text = needs + fmt.Sprintf("the node has %s in all", wording.Room(name, lack.Capacity))
+	case lack.Requested > usable:
+		reason.Text = needs + fmt.Sprintf("the node has %s beside its DaemonSet and static pods", wording.Room(name, usable))
+	default:
+		reason.Text = needs + fmt.Sprintf("%s left of %s", wording.Room(name, left), wording.Room(name, lack.Capacity))
+	}
+	reason.remedies = func() []step {
+		return t.shrink(cut{name: name, need: lack.Requested, room: left, forced: !reason.Temporary})
+	}
+	return reason
+}
+
+func amountOf(list v1.ResourceList, name v1.ResourceName) int64 {
+	quantity := list[name]
+	if name == v1.ResourceCPU {
+		return quantity.MilliValue()
+	}
+	return quantity.Value()
+}
+
+// cut asks for a pod's need of a resource to come down to the room that there is.
+type cut struct {
+	name       v1.ResourceName
+	need, room int64
+	// limits is set if limits count towards the need.
+	limits bool
+	// forced is set if no wait would make the room, so that even a deep cut is worth telling of.
+	forced bool
+}
+
+const (
+	mebibyte = 1 << 20
+	// deepestCut is the least share of its need that a pod is asked to live on while it could wait instead.
+	deepestCut = 0.25
+	// unitSlip is the number of CPUs from which "500" more likely means 500m.
+	unitSlip = 50
+)
+
+// shrink returns the step that scales the pod's containers down to the room, if that is reasonable.
+func (t *trial) shrink(c cut) []step {
+	if !slices.Contains([]v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage}, c.name) {
+		return nil
+	}
+	s := step{kind: LowerResources, subject: string(c.name), caution: "only if the pod can do with that"}
+	slipped := c.name == v1.ResourceCPU && c.forced && c.need >= unitSlip*1000 && c.need%1000 == 0 && c.need/1000 <= c.room
+	if slipped {
+		c.room = c.need / 1000
+	} else {
+		c.room = tidy(c.name, c.room)
+	}
+	share := float64(c.room) / float64(c.need)
+	if share < deepestCut && !c.forced {
+		return nil
+	}
+	s.cost = costSmall + (costPolicy+costSlip)*(1-share)
+
+	sizes := t.scaled(c)
+	if len(sizes) == 0 {
+		return nil
+	}
+	s.editPod = func(p *v1.PodTemplateSpec) {
+		for container, resources := range resourcesIn(&p.Spec) {
+			if size, changed := sizes[container]; changed {
+				resources.Requests, resources.Limits = with(resources.Requests, c.name, size.Requests), with(resources.Limits, c.name, size.Limits)
+			}
+		}
+	}
+	what := "request"
+	if slices.ContainsFunc(slices.Collect(maps.Values(sizes)), func(size v1.ResourceRequirements) bool { return size.Limits != nil }) {
+		what = "limit"
+	}
+	target := roundedDown(c.name, c.room)
+	s.summary = fmt.Sprintf("lower the pod's %s %s from %s to %s", wording.Resource(c.name), what, wording.Asked(c.name, c.need), target.String())
+	if slipped {
+		s.cost, s.caution, s.summary = costSlip, "", fmt.Sprintf("request %dm of CPU, since %[1]d with no m means %[1]d whole CPUs", c.room)
+	}
+	return []step{s}
+}
+
+// tidy rounds an amount down to one that a person would write: two digits of millicores or mebibytes.
+func tidy(name v1.ResourceName, amount int64) int64 {
+	unit := int64(1)
+	if name != v1.ResourceCPU {
+		unit = mebibyte
+	}
+	for amount/unit >= 100 {
+		unit *= 10
+	}
+	return amount / unit * unit
+}
+
+// wholePod stands for pod-level resources among the names of containers.
+const wholePod = ""
+
+func resourcesIn(spec *v1.PodSpec) map[string]*v1.ResourceRequirements {
+	all := map[string]*v1.ResourceRequirements{}
+	for container := range podutil.ContainerIter(spec, podutil.InitContainers|podutil.Containers) {
+		all[container.Name] = &container.Resources
+	}
+	if spec.Resources != nil {
+		all[wholePod] = spec.Resources
+	}
+	return all
+}
+
+// scaled returns the new request and limit of each container that must shrink, or nothing if one would vanish.
+func (t *trial) scaled(c cut) map[string]v1.ResourceRequirements {
+	current := resourcesIn(&t.pod.Spec)
+	// Overhead and injected containers are not the author's to change.
+	fixed := amountOf(t.pod.Spec.Overhead, c.name)
+	if template := workload.Template(t.owner); template != nil {
+		own := resourcesIn(&template.Spec)
+		for name, resources := range current {
+			if own[name] == nil {
+				fixed += c.counted(resources)
+				delete(current, name)
+			}
+		}
+	}
+	if c.room <= fixed {
+		return nil
+	}
+	sizes := map[string]v1.ResourceRequirements{}
+	for name, resources := range current {
+		size := c.counted(resources)
+		target := int64(float64(size) * float64(c.room-fixed) / float64(c.need-fixed))
+		if i := slices.IndexFunc(t.pod.Spec.InitContainers, func(init v1.Container) bool { return init.Name == name }); i >= 0 &&
+			!podutil.IsRestartableInitContainer(&t.pod.Spec.InitContainers[i]) {
+			target = min(size, c.room-fixed) // It runs alone.
+		}
+		if target == size {
+			continue
+		}
+		quantity := roundedDown(c.name, target)
+		if quantity.IsZero() {
+			return nil
+		}
+		var lowered v1.ResourceRequirements
+		if amountOf(resources.Requests, c.name) > target {
+			lowered.Requests = v1.ResourceList{c.name: quantity}
+		}
+		if c.limits && amountOf(resources.Limits, c.name) > target {
+			lowered.Limits = v1.ResourceList{c.name: quantity}
+			if request := resources.Requests[c.name]; request.Cmp(quantity) > 0 {
+				lowered.Requests = lowered.Limits
+			}
+		}
+		sizes[name] = lowered
+	}
+	return sizes
+}
+
+func (c cut) counted(resources *v1.ResourceRequirements) int64 {
+	if c.limits {
+		return max(amountOf(resources.Requests, c.name), amountOf(resources.Limits, c.name))
+	}
+	return amountOf(resources.Requests, c.name)
+}
+
+func roundedDown(name v1.ResourceName, amount int64) resource.Quantity {
+	if name == v1.ResourceCPU {
+		return *resource.NewMilliQuantity(amount, resource.DecimalSI)
+	}
+	return *resource.NewQuantity(amount/mebibyte*mebibyte, resource.BinarySI)
+}
+
+// with returns the list with one resource as it is in from, if it is there.
+func with(list v1.ResourceList, name v1.ResourceName, from v1.ResourceList) v1.ResourceList {
+	quantity, given := from[name]
+	if !given {
+		return list
+	}
+	if list == nil {
+		list = v1.ResourceList{}
+	}
+	list[name] = quantity
+	return list
+}

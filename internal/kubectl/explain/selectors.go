@@ -1,0 +1,199 @@
+package explain
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"berth.dev/berth/internal/kubectl/fix"
+)
+
+// need is one condition that a pod sets on a node's labels.
+type need struct {
+	v1.NodeSelectorRequirement
+	// inAffinity is set for required node affinity, as against nodeSelector.
+	inAffinity bool
+}
+
+func (n need) String() string {
+	switch values := strings.Join(n.Values, ", "); {
+	case n.Operator == v1.NodeSelectorOpIn && len(n.Values) == 1:
+		return n.Key + "=" + values
+	case n.Operator == v1.NodeSelectorOpExists:
+		return "label " + n.Key
+	case n.Operator == v1.NodeSelectorOpDoesNotExist:
+		return "no label " + n.Key
+	default:
+		return fmt.Sprintf("%s %s (%s)", n.Key, n.Operator, values)
+	}
+}
+
+func (n need) field() string {
+	if n.inAffinity {
+		return "node affinity"
+	}
+	return "nodeSelector"
+}
+
+// positive reports whether the need is for a label to be there.
+func (n need) positive() bool {
+	return n.Operator != v1.NodeSelectorOpNotIn && n.Operator != v1.NodeSelectorOpDoesNotExist
+}
+
+func matches(node *v1.Node, term v1.NodeSelectorTerm) bool {
+	// An invalid term matches nothing.
+	matched, _ := corev1helpers.MatchNodeSelectorTerms(node, &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{term}})
+	return matched
+}
+
+func (n need) metBy(node *v1.Node) bool {
+	return matches(node, v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{n.NodeSelectorRequirement}})
+}
+
+func requiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+}
+
+func (t *trial) selectors(node *v1.Node) []Reason {
+	var reasons []Reason
+	for _, key := range slices.Sorted(maps.Keys(t.pod.Spec.NodeSelector)) {
+		if value, has := node.Labels[key]; !has || value != t.pod.Spec.NodeSelector[key] {
+			requirement := v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpIn, Values: []string{t.pod.Spec.NodeSelector[key]}}
+			reasons = append(reasons, t.unmet(need{requirement, false}, node))
+		}
+	}
+	required := requiredAffinity(&t.pod.Spec)
+	if required == nil {
+		return reasons
+	}
+	// Any one term will do, so the closest is the one to tell of.
+	var closest []Reason
+	for i, term := range required.NodeSelectorTerms {
+		if unmet := t.unmetIn(term, node); i == 0 || len(unmet) < len(closest) {
+			closest = unmet
+		}
+	}
+	return append(reasons, closest...)
+}
+
+func (t *trial) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
+	if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+		return []Reason{{Text: "node affinity has an empty term, which matches no node"}}
+	}
+	var reasons []Reason
+	for _, requirement := range term.MatchExpressions {
+		if n := (need{requirement, true}); !n.metBy(node) {
+			reasons = append(reasons, t.unmet(n, node))
+		}
+	}
+	for _, requirement := range term.MatchFields {
+		if !matches(node, v1.NodeSelectorTerm{MatchFields: []v1.NodeSelectorRequirement{requirement}}) {
+			reasons = append(reasons, Reason{Text: fmt.Sprintf("node affinity needs %s", need{requirement, true})})
+		}
+	}
+	return reasons
+}
+
+func (t *trial) unmet(n need, node *v1.Node) Reason {
+	asks := fmt.Sprintf("%s needs %s", n.field(), n)
+	if meant, slipped := t.meantBy(n, node); slipped {
+		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []step {
+			return []step{{kind: CorrectSelector, subject: n.Key, cost: costSlip, summary: fmt.Sprintf("select %s in place of %s", meant, n), editPod: replaceNeed(n, &meant)}}
+		}}
+	}
+	reason := Reason{Text: asks + "; the node has no such label", topic: asks}
+	value, has := node.Labels[n.Key]
+	switch {
+	case has:
+		reason.Text = fmt.Sprintf("%s; the node has %s=%s", asks, n.Key, value)
+	case t.labels[n.Key] == nil:
+		reason.Text = asks + "; no node has that label"
+	}
+	reason.remedies = func() []step {
+		drop := step{kind: DropSelector, subject: n.Key, cost: costPolicy, summary: fmt.Sprintf("drop %s from the %s", n, n.field()), editPod: replaceNeed(n, nil)}
+		if n.Key == v1.LabelArchStable || n.Key == v1.LabelOSStable {
+			drop.caution = "the image must be built for " + value
+		}
+		if has || n.Operator != v1.NodeSelectorOpIn || len(n.Values) == 0 {
+			return []step{drop}
+		}
+		return append(t.labelNode(node, n.Key, n.Values[0]), drop)
+	}
+	return reason
+}
+
+// meantBy returns the need that the node meets, if the one written looks like a slip for it.
+func (t *trial) meantBy(n need, node *v1.Node) (need, bool) {
+	if !n.positive() {
+		return n, false
+	}
+	meant := need{*n.DeepCopy(), n.inAffinity}
+	if _, has := node.Labels[n.Key]; !has {
+		var found bool
+		if meant.Key, found = t.labels.Key(n.Key, node); !found {
+			return n, false
+		}
+	}
+	if actual := node.Labels[meant.Key]; !meant.metBy(node) {
+		for i, value := range meant.Values {
+			// Role labels have no value on some distributions, and "true" on others.
+			role := strings.HasPrefix(meant.Key, "node-role.kubernetes.io/") && !t.labels[meant.Key].Has(value)
+			if role || t.labels.Value(meant.Key, value, actual) {
+				meant.Values[i] = actual
+			}
+		}
+	}
+	return meant, meant.metBy(node)
+}
+
+// labelNode offers no label that states a fact of the machine, or that would change the node's role or pools.
+func (t *trial) labelNode(node *v1.Node, key, value string) []step {
+	label := func(node *v1.Node) { node.Labels = labels.Merge(node.Labels, labels.Set{key: value}) }
+	labelled := node.DeepCopy()
+	label(labelled)
+	if strings.Contains(key, "kubernetes.io/") || strings.Contains(key, "k8s.io/") ||
+		t.Pools.SiteOf(labelled).Key() != t.Pools.SiteOf(node).Key() || t.Policy().IsControlPlane(labelled) != t.Policy().IsControlPlane(node) {
+		return nil
+	}
+	return []step{editing(step{
+		kind: LabelNode, subject: key, cost: costGiveUp, summary: fmt.Sprintf("label %s with %s=%s", node.Name, key, value),
+		caution: "only if that is true of the node",
+	}, node, label)}
+}
+
+// replaceNeed swaps one need for another, or drops it.
+func replaceNeed(old need, replacement *need) fix.PodEdit {
+	return func(p *v1.PodTemplateSpec) {
+		if _, has := p.Spec.NodeSelector[old.Key]; has && !old.inAffinity {
+			if delete(p.Spec.NodeSelector, old.Key); replacement != nil {
+				p.Spec.NodeSelector[replacement.Key] = replacement.Values[0]
+			}
+		}
+		required := requiredAffinity(&p.Spec)
+		if required == nil || !old.inAffinity {
+			return
+		}
+		for i := range required.NodeSelectorTerms {
+			term := &required.NodeSelectorTerms[i]
+			at := slices.IndexFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool { return need{r, true}.String() == old.String() })
+			switch {
+			case at < 0:
+			case replacement != nil:
+				term.MatchExpressions[at] = *replacement.DeepCopy()
+			case len(term.MatchExpressions)+len(term.MatchFields) > 1:
+				term.MatchExpressions = slices.Delete(term.MatchExpressions, at, at+1)
+			default:
+				// A term left empty would match no node, where it should match all.
+				p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+			}
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules/podips"
+	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/pkg/plugins/podcidr"
+)
+
+// explainSettled covers the pods that no scheduler has left to place.
+func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
+	pod, node := pods[0], pods[0].Spec.NodeName
+	switch {
+	case podutil.IsPodTerminal(pod):
+		x.Verdict, x.Summary = Ended, fmt.Sprintf("has ended: it %s", strings.ToLower(string(pod.Status.Phase)))
+		if pod.Status.Reason != "" {
+			x.Summary += " (" + pod.Status.Reason + ")"
+		}
+	case pod.DeletionTimestamp != nil:
+		x.Verdict, x.Summary = Ended, "is being deleted"
+	case e.Node(node) == nil:
+		x.Verdict, x.Summary = Never, fmt.Sprintf("can never start: its nodeName is %s, and there is no such node", node)
+		x.Fixes = e.reschedule(pods)
+	case e.LacksAddress(pod):
+		e.explainNoAddress(x, pods)
+	default:
+		e.explainBound(x, pod)
+	}
+}
+
+func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
+	x.Verdict, x.Summary = Bound, "is already on "+pod.Spec.NodeName
+	if pod.Status.Phase == v1.PodPending {
+		x.Summary += ", so the delay is not the scheduler's"
+		if state := progress(pod); state != string(v1.PodPending) {
+			x.Summary += ": " + state
+		}
+		x.Hints = append(x.Hints, "Its events say more: "+e.kubectl.On("describe", pod))
+	}
+	node := e.Node(pod.Spec.NodeName).Node()
+	switch rank := e.Tiers(pod)(node); {
+	case rank == tier.ControlPlane:
+		x.Hints = append(x.Hints, "That is a control-plane node. kubectl berth rebalance says whether the pod has a better place.")
+	case rank != tier.OwnPool && !e.IsFixture(pod) && len(e.Applicant(pod).Own) > 0:
+		x.Hints = append(x.Hints, "That is outside its pool. kubectl berth rebalance says whether it can go back.")
+	}
+}
+
+// progress returns how far a pod has got, much as kubectl's STATUS column does.
+func progress(pod *v1.Pod) string {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := status.State.Waiting; waiting != nil && waiting.Reason != "" {
+			return waiting.Reason
+		}
+	}
+	return string(pod.Status.Phase)
+}
+
+// LacksAddress reports whether the pod is bound to a node whose addresses have gone to other pods, or will first.
+func (e *Explainer) LacksAddress(pod *v1.Pod) bool {
+	if pod.Spec.NodeName == "" || !podips.Holds(pod) || hasAddress(pod) {
+		return false
+	}
+	info := e.Node(pod.Spec.NodeName)
+	if info == nil {
+		return false
+	}
+	ahead := 0
+	for _, other := range info.GetPods() {
+		rival := other.GetPod()
+		earlier := cmp.Or(placedAt(rival).Compare(placedAt(pod)), cmp.Compare(rival.Name, pod.Name)) < 0
+		if podips.Holds(rival) && (hasAddress(rival) || earlier) {
+			ahead++
+		}
+	}
+	account := e.Addresses(info)
+	return account.Limited() && account.Malformed == nil && ahead >= account.Addresses
+}
+
+func placedAt(pod *v1.Pod) time.Time {
+	if _, scheduled := podutil.GetPodCondition(&pod.Status, v1.PodScheduled); scheduled != nil {
+		return scheduled.LastTransitionTime.Time
+	}
+	return pod.CreationTimestamp.Time
+}
+
+func hasAddress(pod *v1.Pod) bool {
+	return pod.Status.PodIP != "" || pod.Status.Phase == v1.PodRunning
+}
+
+func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
+	pod, node := pods[0], pods[0].Spec.NodeName
+	account := e.Addresses(e.Node(node))
+	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", node)
+	x.Blockers = []Reason{{Rule: podcidr.Name, Temporary: account.Addresses > 0,
+		Text: fmt.Sprintf("%s has %s (%s) for %s", node, wording.Count(account.Addresses, "pod IP"), wording.AddressSource(account.Plan), wording.Count(account.Held, "pod"))}}
+	if e.IsFixture(pod) {
+		x.Hints = append(x.Hints, "The pod belongs on this node, so another must leave it, or the node must be given a larger range.")
+		return
+	}
+	if !e.IsBerth(pod.Spec.SchedulerName) {
+		x.Hints = append(x.Hints, "kube-scheduler counts a node's maxPods and not its addresses, so it may send the next pod there too. "+
+			"kubectl berth audit gives the maxPods to set.")
+	}
+	x.Fixes = e.reschedule(pods)
+}
+
+// reschedule finds the fixes that start by making bound pods again, for Berth to place.
+func (e *Explainer) reschedule(pods []*v1.Pod) []Fix {
+	t := &trial{Explainer: e, pod: pods[0]}
+	first := step{kind: Reschedule, cost: costSlip, summary: "have it scheduled again"}
+	template := workload.Template(workload.Owner(e.State, t.pod))
+	switch name := t.pod.Spec.SchedulerName; {
+	case !e.IsBerth(name) && e.Node(t.pod.Spec.NodeName) != nil:
+		first = t.useScheduler(e.Berth.Name)
+		first.summary += ", which counts addresses"
+	case template != nil && template.Spec.NodeName != "":
+		first = t.useScheduler(name)
+		first.summary = "drop nodeName, and leave the choice to the scheduler"
+	}
+	return e.fixes(pods, []step{first}, nil)
+}

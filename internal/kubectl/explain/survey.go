@@ -1,0 +1,170 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/pkg/plugins/controlplaneheadroom"
+	"berth.dev/berth/pkg/plugins/daemonsetgate"
+	"berth.dev/berth/pkg/plugins/dedicatedpool"
+	"berth.dev/berth/pkg/plugins/podcidr"
+	"berth.dev/berth/pkg/plugins/taintlift"
+)
+
+// Reason is one thing in a pod's way.
+type Reason struct {
+	// Rule is the name of the plugin that refuses.
+	Rule string `json:"rule"`
+	Text string `json:"text"`
+	// Temporary is set for what can pass with nothing reconfigured, such as a node being full.
+	Temporary bool `json:"temporary"`
+
+	// topic is equal on nodes that refuse for the same cause, whatever their figures. By default it is Text.
+	topic string
+	// shortfall is the share of the pod's need that the node lacks.
+	shortfall float64
+	// echo is set if another of the node's reasons has the same cause.
+	echo bool
+	// advice is what to look into, where no change can be proved.
+	advice string
+	// remedies returns steps, each of which may remove the reason. It can be nil.
+	remedies func() []step
+}
+
+// NodeGroup is nodes of one role and pool that refuse a pod for the same reasons, or for none.
+type NodeGroup struct {
+	// Names starts with the node that comes closest, whose figures Reasons gives.
+	Names        []string `json:"names"`
+	ControlPlane bool     `json:"controlPlane,omitempty"`
+	Pools        []string `json:"pools,omitempty"`
+	Reasons      []Reason `json:"reasons,omitempty"`
+	// Varies is set if the other nodes' figures differ from the first's.
+	Varies bool `json:"varies,omitempty"`
+}
+
+// trial is one pod before the plugins, in the cluster as it stands.
+type trial struct {
+	*Explainer
+	pod   *v1.Pod
+	owner cluster.Object
+	exam  *offline.Exam
+}
+
+func (e *Explainer) try(pod *v1.Pod) *trial {
+	return &trial{e, pod, workload.Owner(e.State, pod), e.Examine(pod)}
+}
+
+// survey returns the groups of nodes, closest first.
+func (t *trial) survey() []NodeGroup {
+	nodes := t.Nodes()
+	if target, err := daemonutil.GetTargetNodeName(t.pod); err == nil && daemons.Claimed(t.pod) != nil {
+		// Each of a DaemonSet's pods is made for one node.
+		nodes = slices.DeleteFunc(nodes, func(info fwk.NodeInfo) bool { return info.Node().Name != target })
+	}
+	each := make([]NodeGroup, len(nodes))
+	for i, info := range nodes {
+		node := info.Node()
+		each[i] = NodeGroup{Names: []string{node.Name}, ControlPlane: t.Policy().IsControlPlane(node), Pools: t.Pools.SiteOf(node).Names(), Reasons: t.reasons(info)}
+	}
+	slices.SortStableFunc(each, func(a, b NodeGroup) int { return cmp.Compare(a.distance(), b.distance()) })
+
+	var groups []NodeGroup
+	for _, alike := range groupBy(each, NodeGroup.key) {
+		group := alike[0]
+		for _, other := range alike[1:] {
+			group.Names = append(group.Names, other.Names...)
+			group.Varies = group.Varies || !slices.EqualFunc(group.Reasons, other.Reasons, func(a, b Reason) bool { return a.Text == b.Text })
+		}
+		groups = append(groups, group)
+	}
+	return groups
+}
+
+func (g NodeGroup) distance() float64 {
+	var total float64
+	for _, reason := range g.Reasons {
+		switch {
+		case reason.echo:
+		case reason.Temporary:
+			total += 2 + reason.shortfall
+		default:
+			total += 4 + reason.shortfall
+		}
+	}
+	return total
+}
+
+func (g NodeGroup) key() string {
+	parts := []string{fmt.Sprint(g.ControlPlane, g.Pools)}
+	for _, reason := range g.Reasons {
+		parts = append(parts, reason.Rule, cmp.Or(reason.topic, reason.Text), fmt.Sprint(reason.Temporary))
+	}
+	return strings.Join(parts, "\n")
+}
+
+// reasons words every refusal of one node.
+func (t *trial) reasons(info fwk.NodeInfo) []Reason {
+	var all []Reason
+	for _, status := range t.exam.Refusals(info) {
+		all = append(all, labelled(status, t.word(status, info))...)
+	}
+	return all
+}
+
+func (t *trial) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
+	if !status.IsRejected() {
+		return nil
+	}
+	switch status.Plugin() {
+	case names.NodeUnschedulable:
+		return t.cordon(info.Node())
+	case names.TaintToleration, taintlift.Name:
+		return t.taints(info.Node())
+	case names.NodeAffinity:
+		return t.selectors(info.Node())
+	case names.NodeResourcesFit:
+		return t.resources(status, info)
+	case names.NodePorts:
+		return t.ports(info)
+	case names.InterPodAffinity:
+		return t.podAffinity(status, info)
+	case names.PodTopologySpread:
+		return t.spread(status, info.Node())
+	case names.VolumeBinding, names.VolumeZone:
+		return t.volumes(status, info.Node())
+	case controlplaneheadroom.Name:
+		return t.controlPlane(info)
+	case dedicatedpool.Name:
+		return t.pools(info.Node())
+	case podcidr.Name:
+		return t.addresses(info)
+	case daemonsetgate.Name:
+		return t.awaitedDaemons(info)
+	}
+	return nil
+}
+
+// labelled names the plugin in each reason. Where there are no better words, it falls back on the plugin's own.
+func labelled(status *fwk.Status, reasons []Reason) []Reason {
+	if len(reasons) == 0 {
+		reasons = []Reason{{
+			Text:      status.Plugin() + ": " + strings.ReplaceAll(status.Message(), "node(s) ", ""),
+			Temporary: status.Code() == fwk.Unschedulable || status.Code() == fwk.Pending,
+		}}
+	}
+	for i := range reasons {
+		reasons[i].Rule = status.Plugin()
+	}
+	return reasons
+}

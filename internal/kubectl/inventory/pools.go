@@ -1,0 +1,145 @@
+package inventory
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/pkg/apis/v1alpha1"
+)
+
+// Pool is one pool's row. Static pods and DaemonSets' pods count only towards its use.
+type Pool struct {
+	Name string `json:"name"`
+	// Source is DedicatedPool, or Taint for a pool with no object.
+	Source    string             `json:"source"`
+	Taint     string             `json:"taint"`
+	Placement v1alpha1.Placement `json:"placement"`
+	Outsiders v1alpha1.Outsiders `json:"outsiders"`
+	// Broken says why the pool can't be evaluated.
+	Broken string   `json:"broken,omitempty"`
+	Nodes  []string `json:"nodes"`
+	// Namespaces may have members or, in a pool formed by a taint, do.
+	Namespaces []string `json:"namespaces"`
+	MilliCPU   Gauge    `json:"milliCPU"`
+	Memory     Gauge    `json:"memoryBytes"`
+	// MembersInside counts the members on the pool's nodes.
+	MembersInside int `json:"membersInside"`
+	// Spilled is the members that are in none of their pools.
+	Spilled []Placed `json:"spilled"`
+	// OutsidersInside is the pods on the pool's nodes that are not its members.
+	OutsidersInside []Placed `json:"outsidersInside"`
+}
+
+// Placed is a pod and its node.
+type Placed struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Node      string `json:"node"`
+}
+
+// tally is a Pool while it is being counted.
+type tally struct {
+	Pool
+	isMember   func(*pools.Applicant) bool
+	nodes      sets.Set[string]
+	namespaces sets.Set[string]
+}
+
+// Pools returns a row for each pool of either kind, in order of name.
+func Pools(s *offline.Scheduler) []Pool {
+	tallies := findPools(s)
+	for _, info := range s.Nodes() {
+		node := info.Node()
+		for _, t := range tallies {
+			if t.nodes.Has(node.Name) {
+				cpu, memory := requests(info)
+				t.MilliCPU, t.Memory = t.MilliCPU.plus(cpu), t.Memory.plus(memory)
+			}
+		}
+		site := s.Pools.SiteOf(node)
+		for _, pod := range s.Guests(info) {
+			applicant, placed := s.Applicant(pod), Placed{pod.Namespace, pod.Name, node.Name}
+			for _, t := range tallies {
+				t.count(applicant, site, placed)
+			}
+		}
+	}
+	rows := make([]Pool, len(tallies))
+	for i, t := range tallies {
+		t.Nodes, t.Namespaces = sets.List(t.nodes), sets.List(t.namespaces)
+		rows[i] = t.Pool
+	}
+	slices.SortStableFunc(rows, func(a, b Pool) int { return cmp.Compare(a.Name, b.Name) })
+	return rows
+}
+
+func (t *tally) count(applicant *pools.Applicant, site pools.Site, placed Placed) {
+	member, inside := t.isMember(applicant), t.nodes.Has(placed.Node)
+	if member {
+		t.namespaces.Insert(placed.Namespace)
+	}
+	switch {
+	case member && inside:
+		t.MembersInside++
+	case inside:
+		t.OutsidersInside = append(t.OutsidersInside, placed)
+	case member && applicant.Standing(site) != tier.OwnPool:
+		t.Spilled = append(t.Spilled, placed)
+	}
+}
+
+func newTally(name, source string, taint v1.Taint, isMember func(*pools.Applicant) bool) *tally {
+	return &tally{
+		Pool: Pool{
+			Name: name, Source: source, Taint: taint.ToString(), Placement: v1alpha1.PlacementPreferred, Outsiders: v1alpha1.OutsidersRefuse,
+			Spilled: []Placed{}, OutsidersInside: []Placed{},
+		},
+		isMember: isMember, nodes: sets.New[string](), namespaces: sets.New[string](),
+	}
+}
+
+func findPools(s *offline.Scheduler) []*tally {
+	var tallies []*tally
+	byPool, byTaint := map[*pools.Pool]*tally{}, map[string]*tally{}
+	for _, pool := range s.Pools.All() {
+		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Applicant) bool { return a.InPool(pool) == tier.OwnPool })
+		if pool.Required {
+			t.Placement = v1alpha1.PlacementRequired
+		}
+		if pool.LastResort {
+			t.Outsiders = v1alpha1.OutsidersLastResort
+		}
+		if pool.Broken != nil {
+			t.Broken = pool.Broken.Error()
+		}
+		for _, namespace := range cluster.Where(s.State, func(n *v1.Namespace) bool { return pool.HasNamespace(n.Labels) }) {
+			t.namespaces.Insert(namespace.Name)
+		}
+		byPool[pool], tallies = t, append(tallies, t)
+	}
+	for _, node := range cluster.All[*v1.Node](s.State) {
+		site := s.Pools.SiteOf(node)
+		for _, pool := range site.Pools {
+			byPool[pool].nodes.Insert(node.Name)
+		}
+		for _, taint := range site.Taints {
+			t := byTaint[taint.ToString()]
+			if t == nil {
+				t = newTally(taint.Value, "Taint", taint, func(a *pools.Applicant) bool { return a.InTaintPool(&taint) == tier.OwnPool })
+				if taint.Effect == v1.TaintEffectPreferNoSchedule {
+					t.Outsiders = v1alpha1.OutsidersLastResort
+				}
+				byTaint[taint.ToString()], tallies = t, append(tallies, t)
+			}
+			t.nodes.Insert(node.Name)
+		}
+	}
+	return tallies
+}

@@ -1,0 +1,151 @@
+// Package rebalance moves pods that have a better place now than the one they were given.
+package rebalance
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/wording"
+)
+
+// Options limits what a plan may move.
+type Options struct {
+	// Namespace is empty for all.
+	Namespace string
+	// LocalData allows pods to be moved that would lose data by it.
+	LocalData bool
+
+	// held is set once a run has evicted a pod. Budgets then dip for a moment, so only the pods that they held
+	// at the start are left out, and the Eviction API guards the rest.
+	held sets.Set[types.UID]
+}
+
+// Move is a pod with a better place.
+type Move struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Why says what is wrong with where it is.
+	Why  string `json:"why"`
+	From string `json:"from"`
+	To   string `json:"to"`
+	// Obstacle says why it stays all the same.
+	Obstacle string `json:"obstacle,omitempty"`
+
+	pod      *v1.Pod
+	fromTier tier.Tier
+	budgeted bool
+}
+
+// Plan is what a rebalance would do.
+type Plan struct {
+	Moves []Move `json:"moves"`
+	// Spared is the pods that have a better place and an obstacle.
+	Spared []Move `json:"spared"`
+	// Waiting counts the pods that are out of place and have no better one yet.
+	Waiting int `json:"waiting"`
+}
+
+// MakePlan plays the moves out on the scheduler, until none is left. Each takes a pod to a strictly better tier,
+// which is why it ends, and why a second plan is empty.
+func MakePlan(s *offline.Scheduler, options Options) Plan {
+	// Pods that are Pending now will take any room before a replacement does.
+	pending := cluster.Where(s.State, func(pod *v1.Pod) bool { return workload.Waiting(pod) && s.Unserved(pod) == "" })
+	s.PlaceAll(pending)
+	unplaced := sets.New[types.UID]()
+	for _, pod := range pending {
+		unplaced.Insert(pod.UID)
+	}
+
+	plan := Plan{Moves: []Move{}}
+	for planned := -1; planned != len(plan.Moves); {
+		planned, plan.Spared, plan.Waiting = len(plan.Moves), []Move{}, 0
+		for _, move := range misplaced(s, options.Namespace) {
+			if unplaced.Has(move.pod.UID) {
+				continue
+			}
+			to, undo := better(s, move)
+			if move.To = to; to == "" {
+				plan.Waiting++
+				continue
+			}
+			undo()
+			if move.Obstacle, move.budgeted = obstacle(s, move, options); move.Obstacle != "" {
+				plan.Spared = append(plan.Spared, move)
+			} else if move.To, _ = better(s, move); move.To != "" {
+				plan.Moves = append(plan.Moves, move)
+			}
+		}
+	}
+	return plan
+}
+
+// misplaced returns the pods that are not in the best tier they could have, the worst placed first.
+func misplaced(s *offline.Scheduler, namespace string) []Move {
+	var moves []Move
+	for _, node := range cluster.All[*v1.Node](s.State) {
+		site, master := s.Pools.SiteOf(node), s.Policy().IsControlPlane(node)
+		for _, pod := range s.Guests(s.Node(node.Name)) {
+			if (namespace != "" && pod.Namespace != namespace) || pod.DeletionTimestamp != nil {
+				continue
+			}
+			applicant := s.Applicant(pod)
+			member := len(applicant.Own) > 0 || applicant.ClaimsTaintPool()
+			if !master && !member && site.Key() == "" {
+				continue
+			}
+			move := Move{Namespace: pod.Namespace, Name: pod.Name, From: node.Name, pod: pod, fromTier: s.Tiers(pod)(node)}
+			switch standing := applicant.Standing(site); {
+			case move.fromTier == tier.OwnPool, move.fromTier == tier.Shared && !member:
+				continue
+			case standing > tier.Shared:
+				move.Why = "outsider in pool " + wording.List(site.Names())
+			case master && move.fromTier > tier.Shared:
+				move.Why = "on a control-plane node"
+			default:
+				move.Why = "spilled from its pool"
+			}
+			moves = append(moves, move)
+		}
+	}
+	slices.SortStableFunc(moves, func(a, b Move) int { return cmp.Compare(b.fromTier, a.fromTier) })
+	return moves
+}
+
+// better makes the move if Berth would give the pod's replacement a better tier, and returns the node or "".
+func better(s *offline.Scheduler, move Move) (string, offline.Undo) {
+	replacement := workload.Replacement(move.pod)
+	if !s.IsBerth(replacement.Spec.SchedulerName) {
+		replacement.Spec.SchedulerName = s.Berth.Name
+	}
+	improves := func(node string) bool { return node != "" && s.Tiers(replacement)(s.Node(node).Node()) < move.fromTier }
+
+	// A ReplicaSet does not wait for the old pod to go, so the new one must do well while it is still there.
+	if owner := metav1.GetControllerOfNoCopy(move.pod); owner != nil && owner.Kind != "StatefulSet" {
+		leaving, twin := move.pod.DeepCopy(), replacement.DeepCopy()
+		leaving.DeletionTimestamp = new(metav1.Now())
+		twin.Name, twin.UID = twin.Name+"-replacement", twin.UID+"-replacement"
+		undo := s.Put(leaving)
+		node, unplace := s.Place(twin)
+		undo.Then(unplace)()
+		if !improves(node) {
+			return "", offline.Nothing
+		}
+	}
+
+	undo := s.Remove(move.pod)
+	node, unplace := s.Place(replacement)
+	if undo = undo.Then(unplace); !improves(node) {
+		undo()
+		return "", offline.Nothing
+	}
+	return node, undo
+}

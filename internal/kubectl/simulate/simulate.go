@@ -1,0 +1,158 @@
+// Package simulate asks where new pods, and the pods of a lost node, would land.
+package simulate
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/nearmiss"
+	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/rules/headroom"
+	"berth.dev/berth/internal/wording"
+)
+
+// Scenario is a cluster with changes made to it, and the pods that now need a node.
+type Scenario struct {
+	state *cluster.State
+	pods  []*v1.Pod
+	from  map[string]string
+	// Lost is the pods of a lost node that no controller would recreate.
+	Lost []string
+}
+
+// Prepare adds objects to the state and takes nodes out of it. An object takes the place of one of its name.
+func Prepare(state *cluster.State, objects []cluster.Object, without []string) (*Scenario, error) {
+	s := &Scenario{state: state, from: map[string]string{}}
+	var workloads []cluster.Object
+	newNodes, given := map[string]bool{}, cluster.New()
+	for _, object := range objects {
+		if _, isPod := object.(*v1.Pod); isPod || workload.Template(object) != nil {
+			workloads = append(workloads, object)
+			given.Put(object)
+			continue
+		}
+		if _, isNode := object.(*v1.Node); isNode && state.Find(object) == nil {
+			newNodes[object.GetName()] = true
+		}
+		apply(state, object)
+	}
+	// Of a workload that is given twice, the last counts.
+	workloads = slices.DeleteFunc(workloads, func(object cluster.Object) bool { return given.Find(object) != object })
+	for _, name := range without {
+		if err := s.loseNode(name); err != nil {
+			return nil, err
+		}
+	}
+	for _, object := range workloads {
+		s.dropPodsOf(object)
+	}
+	if err := s.startDaemons(newNodes); err != nil {
+		return nil, err
+	}
+	for _, object := range workloads {
+		if err := s.add(object); err != nil {
+			return nil, err
+		}
+	}
+	workload.Admit(state)
+	return s, nil
+}
+
+// apply leaves what kubectl apply would: a claim's binding, and the labels that others gave a namespace.
+func apply(state *cluster.State, object cluster.Object) {
+	switch existing := state.Find(object).(type) {
+	case *v1.PersistentVolumeClaim:
+		return
+	case *v1.Namespace:
+		object.SetLabels(labels.Merge(existing.Labels, object.GetLabels()))
+	}
+	state.Put(object)
+}
+
+func (s *Scenario) loseNode(name string) error {
+	node := cluster.Get[*v1.Node](s.state, "", name)
+	if node == nil {
+		var names []string
+		for _, node := range cluster.All[*v1.Node](s.state) {
+			names = append(names, node.Name)
+		}
+		if meant, slipped := nearmiss.Of(name, names); slipped {
+			return fmt.Errorf("--without-node: there is no node %q; did you mean %s?", name, meant)
+		}
+		return fmt.Errorf("--without-node: there is no node %q; the nodes are %s", name, wording.List(names))
+	}
+	s.state.Remove(node)
+	for _, pod := range cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name }) {
+		s.state.Remove(pod)
+		switch {
+		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, headroom.IsStatic(pod), daemons.Claimed(pod) != nil:
+		case metav1.GetControllerOfNoCopy(pod) == nil:
+			s.Lost = append(s.Lost, cluster.NameOf(pod).String())
+		default:
+			replacement := workload.Replacement(pod)
+			if template := workload.Template(workload.Controller(s.state, pod)); template != nil {
+				replacement.Spec.NodeName = template.Spec.NodeName
+			}
+			s.state.Put(replacement)
+			s.pods, s.from[cluster.NameOf(pod).String()] = append(s.pods, replacement), name
+		}
+	}
+	return nil
+}
+
+// dropPodsOf clears the way for a workload that is in the cluster already.
+func (s *Scenario) dropPodsOf(object cluster.Object) {
+	existing := s.state.Find(object)
+	if existing == nil {
+		return
+	}
+	s.state.Notef("%s is in the cluster already, so this shows it once it has been replaced", cluster.Ref(object))
+	for _, old := range workload.PodsOf(s.state, existing) {
+		s.state.Remove(old)
+	}
+	s.state.Remove(existing)
+	s.pods = slices.DeleteFunc(s.pods, func(pod *v1.Pod) bool { return s.state.Find(pod) == nil })
+}
+
+// startDaemons gives each new node the pods of the DaemonSets that the cluster has.
+func (s *Scenario) startDaemons(nodes map[string]bool) error {
+	if len(nodes) == 0 {
+		return nil
+	}
+	for _, set := range cluster.All[*appsv1.DaemonSet](s.state) {
+		pods, err := workload.Expand(s.state, set)
+		if err != nil {
+			return err
+		}
+		for _, pod := range pods {
+			if target, _ := daemonutil.GetTargetNodeName(pod); nodes[target] {
+				s.pods = append(s.pods, pod)
+			} else {
+				s.state.Remove(pod)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Scenario) add(object cluster.Object) error {
+	if pod, isPod := object.(*v1.Pod); isPod {
+		pod.Status = v1.PodStatus{Phase: v1.PodPending}
+		s.state.Put(pod)
+		s.pods = append(s.pods, pod)
+		return nil
+	}
+	s.state.Put(object)
+	pods, err := workload.Expand(s.state, object)
+	s.pods = append(s.pods, pods...)
+	return err
+}

@@ -1,0 +1,202 @@
+package snapshot
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/cilium"
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin/feed"
+)
+
+// Annotations can hold anything, so only those that a rule reads are kept.
+var (
+	readAnnotations = []string{
+		"berth.dev/", v1.MirrorPodAnnotationKey, "scheduler.alpha.kubernetes.io/",
+		v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix, "seccomp.security.alpha.kubernetes.io/", "container.seccomp.security.alpha.kubernetes.io/",
+		"k8s.ovn.org/node-subnets", "kube-router.io/pod-cidr",
+		"pv.kubernetes.io/b", "volume.kubernetes.io/", v1.BetaStorageClassAnnotation, "storageclass.kubernetes.io/is-default-class",
+		"storageclass.beta.kubernetes.io/is-default-class", v1.MigratedPluginsAnnotationKey, "resource.kubernetes.io/",
+	}
+	// Of these a rule reads only that they are there.
+	markAnnotations = []string{"flannel.alpha.coreos.com/", "projectcalico.org/"}
+)
+
+func redactMeta(meta metav1.Object) {
+	kept := map[string]string{}
+	for key, value := range meta.GetAnnotations() {
+		isUnder := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
+		if slices.ContainsFunc(readAnnotations, isUnder) {
+			kept[key] = value
+		} else if slices.ContainsFunc(markAnnotations, isUnder) {
+			kept[key] = ""
+		}
+	}
+	meta.SetAnnotations(kept)
+}
+
+func redact(original cluster.Object) cluster.Object {
+	object := original.DeepCopyObject().(cluster.Object)
+	redactMeta(object)
+	if template := workload.Template(object); template != nil {
+		redactMeta(template)
+		redactPodSpec(&template.Spec)
+	}
+	switch o := object.(type) {
+	case *v1.Pod:
+		redactPodSpec(&o.Spec)
+		redactPodStatus(&o.Status)
+	case *v1.Node:
+		o.Spec.ProviderID, o.Status.Addresses = "", nil
+		o.Status.NodeInfo = v1.NodeSystemInfo{KubeletVersion: o.Status.NodeInfo.KubeletVersion}
+		for i := range o.Status.Conditions {
+			o.Status.Conditions[i].Message = ""
+		}
+	case *appsv1.StatefulSet:
+		for i := range o.Spec.VolumeClaimTemplates {
+			redactMeta(&o.Spec.VolumeClaimTemplates[i])
+		}
+	case *batchv1.Job:
+		o.Status.Conditions = nil
+	case *v1.Service:
+		o.Spec, o.Status = v1.ServiceSpec{Selector: o.Spec.Selector}, v1.ServiceStatus{}
+	case *v1.PersistentVolume:
+		redactVolume(&o.Spec)
+	case *storagev1.StorageClass:
+		o.Parameters, o.MountOptions = nil, nil
+	case *storagev1.VolumeAttachment:
+		o.Spec.Source.InlineVolumeSpec, o.Status = nil, storagev1.VolumeAttachmentStatus{Attached: o.Status.Attached}
+	case *resourcev1.ResourceClaim:
+		if o.Spec.Devices.Config, o.Status.Devices = nil, nil; o.Status.Allocation != nil {
+			o.Status.Allocation.Devices.Config = nil
+		}
+	case *resourcev1.ResourceClaimTemplate:
+		redactMeta(&o.Spec.ObjectMeta)
+		o.Spec.Spec.Devices.Config = nil
+	case *resourcev1.DeviceClass:
+		o.Spec.Config = nil
+	case *cilium.Node:
+		ranges := map[string]map[string][]string{"ipam": {"podCIDRs": feed.ParseCiliumNode(o.Spec).PodCIDRs}}
+		o.Spec, _ = json.Marshal(ranges) // Strings always encode.
+		o.Status = nil
+	}
+	return object
+}
+
+func redactVolume(spec *v1.PersistentVolumeSpec) {
+	spec.MountOptions = nil
+	if spec.CSI != nil {
+		spec.CSI.VolumeAttributes = nil
+	}
+	if spec.FlexVolume != nil {
+		spec.FlexVolume.Options = nil
+	}
+}
+
+func redactPodSpec(spec *v1.PodSpec) {
+	for _, containers := range [][]v1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			containers[i] = redactContainer(containers[i])
+		}
+	}
+	for i := range spec.EphemeralContainers {
+		common := &spec.EphemeralContainers[i].EphemeralContainerCommon
+		*common = v1.EphemeralContainerCommon(redactContainer(v1.Container(*common)))
+	}
+	spec.ImagePullSecrets, spec.HostAliases, spec.DNSConfig = nil, nil, nil
+	if spec.SecurityContext != nil {
+		redactWindows(spec.SecurityContext.WindowsOptions)
+	}
+	for _, volume := range spec.Volumes {
+		switch {
+		case volume.CSI != nil:
+			volume.CSI.VolumeAttributes = nil
+		case volume.FlexVolume != nil:
+			volume.FlexVolume.Options = nil
+		case volume.GitRepo != nil:
+			volume.GitRepo.Repository = ""
+		case volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil:
+			redactMeta(&volume.Ephemeral.VolumeClaimTemplate.ObjectMeta)
+		}
+	}
+}
+
+// redactContainer lists what stays, so that a field which Kubernetes adds later is left out.
+func redactContainer(c v1.Container) v1.Container {
+	kept := v1.Container{
+		Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, ResizePolicy: c.ResizePolicy, SecurityContext: c.SecurityContext,
+		RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules, VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices,
+		LivenessProbe: redactProbe(c.LivenessProbe), ReadinessProbe: redactProbe(c.ReadinessProbe), StartupProbe: redactProbe(c.StartupProbe),
+	}
+	if kept.SecurityContext != nil {
+		redactWindows(kept.SecurityContext.WindowsOptions)
+	}
+	if c.Lifecycle != nil {
+		kept.Lifecycle = &v1.Lifecycle{PostStart: redactHook(c.Lifecycle.PostStart), PreStop: redactHook(c.Lifecycle.PreStop)}
+	}
+	return kept
+}
+
+func redactProbe(probe *v1.Probe) *v1.Probe {
+	if probe == nil {
+		return nil
+	}
+	if action := hostOnly(probe.HTTPGet, probe.TCPSocket); action != nil {
+		return &v1.Probe{ProbeHandler: v1.ProbeHandler{TCPSocket: action}}
+	}
+	return nil
+}
+
+func redactHook(hook *v1.LifecycleHandler) *v1.LifecycleHandler {
+	if hook == nil {
+		return nil
+	}
+	if action := hostOnly(hook.HTTPGet, hook.TCPSocket); action != nil {
+		return &v1.LifecycleHandler{TCPSocket: action}
+	}
+	return nil
+}
+
+// hostOnly keeps the one thing in a probe or a hook that the Pod Security Standards judge.
+func hostOnly(http *v1.HTTPGetAction, tcp *v1.TCPSocketAction) *v1.TCPSocketAction {
+	if http != nil {
+		tcp = &v1.TCPSocketAction{Host: http.Host, Port: http.Port}
+	}
+	if tcp == nil || tcp.Host == "" {
+		return nil
+	}
+	return tcp
+}
+
+func redactWindows(options *v1.WindowsSecurityContextOptions) {
+	if options != nil {
+		options.GMSACredentialSpec = nil
+	}
+}
+
+// redactPodStatus drops messages, which can quote a container's output. The scheduler's own is kept.
+func redactPodStatus(status *v1.PodStatus) {
+	status.Message, status.HostIP, status.HostIPs, status.EphemeralContainerStatuses = "", "", nil, nil
+	for i := range status.Conditions {
+		if condition := &status.Conditions[i]; condition.Type != v1.PodScheduled {
+			condition.Message = ""
+		}
+	}
+	for _, containers := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
+		for i, c := range containers {
+			containers[i] = v1.ContainerStatus{Name: c.Name, Ready: c.Ready, Resources: c.Resources, AllocatedResources: c.AllocatedResources}
+			if c.State.Waiting != nil {
+				containers[i].State.Waiting = &v1.ContainerStateWaiting{Reason: c.State.Waiting.Reason}
+			}
+		}
+	}
+}

@@ -1,0 +1,144 @@
+// Package demo runs the same manifests under the stock scheduler and under Berth, and shows both outcomes.
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+
+	"berth.dev/berth/internal/sandbox"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/pkg/apis/v1alpha1"
+)
+
+// Result is what became of one story.
+type Result struct {
+	Story Story
+	// Nodes are as they were when the workloads arrived.
+	Nodes        []corev1.Node
+	Stock, Berth []Fate
+}
+
+// Run plays the stories in a new sandbox, and prints each as it ends. log may be nil.
+func Run(ctx context.Context, stories []Story, out, log io.Writer) (results []Result, err error) {
+	painter := termtext.PainterFor(out)
+	if _, err := io.WriteString(out, opening); err != nil {
+		return nil, err
+	}
+	cluster, err := sandbox.Start(ctx, sandbox.Options{Controllers: true, Kubelet: true, PoolCRD: true, Log: log})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+
+	for i, story := range stories {
+		result, err := compare(ctx, cluster, story)
+		if err != nil {
+			return results, fmt.Errorf("story %s: %w", story.Name, err)
+		}
+		results = append(results, result)
+		if _, err := io.WriteString(out, render(painter, result, i+1, len(stories))); err != nil {
+			return results, err
+		}
+	}
+	_, err = io.WriteString(out, closing)
+	return results, err
+}
+
+func compare(ctx context.Context, cluster *sandbox.Cluster, story Story) (Result, error) {
+	result := Result{Story: story}
+	stock, stockErr := schedconfig.Stock()
+	berth, berthErr := schedconfig.Default()
+	err := errors.Join(stockErr, berthErr)
+	if err != nil {
+		return result, err
+	}
+	if _, result.Stock, err = play(ctx, cluster, story, stock); err != nil {
+		return result, fmt.Errorf("under the stock scheduler: %w", err)
+	}
+	if result.Nodes, result.Berth, err = play(ctx, cluster, story, berth); err != nil {
+		return result, fmt.Errorf("under Berth: %w", err)
+	}
+	return result, nil
+}
+
+// play runs a story under one scheduler, and leaves the cluster empty again.
+func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler *config.KubeSchedulerConfiguration) ([]corev1.Node, []Fate, error) {
+	script, err := story.load()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, object := range script.workloads {
+		if deployment, ok := object.Value.(*appsv1.Deployment); ok {
+			deployment.Spec.Template.Spec.SchedulerName = scheduler.Profiles[0].SchedulerName
+		}
+	}
+	if err := stage(ctx, cluster, script); err != nil {
+		return nil, nil, err
+	}
+	nodes, err := cluster.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, nil, err
+	}
+	// A scheduler that starts now cannot see a pod before it has seen every node.
+	stop := cluster.StartScheduler(scheduler)
+	fates, err := awaitFates(ctx, cluster.Client)
+	if err := errors.Join(err, stop()); err != nil {
+		return nil, nil, err
+	}
+	return nodes.Items, fates, strike(ctx, cluster, script)
+}
+
+func stage(ctx context.Context, cluster *sandbox.Cluster, script script) error {
+	if err := cluster.ApplyDecoded(ctx, script.cluster); err != nil {
+		return err
+	}
+	for _, node := range script.recycled {
+		if err := cluster.Client.CoreV1().Nodes().Delete(ctx, node.Value.GetName(), metav1.DeleteOptions{}); err != nil {
+			return err
+		}
+	}
+	return cluster.ApplyDecoded(ctx, append(script.recycled, script.workloads...))
+}
+
+// strike deletes what a story added, but for namespaces, which are slow to go and do no harm.
+func strike(ctx context.Context, cluster *sandbox.Cluster, script script) error {
+	client, err := dynamic.NewForConfig(cluster.Config)
+	if err != nil {
+		return err
+	}
+	core := cluster.Client.CoreV1()
+	for _, object := range append(script.workloads, script.cluster...) {
+		name, options := object.Value.GetName(), metav1.DeleteOptions{}
+		namespace := cmp.Or(object.Value.GetNamespace(), metav1.NamespaceDefault)
+		switch object.Value.(type) {
+		case *appsv1.Deployment:
+			err = cluster.Client.AppsV1().Deployments(namespace).Delete(ctx, name, options)
+		case *corev1.Pod:
+			err = core.Pods(namespace).Delete(ctx, name, options)
+		case *corev1.Node:
+			err = core.Nodes().Delete(ctx, name, options)
+		case *v1alpha1.DedicatedPool:
+			err = client.Resource(v1alpha1.GroupVersion.WithResource("dedicatedpools")).Delete(ctx, name, options)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return await(ctx, func(ctx context.Context) error {
+		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+		if err == nil && len(pods.Items) > 0 {
+			return fmt.Errorf("pod %s has not gone", pods.Items[0].Name)
+		}
+		return err
+	})
+}

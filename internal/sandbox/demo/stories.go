@@ -1,0 +1,95 @@
+package demo
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/manifests"
+)
+
+// Story is a cluster and some workloads, in the directory of manifests/examples that has its name.
+type Story struct {
+	Name  string
+	Title string
+	// Setting describes the manifests. What becomes of them is read from the cluster.
+	Setting string
+}
+
+var stories = []Story{
+	{
+		"one-node", "metrics-server on a one-node cluster",
+		"The only node is a tainted master, and metrics-server has no toleration.",
+	},
+	{
+		"untainted-masters", "Web servers, and masters that lack their taint",
+		"The installer forgot to taint the masters. The worker has room for all three replicas.",
+	},
+	{
+		"full-workers", "The workers are full and the master is idle",
+		"A database fills the worker. Each of the reports asks for 1 CPU. debug-shell is small but privileged.",
+	},
+	{
+		"small-pod-cidr", "A master whose pod CIDR is a /30",
+		"master-1 has one address for pods. The web servers tolerate the masters' taint.",
+	},
+	{
+		"tainted-pool", "A Deployment that only tolerates dedicated=search",
+		"search-1 is reserved by a taint. The search pods tolerate it, and have no selector or affinity.",
+	},
+	{
+		"recycled-node", "A recycled node comes back with no taint",
+		"A DedicatedPool gives search-1 to the search namespace. The provider replaces the node, and its taint is lost. " +
+			"marketing's crawler has copied the search team's toleration.",
+	},
+}
+
+// Stories returns the stories with the given names, or all of them.
+func Stories(names ...string) ([]Story, error) {
+	if len(names) == 0 {
+		return slices.Clone(stories), nil
+	}
+	var chosen []Story
+	for _, name := range names {
+		i := slices.IndexFunc(stories, func(s Story) bool { return s.Name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no story %q: choose from %s", name, strings.Join(Names(), ", "))
+		}
+		chosen = append(chosen, stories[i])
+	}
+	return chosen, nil
+}
+
+// Names returns the names of all stories.
+func Names() []string {
+	var names []string
+	for _, story := range stories {
+		names = append(names, story.Name)
+	}
+	return names
+}
+
+// script is a story's manifests.
+type script struct {
+	cluster   []objectfile.Object
+	recycled  []objectfile.Object // Nodes that are deleted, and come back like this. Most stories have none.
+	workloads []objectfile.Object
+}
+
+func (s Story) load() (script, error) {
+	read := func(file string) ([]objectfile.Object, error) {
+		contents, err := objectfile.ReadFS(manifests.FS, path.Join("examples", s.Name, file))
+		return contents.Objects, err
+	}
+	cluster, clusterErr := read("cluster.yaml")
+	workloads, workloadsErr := read("workloads.yaml")
+	recycled, recycledErr := read("recycled.yaml")
+	if errors.Is(recycledErr, fs.ErrNotExist) {
+		recycledErr = nil
+	}
+	return script{cluster, recycled, workloads}, errors.Join(clusterErr, workloadsErr, recycledErr)
+}

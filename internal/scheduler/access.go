@@ -1,0 +1,152 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	componentconfig "k8s.io/component-base/config"
+	"k8s.io/klog/v2"
+	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
+)
+
+const (
+	pingInterval = 3 * time.Second
+	// rightsInterval applies while all is well. Missing rights are asked about at every ping.
+	rightsInterval = time.Minute
+)
+
+// access keeps track of whether the scheduler can reach its server and do its job there. Without it, a right that
+// is needed only to bind or to preempt would go unnoticed until pods sat Pending.
+type access struct {
+	client  kubernetes.Interface
+	host    string
+	rights  []authorizationv1.ResourceAttributes
+	checked time.Time
+	fault   atomic.Pointer[error]
+}
+
+func watchAccess(ctx context.Context, completed *appconfig.CompletedConfig) (*access, error) {
+	// A client of its own, so that a burst of bindings can't starve the checks.
+	restConfig := rest.CopyConfig(completed.KubeConfig)
+	restConfig.Timeout = askTimeout
+	client, err := kubernetes.NewForConfig(restConfig)
+	if err != nil {
+		return nil, err
+	}
+	a := &access{client: client, host: restConfig.Host, rights: neededRights(completed.ComponentConfig.LeaderElection)}
+	a.fault.Store(new(errors.New("not checked yet")))
+	go a.run(ctx)
+	return a, nil
+}
+
+// neededRights leaves out most of what the informers list: they log a refusal themselves, and never become ready.
+func neededRights(election componentconfig.LeaderElectionConfiguration) []authorizationv1.ResourceAttributes {
+	rights := []authorizationv1.ResourceAttributes{
+		{Verb: "create", Resource: "pods", Subresource: "binding"},
+		{Verb: "patch", Resource: "pods", Subresource: "status"},
+		{Verb: "get", Resource: "pods"},
+		{Verb: "delete", Resource: "pods"},
+		{Verb: "create", Group: "events.k8s.io", Resource: "events"},
+	}
+	for _, verb := range []string{"list", "watch"} {
+		for _, resource := range []string{"nodes", "pods", "namespaces"} {
+			rights = append(rights, authorizationv1.ResourceAttributes{Verb: verb, Resource: resource})
+		}
+	}
+	if election.LeaderElect {
+		for _, verb := range []string{"get", "update"} {
+			rights = append(rights, authorizationv1.ResourceAttributes{
+				Verb: verb, Group: "coordination.k8s.io", Resource: "leases", Namespace: election.ResourceNamespace, Name: election.ResourceName,
+			})
+		}
+	}
+	return rights
+}
+
+// Err returns what is wrong now, or nil.
+func (a *access) Err() error {
+	return *a.fault.Load()
+}
+
+func (a *access) run(ctx context.Context) {
+	logger := klog.FromContext(ctx)
+	for logged := ""; ; {
+		fault := a.check(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		a.fault.Store(&fault)
+		switch {
+		case fault != nil && fault.Error() != logged:
+			logger.Error(fault, "Berth can't schedule")
+			logged = fault.Error()
+		case fault == nil && logged != "":
+			logger.Info("Berth has its server and its rights again")
+			logged = ""
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pingInterval):
+		}
+	}
+}
+
+func (a *access) check(ctx context.Context) error {
+	if err := a.client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error(); err != nil {
+		a.checked = time.Time{}
+		return unreachable(a.host, err)
+	}
+	if time.Since(a.checked) < rightsInterval {
+		return nil
+	}
+	var missing []string
+	for _, right := range a.rights {
+		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}
+		answer, err := a.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		if apierrors.IsForbidden(err) {
+			break // A cluster that forbids the question may still grant the rights.
+		}
+		if err != nil {
+			return unreachable(a.host, err)
+		}
+		if !answer.Status.Allowed {
+			missing = append(missing, describe(right))
+		}
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("missing RBAC: the scheduler's account is forbidden to %s", strings.Join(missing, "; "))
+	}
+	a.checked = time.Now()
+	return nil
+}
+
+func describe(right authorizationv1.ResourceAttributes) string {
+	text := right.Verb + " " + right.Resource
+	if right.Group != "" {
+		text += "." + right.Group
+	}
+	if right.Subresource != "" {
+		text += "/" + right.Subresource
+	}
+	if right.Name != "" {
+		text += fmt.Sprintf(" %q in namespace %s", right.Name, right.Namespace)
+	}
+	return text
+}
+
+func unreachable(host string, cause error) error {
+	if apierrors.IsUnauthorized(cause) {
+		return fmt.Errorf("the API server at %s refuses the scheduler's credentials: %w", host, cause)
+	}
+	return fmt.Errorf("can't reach the API server at %s: %w", host, cause)
+}

@@ -1,0 +1,116 @@
+// Package scheduler is the berth-scheduler command: kube-scheduler's flags and run loop around Berth's engine.
+package scheduler
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apiserver/pkg/server"
+	"k8s.io/client-go/tools/cache"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/cli/globalflag"
+	basecompatibility "k8s.io/component-base/compatibility"
+	"k8s.io/component-base/featuregate"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/component-base/term"
+	"k8s.io/component-base/version/verflag"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+
+	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/internal/version"
+)
+
+// NewCommand returns the berth-scheduler command.
+func NewCommand() *cobra.Command {
+	opts := options.NewOptions()
+	opts.LeaderElection.ResourceName = schedconfig.LeaseName
+	opts.Flags.FlagSet("leader election").Lookup("leader-elect-resource-name").DefValue = schedconfig.LeaseName
+
+	cmd := &cobra.Command{
+		Use: "berth-scheduler",
+		Long: `Berth is a second Kubernetes scheduler, for pods with "schedulerName: berth". It steers them to
+their dedicated node pools, lends them a bounded share of control-plane nodes, and keeps them
+off nodes that are out of pod IPs.
+
+It takes every flag of kube-scheduler, and a KubeSchedulerConfiguration with --config. It
+adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if wanted := cmd.Flags().Lookup("version").Value.String(); wanted != "false" {
+				_, err := fmt.Fprintln(cmd.OutOrStdout(), version.String())
+				return err
+			}
+			ctx := server.SetupSignalContext()
+			if err := run(ctx, opts, cmd.Flags()); ctx.Err() == nil {
+				return err
+			}
+			return nil
+		},
+	}
+
+	global := opts.Flags.FlagSet("global")
+	verflag.AddFlags(global)
+	globalflag.AddGlobalFlags(global, cmd.Name(), logs.SkipLoggingConfigurationFlags())
+	for _, flags := range opts.Flags.FlagSets {
+		cmd.Flags().AddFlagSet(flags)
+	}
+	columns, _, _ := term.TerminalSize(cmd.OutOrStdout()) // Off a terminal it is 0, which means no wrapping.
+	cliflag.SetUsageAndHelpFunc(cmd, *opts.Flags, columns)
+	return cmd
+}
+
+func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet) error {
+	draft, err := schedconfig.Read(opts.ConfigFile)
+	if err != nil {
+		return err
+	}
+	// The server's version decides the feature gates, and they decide the rest, the log format included.
+	var server serverVersion
+	if opts.WriteConfigTo == "" {
+		if server, err = awaitServer(ctx, opts.Master, kubeconfigOf(opts, draft)); err != nil {
+			return err
+		}
+		if err := server.emulate(flags); err != nil {
+			return err
+		}
+	}
+	globals := opts.ComponentGlobalsRegistry
+	if err := globals.Set(); err != nil {
+		return err
+	}
+	gates := globals.FeatureGateFor(basecompatibility.DefaultKubeComponent)
+	if err := logsapi.ValidateAndApply(opts.Logs, gates); err != nil {
+		return err
+	}
+	cliflag.PrintFlags(flags)
+	server.log(klog.FromContext(ctx), globals.EffectiveVersionFor(basecompatibility.DefaultKubeComponent).EmulationVersion())
+
+	if opts.InformerName, err = cache.NewInformerName(component); err != nil {
+		return err
+	}
+	completed, sched, err := setup(ctx, opts, draft)
+	if err != nil {
+		return err
+	}
+	if mutable, ok := gates.(featuregate.MutableFeatureGate); ok {
+		mutable.AddMetrics()
+	}
+	globals.AddMetrics()
+	legacyregistry.CustomMustRegister(engine.Collector(sched))
+
+	access, err := watchAccess(ctx, completed)
+	if err != nil {
+		return err
+	}
+	if err := serve(ctx, completed, sched, access); err != nil {
+		return err
+	}
+	return app.Run(ctx, completed, sched)
+}

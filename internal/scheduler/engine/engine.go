@@ -1,0 +1,126 @@
+// Package engine assembles a running scheduler: kube-scheduler's machinery, Berth's plugins and the search by tier.
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
+	"k8s.io/kubernetes/pkg/scheduler/profile"
+
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/internal/scheduler/search"
+	"berth.dev/berth/internal/telemetry"
+)
+
+// Assembly is what Berth adds to one scheduler: pass Options to scheduler.New, then call Install on the result.
+type Assembly struct {
+	config   *config.KubeSchedulerConfiguration
+	snapshot *cache.Snapshot
+}
+
+// Assemble prepares a scheduler with this config.
+func Assemble(cfg *config.KubeSchedulerConfiguration) *Assembly {
+	return &Assembly{config: cfg, snapshot: cache.NewEmptySnapshot()}
+}
+
+// Options returns the config, and Berth's plugins, as scheduler.New takes them.
+func (a *Assembly) Options() []scheduler.Option {
+	return []scheduler.Option{
+		scheduler.WithComponentConfigVersion(a.config.APIVersion),
+		scheduler.WithProfiles(a.config.Profiles...),
+		scheduler.WithPercentageOfNodesToScore(a.config.PercentageOfNodesToScore),
+		scheduler.WithPodInitialBackoffSeconds(a.config.PodInitialBackoffSeconds),
+		scheduler.WithPodMaxBackoffSeconds(a.config.PodMaxBackoffSeconds),
+		scheduler.WithExtenders(a.config.Extenders...),
+		scheduler.WithParallelism(a.config.Parallelism),
+		scheduler.WithFrameworkOutOfTreeRegistry(schedconfig.Registry()),
+		scheduler.WithNodeInfoSnapshot(a.snapshot),
+	}
+}
+
+// Install adds what a plugin can't: the search by tier, the limit on preemption, and the care over bindings.
+// Call it before the scheduler's informers start. A config with none of Berth's plugins is left stock.
+func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
+	if !slices.ContainsFunc(a.config.Profiles, func(p config.KubeSchedulerProfile) bool { return schedconfig.UsesBerth(&p) }) {
+		return
+	}
+	sched.SchedulePod = search.New(a.snapshot, a.config).SchedulePod
+	pace := make(pacer, bindingsInFlight)
+	next := sched.NextEntity
+	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		pace.enter(ctx)()
+		return next(logger)
+	}
+	for name, profile := range sched.Profiles {
+		telemetry.Register(name)
+		GuardPreemption(ctx, profile)
+		sched.Profiles[name] = carefulBinder{profile, pace}
+	}
+}
+
+// GuardPreemption keeps the profile's pods from evicting the members of a pool that they are outsiders to.
+func GuardPreemption(ctx context.Context, profile framework.Framework) {
+	pools, guarded := PluginOf[PoolRule](profile)
+	stock, preempts := PluginOf[*defaultpreemption.DefaultPreemption](profile)
+	if !guarded || !preempts {
+		return
+	}
+	stock.IsEligiblePod = func(info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
+		return !slices.ContainsFunc(victim.Pods(), func(pod fwk.PodInfo) bool {
+			// A pod group's members may be on several nodes, and each node is asked about in turn.
+			return pod.GetPod().Spec.NodeName == info.Node().Name && !pools.MayEvict(ctx, preemptor, pod.GetPod(), info.Node())
+		})
+	}
+}
+
+// Run schedules pods until ctx ends, with no leader election and no HTTP server.
+func Run(ctx context.Context, restConfig *rest.Config, cfg *config.KubeSchedulerConfiguration) error {
+	client, err := kubernetes.NewForConfig(restConfig)
+	if err != nil {
+		return fmt.Errorf("making the scheduler's client: %w", err)
+	}
+	dynamicClient, err := dynamic.NewForConfig(restConfig)
+	if err != nil {
+		return fmt.Errorf("making the scheduler's client: %w", err)
+	}
+	broadcaster := events.NewBroadcaster(&events.EventSinkImpl{Interface: client.EventsV1()})
+	defer broadcaster.Shutdown()
+
+	informers := scheduler.NewInformerFactory(client, 0, nil)
+	dynamicInformers := dynamicinformer.NewDynamicSharedInformerFactory(dynamicClient, 0)
+	assembly := Assemble(cfg)
+	sched, err := scheduler.New(ctx, client, informers, dynamicInformers, profile.NewRecorderFactory(broadcaster),
+		append(assembly.Options(), scheduler.WithKubeConfig(restConfig))...)
+	if err != nil {
+		return fmt.Errorf("building the scheduler: %w", err)
+	}
+	assembly.Install(ctx, sched)
+
+	if err := broadcaster.StartRecordingToSinkWithContext(ctx); err != nil {
+		return fmt.Errorf("recording events: %w", err)
+	}
+	informers.Start(ctx.Done())
+	dynamicInformers.Start(ctx.Done())
+	informers.WaitForCacheSync(ctx.Done())
+	dynamicInformers.WaitForCacheSync(ctx.Done())
+	if err := sched.WaitForHandlersSync(ctx); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("loading the cluster: %w", err)
+	}
+	sched.Run(ctx)
+	return nil
+}

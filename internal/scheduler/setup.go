@@ -1,0 +1,82 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/pflag"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/klog/v2"
+	configv1 "k8s.io/kube-scheduler/config/v1"
+	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
+	"k8s.io/kubernetes/cmd/kube-scheduler/app/options"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+
+	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+)
+
+// kubeconfigOf follows kube-scheduler, where a config file overrides the flag, except that the flag still serves
+// when the file names no kubeconfig.
+func kubeconfigOf(opts *options.Options, draft *schedconfig.Draft) string {
+	if path := draft.Kubeconfig(); path != "" {
+		return path
+	}
+	return opts.Deprecated.Kubeconfig
+}
+
+// setup does the work of app.Setup, which can't be given a config with other defaults, or a snapshot to share.
+func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft) (*appconfig.CompletedConfig, *scheduler.Scheduler, error) {
+	var err error
+	if opts.ComponentConfig, err = draft.Complete(); err != nil {
+		return nil, nil, err
+	}
+	opts.ComponentConfig.ClientConnection.Kubeconfig = kubeconfigOf(opts, draft)
+	if opts.ConfigFile != "" {
+		// The options would read the file again. With none they apply the flags that a file overrides.
+		opts.ConfigFile = ""
+		opts.Flags.FlagSet("deprecated").VisitAll(func(flag *pflag.Flag) { flag.Changed = false })
+	}
+	opts.ApplyLeaderElectionTo(opts.ComponentConfig)
+	if faults := append(opts.Validate(), checkElection(opts.ComponentConfig)); utilerrors.NewAggregate(faults) != nil {
+		return nil, nil, utilerrors.NewAggregate(faults)
+	}
+	incomplete, err := opts.Config(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	completed := incomplete.Complete()
+	if completed.LeaderElection != nil {
+		// The election's metrics would otherwise go by kube-scheduler's name.
+		completed.LeaderElection.Name = completed.ComponentConfig.LeaderElection.ResourceName
+	}
+
+	var profiles []config.KubeSchedulerProfile
+	assembly := engine.Assemble(&completed.ComponentConfig)
+	sched, err := scheduler.New(ctx, completed.Client, completed.InformerFactory, completed.DynInformerFactory,
+		completed.EventBroadcaster.NewRecorder, append(assembly.Options(),
+			scheduler.WithKubeConfig(completed.KubeConfig),
+			scheduler.WithPodMaxInUnschedulablePodsDuration(completed.PodMaxInUnschedulablePodsDuration),
+			scheduler.WithBuildFrameworkCapturer(func(profile config.KubeSchedulerProfile) { profiles = append(profiles, profile) }),
+		)...)
+	if err != nil {
+		return nil, nil, err
+	}
+	assembly.Install(ctx, sched)
+	if err := options.LogOrWriteConfig(klog.FromContext(ctx), opts.WriteConfigTo, &completed.ComponentConfig, profiles); err != nil {
+		return nil, nil, err
+	}
+	return &completed, sched, nil
+}
+
+// checkElection refuses coordinated election, in which kube-scheduler's code always stands for kube-scheduler's lease.
+func checkElection(cfg *config.KubeSchedulerConfiguration) error {
+	if cfg.LeaderElection.LeaderElect && cfg.LeaderElection.ResourceName != configv1.SchedulerDefaultLockObjectName &&
+		utilfeature.DefaultFeatureGate.Enabled(features.CoordinatedLeaderElection) {
+		return errors.New("the feature gate CoordinatedLeaderElection works only with the lease kube-scheduler: turn it off")
+	}
+	return nil
+}
