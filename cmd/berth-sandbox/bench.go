@@ -15,7 +15,7 @@ import (
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 
 	"berth.dev/berth/internal/sandbox/bench"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 const stockName = "kube-scheduler"
@@ -28,16 +28,16 @@ type benchCommand struct {
 }
 
 func newBenchCommand() *cobra.Command {
-	help := termtext.Table{Indent: 2}
+	help := text.Table{Indent: 2}
 	for _, name := range bench.Workloads() {
-		help.Rows = append(help.Rows, termtext.Row(termtext.Plain, name, bench.About(name)))
+		help.Rows = append(help.Rows, text.Row(text.Plain, name, bench.About(name)))
 	}
 	const short = "Race the stock scheduler against Berth on one API server"
 	var b benchCommand
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: short,
-		Long:  short + ". The workloads are:\n\n" + help.Render(termtext.Painter{}),
+		Long:  short + ". The workloads are:\n\n" + help.Render(text.Painter{}),
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return b.run(cmd) },
 	}
@@ -125,7 +125,7 @@ func (b *benchCommand) write(stdout io.Writer, result bench.Report) error {
 	data = append(data, '\n')
 	if b.jsonPath == "-" {
 		_, err = stdout.Write(data)
-	} else if _, err = io.WriteString(stdout, result.Table(termtext.PainterFor(stdout))); b.jsonPath != "" {
+	} else if _, err = io.WriteString(stdout, result.Table(text.PainterFor(stdout))); b.jsonPath != "" {
 		err = errors.Join(err, os.WriteFile(b.jsonPath, data, 0o644))
 	}
 	if b.chartPath != "" {

@@ -6,21 +6,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/sandbox/demo"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 func newDemoCommand() *cobra.Command {
 	var log logFlag
 	all, _ := demo.Stories() // With no names there is no error.
-	help := termtext.Table{Indent: 2}
+	help := text.Table{Indent: 2}
 	for _, story := range all {
-		help.Rows = append(help.Rows, termtext.Row(termtext.Plain, story.Name, story.Title))
+		help.Rows = append(help.Rows, text.Row(text.Plain, story.Name, story.Title))
 	}
 	const short = "Run the same manifests under the stock scheduler and Berth, and compare"
 	cmd := &cobra.Command{
 		Use:       "demo [STORY...]",
 		Short:     short,
-		Long:      short + ". The stories are:\n\n" + help.Render(termtext.Painter{}),
+		Long:      short + ". The stories are:\n\n" + help.Render(text.Painter{}),
 		ValidArgs: demo.Names(),
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, names []string) error {

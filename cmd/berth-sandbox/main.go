@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/internal/version"
 )
 
@@ -55,7 +55,7 @@ func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc)
 func report(w io.Writer, label, message string) {
 	for line := range strings.SplitSeq(strings.TrimSpace(message), "\n") {
 		if line = strings.TrimSpace(line); line != "" {
-			_, _ = fmt.Fprintf(w, "%s: %s\n", label, termtext.Safe(line)) // There is nowhere left to complain.
+			_, _ = fmt.Fprintf(w, "%s: %s\n", label, text.Safe(line)) // There is nowhere left to complain.
 		}
 	}
 }

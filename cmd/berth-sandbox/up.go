@@ -16,7 +16,7 @@ import (
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/manifests"
 )
 
@@ -113,8 +113,8 @@ func (o *upOptions) serve(ctx context.Context, cluster *sandbox.Cluster, logPath
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(o.out, ready, cluster.Config.Host, len(nodes.Items), termtext.Safe(logPath),
-		cluster.Kubeconfig, termtext.Safe(o.berth.Profiles[0].SchedulerName))
+	_, err = fmt.Fprintf(o.out, ready, cluster.Config.Host, len(nodes.Items), text.Safe(logPath),
+		cluster.Kubeconfig, text.Safe(o.berth.Profiles[0].SchedulerName))
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -185,5 +185,5 @@ func some(noun string, names []string) string {
 	if len(names) > 1 {
 		noun = plurals[noun]
 	}
-	return noun + " " + wording.List(slices.Sorted(slices.Values(names)))
+	return noun + " " + text.List(slices.Sorted(slices.Values(names)))
 }

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"berth.dev/berth/internal/apiserved"
+	"berth.dev/berth/internal/kube"
 )
 
 const (
@@ -133,7 +133,7 @@ func (o *observer) survey(ctx context.Context) error {
 }
 
 func (o *observer) findCRD(ctx context.Context, next *view) error {
-	served, err := apiserved.Resource(ctx, o.clientset.Discovery(), poolKind.GroupVersionResource)
+	served, err := kube.Serves(ctx, o.clientset.Discovery(), poolKind.GroupVersionResource)
 	switch logger := klog.FromContext(ctx); {
 	case err != nil:
 		return err
@@ -151,7 +151,7 @@ func (o *observer) findCRD(ctx context.Context, next *view) error {
 
 func (o *observer) findRights(ctx context.Context, next *view) (err error) {
 	logger, first, last := klog.FromContext(ctx), o.asked.IsZero(), *next
-	if next.mutating, err = apiserved.Resource(ctx, o.clientset.Discovery(), mutatingKinds[0].GroupVersionResource); err != nil {
+	if next.mutating, err = kube.Serves(ctx, o.clientset.Discovery(), mutatingKinds[0].GroupVersionResource); err != nil {
 		return err
 	}
 	if !next.mutating && (first || last.mutating) {

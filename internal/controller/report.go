@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/controller/admission"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -136,7 +136,7 @@ func usage(name v1.ResourceName, status *v1alpha1.DedicatedPoolStatus) string {
 	}
 	requested := "?"
 	if status.Requested != nil {
-		requested = wording.Need(name, amount(status.Requested))
+		requested = text.Need(name, amount(status.Requested))
 	}
-	return requested + "/" + wording.Room(name, amount(status.Allocatable))
+	return requested + "/" + text.Room(name, amount(status.Allocatable))
 }

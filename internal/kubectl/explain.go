@@ -14,7 +14,7 @@ import (
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 type explainOptions struct {
@@ -85,13 +85,13 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 		case len(explanations) > 0:
 			p.Explanations(explanations, o.allNodes)
 		case len(targets) > 0:
-			p.Line(termtext.Green, "It has no Pending pod.")
+			p.Line(text.Green, "It has no Pending pod.")
 		case o.allNamespaces:
-			p.Line(termtext.Green, "No pod is Pending.")
+			p.Line(text.Green, "No pod is Pending.")
 		case elsewhere > 0:
-			p.Line(termtext.Plain, fmt.Sprintf("No pod is Pending in namespace %s. Other namespaces have %d: use -A.", namespace, elsewhere))
+			p.Line(text.Plain, fmt.Sprintf("No pod is Pending in namespace %s. Other namespaces have %d: use -A.", namespace, elsewhere))
 		default:
-			p.Line(termtext.Green, fmt.Sprintf("No pod is Pending in namespace %s.", namespace))
+			p.Line(text.Green, fmt.Sprintf("No pod is Pending in namespace %s.", namespace))
 		}
 	})
 }

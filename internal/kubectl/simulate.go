@@ -13,7 +13,7 @@ import (
 	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/simulate"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 type simulateOptions struct {
@@ -100,7 +100,7 @@ func (o *simulateOptions) read(state *cluster.State, files []string) ([]cluster.
 		}
 	}
 	if len(objects) == 0 {
-		return nil, fmt.Errorf("%s: no Pod, Deployment, StatefulSet, DaemonSet, Job, Node or DedicatedPool to simulate", wording.List(files))
+		return nil, fmt.Errorf("%s: no Pod, Deployment, StatefulSet, DaemonSet, Job, Node or DedicatedPool to simulate", text.List(files))
 	}
 	return objects, nil
 }

@@ -11,8 +11,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/nearmiss"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // shortNames holds the kinds that can be explained.
@@ -107,14 +106,14 @@ func (t target) notFound(state *cluster.State, namespace string) error {
 		}
 	}
 	if len(namespaces) > 0 {
-		return fmt.Errorf("%s, but there is in %s: use -n", missing, wording.List(namespaces))
+		return fmt.Errorf("%s, but there is in %s: use -n", missing, text.List(namespaces))
 	}
 	for _, kind := range cluster.Kinds {
 		if short := shortNames[kind.Name]; short != "" && state.Lookup(kind, namespace, t.name) != nil {
 			return fmt.Errorf("%s; did you mean %s/%s?", missing, short, t.name)
 		}
 	}
-	if meant, slipped := nearmiss.Of(t.name, neighbours); slipped {
+	if meant, slipped := text.NearMiss(t.name, neighbours); slipped {
 		return fmt.Errorf("%s; did you mean %s?", missing, meant)
 	}
 	if state.Hides(t.kind.String()) {

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.dev/berth/internal/pluginargs"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules/headroom"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -67,7 +67,7 @@ func (p *Pool) validate() field.ErrorList {
 	if p.LastResort {
 		faults = append(faults, field.Forbidden(spec.Child("outsiders"), "LastResort can't be combined with enforcement"))
 	}
-	return append(faults, pluginargs.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
+	return append(faults, plugin.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
 		v1alpha1.EnforcementNone, v1alpha1.EnforcementWarn, v1alpha1.EnforcementDeny)...)
 }
 

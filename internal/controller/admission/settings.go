@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.dev/berth/internal/pluginargs"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules/headroom"
 )
 
@@ -49,8 +49,8 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 // Validate names the flag of each setting that is wrong.
 func (s Settings) Validate() error {
 	labels := field.NewPath("--" + ControlPlaneLabelsFlag)
-	faults := pluginargs.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
-	faults = append(faults, pluginargs.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
+	faults := plugin.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
+	faults = append(faults, plugin.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
 	if len(s.ControlPlaneLabels) == 0 {
 		faults = append(faults, field.Required(labels, "with no label key, control-plane nodes would be tainted"))
 	}

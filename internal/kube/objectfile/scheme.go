@@ -25,7 +25,7 @@ import (
 	storagedefaults "k8s.io/kubernetes/pkg/apis/storage/v1"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
-	"berth.dev/berth/internal/cilium"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -37,7 +37,7 @@ func newScheme() *runtime.Scheme {
 		clientscheme.AddToScheme,
 		apiextensionsv1.AddToScheme,
 		v1alpha1.AddToScheme,
-		cilium.AddToScheme,
+		kube.AddCiliumToScheme,
 		metricsv1beta1.AddToScheme,
 		admissiondefaults.RegisterDefaults,
 		appsdefaults.RegisterDefaults,

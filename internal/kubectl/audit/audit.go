@@ -12,7 +12,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // Check names a kind of finding.
@@ -118,10 +118,10 @@ func (a *auditor) relocating(f Finding, pods []*v1.Pod) {
 
 	f.Fix = "Have Berth place " + describe(pods) + " again"
 	if len(nodes) > 0 {
-		f.Fix += ": it would choose " + wording.List(nodes)
+		f.Fix += ": it would choose " + text.List(nodes)
 	}
 	if stranded > 0 {
-		f.Cautions = append(f.Cautions, fmt.Sprintf("%s would then be Pending, so make room first", wording.Count(stranded, "pod")))
+		f.Cautions = append(f.Cautions, fmt.Sprintf("%s would then be Pending, so make room first", text.Count(stranded, "pod")))
 	}
 	if a.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: a.Berth.Name}}) != "" {
 		f.Cautions = append(f.Cautions, "this needs Berth, which was not seen running in this cluster")
@@ -142,7 +142,7 @@ func describe(pods []*v1.Pod) string {
 	for i, pod := range pods {
 		names[i] = cluster.NameOf(pod).String()
 	}
-	return wording.List(names)
+	return text.List(names)
 }
 
 func refs(node *v1.Node, pods []*v1.Pod) []string {

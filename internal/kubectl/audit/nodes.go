@@ -11,7 +11,7 @@ import (
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/rules/headroom"
 	"berth.dev/berth/internal/rules/podips"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 const deadTaints = "scheduler.alpha.kubernetes.io/taints"
@@ -61,9 +61,9 @@ func (a *auditor) overHeadroom(node *v1.Node) {
 	var figures []string
 	worst := v1.ResourceCPU
 	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
-		if wording.Part(excess, name) > 0 {
-			worst, figures = name, append(figures, fmt.Sprintf("%s is at %s against a limit of %s", wording.Resource(name),
-				wording.Need(name, wording.Part(account.Used(), name)), wording.Room(name, wording.Part(account.Limit, name))))
+		if text.Part(excess, name) > 0 {
+			worst, figures = name, append(figures, fmt.Sprintf("%s is at %s against a limit of %s", text.Resource(name),
+				text.Need(name, text.Part(account.Used(), name)), text.Room(name, text.Part(account.Limit, name))))
 		}
 	}
 	f := Finding{Check: OverHeadroom, Objects: []string{cluster.Ref(node)}, Text: fmt.Sprintf("%s is over its headroom: %s", node.Name, strings.Join(figures, ", and "))}
@@ -73,7 +73,7 @@ func (a *auditor) overHeadroom(node *v1.Node) {
 
 	guests, charge := a.guests(info), a.Policy().Charge
 	slices.SortStableFunc(guests, func(x, y *v1.Pod) int {
-		return cmp.Compare(wording.Part(charge(y), worst), wording.Part(charge(x), worst))
+		return cmp.Compare(text.Part(charge(y), worst), text.Part(charge(x), worst))
 	})
 	leaving := 0
 	for ; leaving < len(guests) && excess != (headroom.Amount{}); leaving++ {
@@ -93,7 +93,7 @@ func (a *auditor) unsafeGuests(node *v1.Node) {
 		guest := a.Policy().Vet(pod)
 		var faults []string
 		for _, violation := range guest.Violations {
-			faults = append(faults, wording.Violation(violation))
+			faults = append(faults, text.Violation(violation))
 		}
 		if guest.LacksMemoryLimit {
 			faults = append(faults, "no memory limit")
@@ -129,7 +129,7 @@ func (a *auditor) addresses() {
 		finding := Finding{
 			Check: MaxPodsAboveAddresses,
 			Text: fmt.Sprintf("%s: maxPods is %d, with only %s (%s), so other schedulers can send pods that hang in ContainerCreating",
-				wording.List(nodes[f]), f.maxPods, wording.Count(f.addresses, "pod IP"), wording.AddressSource(a.Addresses(a.Node(nodes[f][0])).Plan)),
+				text.List(nodes[f]), f.maxPods, text.Count(f.addresses, "pod IP"), text.AddressSource(a.Addresses(a.Node(nodes[f][0])).Plan)),
 			Fix:      fmt.Sprintf("Register the node again with a larger range, or set maxPods: %d in the kubelet's config and restart it", f.addresses),
 			Cautions: []string{"maxPods counts hostNetwork pods too, so add one for each that the node runs"},
 		}

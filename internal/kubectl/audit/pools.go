@@ -9,10 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/nearmiss"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -42,11 +41,11 @@ func (a *auditor) outsiders(node *v1.Node) {
 	if site.Key() == "" || slices.ContainsFunc(site.Pools, func(pool *pools.Pool) bool { return pool.Broken != nil }) {
 		return
 	}
-	refused := slices.DeleteFunc(a.guests(a.Node(node.Name)), func(pod *v1.Pod) bool { return a.Applicant(pod).Standing(site) != tier.Closed })
+	refused := slices.DeleteFunc(a.guests(a.Node(node.Name)), func(pod *v1.Pod) bool { return a.Applicant(pod).Standing(site) != rules.TierClosed })
 	if len(refused) > 0 {
 		a.relocating(Finding{
 			Check: OutsiderInPool, Objects: refs(node, refused),
-			Text: fmt.Sprintf("%s is in pool %s, and runs %s: %s", node.Name, wording.List(site.Names()), wording.Count(len(refused), "outsider"), describe(refused)),
+			Text: fmt.Sprintf("%s is in pool %s, and runs %s: %s", node.Name, text.List(site.Names()), text.Count(len(refused), "outsider"), describe(refused)),
 		}, refused)
 	}
 }
@@ -73,7 +72,7 @@ func (a *auditor) emptyPool(object *v1alpha1.DedicatedPool, pool *pools.Pool, no
 	if pool.Required {
 		f.Text += ", and its members can go nowhere else"
 	}
-	known := nearmiss.LabelsOf(nodes)
+	known := text.NodeLabelsOf(nodes)
 	for _, node := range nodes {
 		meant := object.DeepCopy()
 		correctLabels(meant.Spec.NodeSelector.MatchLabels, node, known)
@@ -88,7 +87,7 @@ func (a *auditor) emptyPool(object *v1alpha1.DedicatedPool, pool *pools.Pool, no
 }
 
 // correctLabels replaces each label that looks like a slip for one of the node's.
-func correctLabels(wanted map[string]v1alpha1.LabelValue, node *v1.Node, known nearmiss.Labels) {
+func correctLabels(wanted map[string]v1alpha1.LabelValue, node *v1.Node, known text.NodeLabels) {
 	for key, value := range maps.Clone(wanted) {
 		if meant, slipped := known.Key(key, node); slipped {
 			delete(wanted, key)

@@ -3,7 +3,7 @@ package cluster
 import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
-	"berth.dev/berth/internal/cilium"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -21,7 +21,7 @@ func (s *State) Pools() *pools.Set {
 // Feeds returns what the running scheduler would read in the background.
 func (s *State) Feeds() feed.Fixed {
 	fixed := feed.Fixed{Pools: s.Pools(), Cilium: feed.CiliumNodes{}, Usage: feed.Samples{}}
-	for _, node := range All[*cilium.Node](s) {
+	for _, node := range All[*kube.CiliumNode](s) {
 		fixed.Cilium[node.Name] = feed.ParseCiliumNode(node.Spec)
 	}
 	for _, metrics := range All[*metricsv1beta1.NodeMetrics](s) {

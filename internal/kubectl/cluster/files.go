@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
-	"berth.dev/berth/internal/registration"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // draftPrefix starts the UID of an object that no API server has stored.
@@ -23,7 +23,7 @@ const draftPrefix = "draft:"
 // FromFiles reads a cluster from files, directories or "-". Objects that name no namespace are put in namespace.
 func FromFiles(paths []string, stdin io.Reader, namespace string) (*State, error) {
 	state := New()
-	state.Origin = wording.List(paths)
+	state.Origin = text.List(paths)
 	objects, err := state.ReadFiles(paths, stdin, namespace)
 	if err != nil {
 		return nil, err
@@ -86,7 +86,7 @@ func (s *State) ReadFiles(paths []string, stdin io.Reader, namespace string) ([]
 		}
 		if kind != nil && object.Value.GetUID() == "" {
 			if node, ok := object.Value.(*v1.Node); ok && node.Status.NodeInfo.KubeletVersion == "" {
-				object.Value = registration.Complete(node)
+				object.Value = kube.CompleteNode(node)
 			}
 			MarkDraft(object.Value)
 		}
@@ -156,7 +156,7 @@ func (s *State) AddMissingNamespaces() {
 	}
 	// With no pool, a namespace's labels seldom matter.
 	if len(missing) > 0 && len(s.Pools().All()) > 0 && !s.Hides("namespaces") {
-		s.Notef("found no Namespace object for %s, so each is taken to have no label but its name", wording.List(sets.List(missing)))
+		s.Notef("found no Namespace object for %s, so each is taken to have no label but its name", text.List(sets.List(missing)))
 	}
 }
 

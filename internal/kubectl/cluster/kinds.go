@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
-	"berth.dev/berth/internal/cilium"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -48,7 +48,7 @@ var Kinds = []*Kind{
 	{&v1.Namespace{}, "v1", "Namespace", "namespaces", clusterWide, "pool membership that goes by a namespace's labels may be wrong"},
 	{&v1.Pod{}, "v1", "Pod", "pods", namespaced, "nodes look emptier than they are"},
 	{&v1alpha1.DedicatedPool{}, v1alpha1.GroupVersion.String(), "DedicatedPool", "dedicatedpools", clusterWide, "only pools formed by taints are counted"},
-	{&cilium.Node{}, "cilium.io/v2", "CiliumNode", "ciliumnodes", clusterWide, "Cilium's nodes seem to have no limit on addresses"},
+	{&kube.CiliumNode{}, "cilium.io/v2", "CiliumNode", "ciliumnodes", clusterWide, "Cilium's nodes seem to have no limit on addresses"},
 	{&metricsv1beta1.NodeMetrics{}, "metrics.k8s.io/v1beta1", "NodeMetrics", "nodes", clusterWide, "control-plane headroom leaves out measured usage"},
 	{&appsv1.Deployment{}, "apps/v1", "Deployment", "deployments", namespaced, lossOwners},
 	{&appsv1.ReplicaSet{}, "apps/v1", "ReplicaSet", "replicasets", namespaced, lossOwners},

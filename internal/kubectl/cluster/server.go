@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
-	"berth.dev/berth/internal/apiserved"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
@@ -131,7 +131,7 @@ func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
 // serves asks discovery, because RBAC also forbids a resource that does not exist.
 func (s server) serves(ctx context.Context, kind *Kind) bool {
 	resource := schema.FromAPIVersionAndKind(kind.APIVersion, kind.Name).GroupVersion().WithResource(kind.Resource)
-	served, err := apiserved.Resource(ctx, s.client.DiscoveryClient, resource)
+	served, err := kube.Serves(ctx, s.client.DiscoveryClient, resource)
 	return served || err != nil
 }
 

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 // ErrFindings ends a command with exit code 1 and no message: its report has said what is wrong.
@@ -131,6 +131,6 @@ func (e *Env) Warn(notes ...string) {
 // Say prints a message on the error stream. It may quote a file or the cluster.
 func (e *Env) Say(message string) {
 	for line := range strings.SplitSeq(strings.TrimRight(message, "\n"), "\n") {
-		_, _ = fmt.Fprintln(e.ErrOut, termtext.Safe(strings.ReplaceAll(line, "\t", "  "))) // There is nowhere left to complain.
+		_, _ = fmt.Fprintln(e.ErrOut, text.Safe(strings.ReplaceAll(line, "\t", "  "))) // There is nowhere left to complain.
 	}
 }

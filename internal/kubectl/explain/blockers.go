@@ -11,8 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/nearmiss"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 const (
@@ -54,7 +53,7 @@ func (t *trial) unserved(why string) Reason {
 	for _, profile := range t.Config.Profiles {
 		known = append(known, profile.SchedulerName)
 	}
-	meant, slipped := nearmiss.Of(name, known)
+	meant, slipped := text.NearMiss(name, known)
 	if t.IsBerth(name) {
 		known, slipped = known[:1], false
 		reason.advice = "Start or install Berth, and the pod needs no change of scheduler."
@@ -89,9 +88,9 @@ func (t *trial) gates() []Reason {
 		gates = append(gates, gate.Name)
 	}
 	return []Reason{{
-		Text: "held by scheduling gate " + wording.List(gates), Temporary: true,
+		Text: "held by scheduling gate " + text.List(gates), Temporary: true,
 		remedies: just(step{
-			kind: RemoveGates, cost: costSlip, summary: "remove scheduling gate " + wording.List(gates),
+			kind: RemoveGates, cost: costSlip, summary: "remove scheduling gate " + text.List(gates),
 			caution: "whatever set the gate normally removes it, and may be waiting for quota or approval",
 			editPod: func(p *v1.PodTemplateSpec) { p.Spec.SchedulingGates = nil },
 		}),

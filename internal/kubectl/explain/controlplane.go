@@ -9,9 +9,9 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/rules/tier"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // highestAdvisedPercent leaves the control plane a tenth of its node.
@@ -20,7 +20,7 @@ const highestAdvisedPercent = 90
 func (t *trial) controlPlane(info fwk.NodeInfo) []Reason {
 	rule, node := t.exam.Profile.Headroom, info.Node()
 	policy := rule.HeadroomPolicy()
-	if policy.Tier(policy.Use == headroom.NoWorkers && t.hasWorkers(policy)) == tier.Closed {
+	if policy.Tier(policy.Use == headroom.NoWorkers && t.hasWorkers(policy)) == rules.TierClosed {
 		return []Reason{{Text: fmt.Sprintf("is a control-plane node, which Berth's config closes to pods (use: %s)", policy.Use)}}
 	}
 
@@ -31,7 +31,7 @@ func (t *trial) controlPlane(info fwk.NodeInfo) []Reason {
 	guest := policy.Vet(t.pod)
 	for _, violation := range guest.Violations {
 		reasons = append(reasons, Reason{
-			Text: fmt.Sprintf("takes only pods that meet the %s Pod Security Standard: %s", policy.PodSecurity, wording.Violation(violation)),
+			Text: fmt.Sprintf("takes only pods that meet the %s Pod Security Standard: %s", policy.PodSecurity, text.Violation(violation)),
 			advice: fmt.Sprintf("A control-plane node takes this pod only if it drops those privileges, or if %s is among Berth's trustedNamespaces.",
 				t.pod.Namespace),
 		})
@@ -69,19 +69,19 @@ func (t *trial) headroom(info fwk.NodeInfo, policy *headroom.Policy, account hea
 	}
 	var reasons []Reason
 	for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
-		of := func(amount headroom.Amount) int64 { return wording.Part(amount, name) }
+		of := func(amount headroom.Amount) int64 { return text.Part(amount, name) }
 		if of(account.Shortfall(charge)) == 0 {
 			continue
 		}
 		need, left := of(charge), of(account.Left())
-		text := fmt.Sprintf("%s headroom: needs %s%s; %s left of the %s it lends", wording.Resource(name),
-			wording.Asked(name, need), t.chargeBasis(name, need), wording.Room(name, left), wording.Room(name, of(account.Lendable())))
+		msg := fmt.Sprintf("%s headroom: needs %s%s; %s left of the %s it lends", text.Resource(name),
+			text.Asked(name, need), t.chargeBasis(name, need), text.Room(name, left), text.Room(name, of(account.Lendable())))
 		if of(account.Used()) > of(account.ControlPlane.Plus(account.Lent)) {
-			text += ", going by measured usage"
+			msg += ", going by measured usage"
 		}
 		temporary := need <= of(usable)
 		reasons = append(reasons, Reason{
-			Text: text, topic: string(name), Temporary: temporary, shortfall: 1 - float64(left)/float64(max(need, 1)),
+			Text: msg, topic: string(name), Temporary: temporary, shortfall: 1 - float64(left)/float64(max(need, 1)),
 			remedies: func() []step {
 				return append(t.shrink(cut{name: name, need: need, room: left, limits: name == v1.ResourceMemory, forced: !temporary}),
 					raiseHeadroom(info.Node(), account.Used().Plus(charge))...)

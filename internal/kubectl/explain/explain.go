@@ -14,8 +14,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/nearmiss"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // Verdict is the short answer.
@@ -59,7 +58,7 @@ type Explanation struct {
 type Explainer struct {
 	*offline.Scheduler
 	kubectl fix.Kubectl
-	labels  nearmiss.Labels
+	labels  text.NodeLabels
 	// taintValues holds key=value for every taint in the cluster.
 	taintValues sets.Set[string]
 }
@@ -67,7 +66,7 @@ type Explainer struct {
 // New returns an Explainer whose commands use kubectl.
 func New(scheduler *offline.Scheduler, kubectl fix.Kubectl) *Explainer {
 	nodes := cluster.All[*v1.Node](scheduler.State)
-	e := &Explainer{scheduler, kubectl, nearmiss.LabelsOf(nodes), sets.New[string]()}
+	e := &Explainer{scheduler, kubectl, text.NodeLabelsOf(nodes), sets.New[string]()}
 	for _, node := range nodes {
 		for _, taint := range node.Spec.Taints {
 			e.taintValues.Insert(taint.Key + "=" + taint.Value)
@@ -132,7 +131,7 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 		}
 	}
 	slices.Sort(nodes)
-	x.Verdict, x.Summary = Fits, "fits on "+wording.List(slices.Compact(nodes))
+	x.Verdict, x.Summary = Fits, "fits on "+text.List(slices.Compact(nodes))
 	x.Hints = e.hints(pods[0])
 	for _, pod := range pods {
 		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); placed != nil && e.LacksAddress(placed) {
@@ -141,7 +140,7 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 		}
 	}
 	if len(victims) > 0 {
-		x.Verdict, x.Summary = Preempts, x.Summary+" by preempting "+wording.List(victims)
+		x.Verdict, x.Summary = Preempts, x.Summary+" by preempting "+text.List(victims)
 		return
 	}
 	if said := lastRefusal(pods[0]); said != "" {
@@ -195,7 +194,7 @@ func verdict(blockers []Reason, groups []NodeGroup) (Verdict, string) {
 	case len(hopeful) == 0 || !allTemporary(blockers):
 		return Never, "can never fit as things are set up: waiting won't help"
 	default:
-		return NotNow, "does not fit now, but could later on " + wording.List(hopeful)
+		return NotNow, "does not fit now, but could later on " + text.List(hopeful)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/rules/podips"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 func (t *trial) addresses(info fwk.NodeInfo) []Reason {
@@ -27,7 +27,7 @@ func (t *trial) addresses(info fwk.NodeInfo) []Reason {
 		return []Reason{promised}
 	}
 	return []Reason{{
-		Text:  fmt.Sprintf("pod IPs: %d in use of %d (%s)", account.Held, account.Addresses, wording.AddressSource(account.Plan)),
+		Text:  fmt.Sprintf("pod IPs: %d in use of %d (%s)", account.Held, account.Addresses, text.AddressSource(account.Plan)),
 		topic: "addresses", Temporary: account.Addresses > 0 || (len(account.Ranges) == 0 && account.Source != podips.SourceAnnotation),
 	}}
 }
@@ -93,8 +93,8 @@ func (t *trial) podAffinity(status *fwk.Status, info fwk.NodeInfo) []Reason {
 		}
 		return []Reason{{Text: "pod affinity needs " + describeTerms(terms, " and "), Temporary: true, remedies: just(relaxAffinity)}}
 	case interpodaffinity.ErrReasonAntiAffinityRulesNotMatch:
-		text := "pod anti-affinity: there is already " + describeTerms(fwk.GetPodAntiAffinityTerms(t.pod.Spec.Affinity), " or ")
-		return []Reason{{Text: text, Temporary: true, remedies: just(relaxAntiAffinity)}}
+		msg := "pod anti-affinity: there is already " + describeTerms(fwk.GetPodAntiAffinityTerms(t.pod.Spec.Affinity), " or ")
+		return []Reason{{Text: msg, Temporary: true, remedies: just(relaxAntiAffinity)}}
 	case interpodaffinity.ErrReasonExistingAntiAffinityRulesNotMatch:
 		reason := Reason{Text: "a pod on a node nearby has anti-affinity against this one", topic: "shunned", Temporary: true}
 		namespace := cluster.Get[*v1.Namespace](t.State, "", t.pod.Namespace)
@@ -174,12 +174,12 @@ func (t *trial) spread(status *fwk.Status, node *v1.Node) []Reason {
 }
 
 func (t *trial) lacksTopology(rule, key string, node *v1.Node, relax step) Reason {
-	text := fmt.Sprintf("%s needs label %s", rule, key)
+	msg := fmt.Sprintf("%s needs label %s", rule, key)
 	meant, slipped := t.labels.Key(key, node)
 	if !slipped {
-		return Reason{Text: text + "; the node has no such label", remedies: just(relax)}
+		return Reason{Text: msg + "; the node has no such label", remedies: just(relax)}
 	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", text, meant), remedies: just(step{
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(step{
 		kind: CorrectTopologyKey, subject: key, cost: costSlip, summary: fmt.Sprintf("use topologyKey %s in place of %s", meant, key),
 		editPod: func(p *v1.PodTemplateSpec) {
 			correct := func(written *string) {

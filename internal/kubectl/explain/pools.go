@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -18,12 +18,12 @@ func (t *trial) pools(node *v1.Node) []Reason {
 	site, applicant := t.Pools.SiteOf(node), t.Applicant(t.pod)
 	var reasons []Reason
 	for _, pool := range site.Pools {
-		if applicant.InPool(pool) == tier.Closed {
+		if applicant.InPool(pool) == rules.TierClosed {
 			reasons = append(reasons, t.outsider(pool))
 		}
 	}
 	for _, taint := range site.Taints {
-		if applicant.InTaintPool(&taint) == tier.Closed {
+		if applicant.InTaintPool(&taint) == rules.TierClosed {
 			reasons = append(reasons, Reason{
 				Text: fmt.Sprintf("is in pool %s, which takes only pods that tolerate %s by name", taint.Value, taint.ToString()),
 				echo: !tolerates(t.pod.Spec.Tolerations, taint),
@@ -34,7 +34,7 @@ func (t *trial) pools(node *v1.Node) []Reason {
 			})
 		}
 	}
-	if applicant.Standing(site) == tier.OwnPool {
+	if applicant.Standing(site) == rules.TierOwnPool {
 		return reasons
 	}
 	for _, pool := range applicant.Own {

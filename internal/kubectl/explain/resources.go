@@ -16,8 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
 
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/nearmiss"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 func (t *trial) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
@@ -45,7 +44,7 @@ var promised = Reason{Text: "its room is promised to a pod that has preempted ot
 func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
 	name, left := lack.ResourceName, max(lack.Capacity-lack.Used, 0)
 	if name == v1.ResourcePods {
-		return Reason{Text: fmt.Sprintf("holds its maximum of %s", wording.Count(int(lack.Capacity), "pod")), topic: "pods", Temporary: lack.Capacity > 0}
+		return Reason{Text: fmt.Sprintf("holds its maximum of %s", text.Count(int(lack.Capacity), "pod")), topic: "pods", Temporary: lack.Capacity > 0}
 	}
 	// What comes with the node never leaves it.
 	usable := lack.Capacity
@@ -54,7 +53,7 @@ func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo)
 			usable -= amountOf(resourcehelper.PodRequests(resident.GetPod(), resourcehelper.PodResourcesOptions{}), name)
 		}
 	}
-	needs := fmt.Sprintf("%s: needs %s; ", wording.Resource(name), wording.Asked(name, lack.Requested))
+	needs := fmt.Sprintf("%s: needs %s; ", text.Resource(name), text.Asked(name, lack.Requested))
 	reason := Reason{topic: string(name), Temporary: lack.Requested <= usable, shortfall: 1 - float64(left)/float64(max(lack.Requested, 1))}
 	switch {
 	case lack.Capacity == 0:
@@ -63,15 +62,15 @@ func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo)
 		for other := range info.GetAllocatable().GetScalarResources() {
 			offered = append(offered, string(other))
 		}
-		if meant, slipped := nearmiss.Of(string(name), offered); slipped {
+		if meant, slipped := text.NearMiss(string(name), offered); slipped {
 			reason.Text += fmt.Sprintf("; did you mean %s?", meant)
 		}
 	case lack.Requested > lack.Capacity:
-		reason.Text = needs + fmt.Sprintf("the node has %s in all", wording.Room(name, lack.Capacity))
+		reason.Text = needs + fmt.Sprintf("the node has %s in all", text.Room(name, lack.Capacity))
 	case lack.Requested > usable:
-		reason.Text = needs + fmt.Sprintf("the node has %s beside its DaemonSet and static pods", wording.Room(name, usable))
+		reason.Text = needs + fmt.Sprintf("the node has %s beside its DaemonSet and static pods", text.Room(name, usable))
 	default:
-		reason.Text = needs + fmt.Sprintf("%s left of %s", wording.Room(name, left), wording.Room(name, lack.Capacity))
+		reason.Text = needs + fmt.Sprintf("%s left of %s", text.Room(name, left), text.Room(name, lack.Capacity))
 	}
 	reason.remedies = func() []step {
 		return t.shrink(cut{name: name, need: lack.Requested, room: left, forced: !reason.Temporary})
@@ -139,7 +138,7 @@ func (t *trial) shrink(c cut) []step {
 		what = "limit"
 	}
 	target := roundedDown(c.name, c.room)
-	s.summary = fmt.Sprintf("lower the pod's %s %s from %s to %s", wording.Resource(c.name), what, wording.Asked(c.name, c.need), target.String())
+	s.summary = fmt.Sprintf("lower the pod's %s %s from %s to %s", text.Resource(c.name), what, text.Asked(c.name, c.need), target.String())
 	if slipped {
 		s.cost, s.caution, s.summary = costSlip, "", fmt.Sprintf("request %dm of CPU, since %[1]d with no m means %[1]d whole CPUs", c.room)
 	}

@@ -14,7 +14,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // These bound the search, so that its cost does not grow with the cluster.
@@ -261,7 +261,7 @@ func (e *Explainer) addNodeLike(node *v1.Node) step {
 		summary = "add a worker the size of " + node.Name
 	}
 	if pools := e.Pools.SiteOf(added).Names(); len(pools) > 0 {
-		summary += " to pool " + wording.List(pools)
+		summary += " to pool " + text.List(pools)
 	}
 	return step{kind: AddNode, cost: costMoney, summary: summary, newNode: added}
 }

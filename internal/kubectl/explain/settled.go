@@ -11,9 +11,9 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/podips"
-	"berth.dev/berth/internal/rules/tier"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/plugins/podcidr"
 )
 
@@ -49,9 +49,9 @@ func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
 	}
 	node := e.Node(pod.Spec.NodeName).Node()
 	switch rank := e.Tiers(pod)(node); {
-	case rank == tier.ControlPlane:
+	case rank == rules.TierControlPlane:
 		x.Hints = append(x.Hints, "That is a control-plane node. kubectl berth rebalance says whether the pod has a better place.")
-	case rank != tier.OwnPool && !e.IsFixture(pod) && len(e.Applicant(pod).Own) > 0:
+	case rank != rules.TierOwnPool && !e.IsFixture(pod) && len(e.Applicant(pod).Own) > 0:
 		x.Hints = append(x.Hints, "That is outside its pool. kubectl berth rebalance says whether it can go back.")
 	}
 }
@@ -103,7 +103,7 @@ func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 	account := e.Addresses(e.Node(node))
 	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", node)
 	x.Blockers = []Reason{{Rule: podcidr.Name, Temporary: account.Addresses > 0,
-		Text: fmt.Sprintf("%s has %s (%s) for %s", node, wording.Count(account.Addresses, "pod IP"), wording.AddressSource(account.Plan), wording.Count(account.Held, "pod"))}}
+		Text: fmt.Sprintf("%s has %s (%s) for %s", node, text.Count(account.Addresses, "pod IP"), text.AddressSource(account.Plan), text.Count(account.Held, "pod"))}}
 	if e.IsFixture(pod) {
 		x.Hints = append(x.Hints, "The pod belongs on this node, so another must leave it, or the node must be given a larger range.")
 		return

@@ -14,7 +14,7 @@ import (
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/pkg/plugins/controlplaneheadroom"
 	"berth.dev/berth/pkg/plugins/daemonsetgate"
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
@@ -68,7 +68,7 @@ func (e *Explainer) try(pod *v1.Pod) *trial {
 // survey returns the groups of nodes, closest first.
 func (t *trial) survey() []NodeGroup {
 	nodes := t.Nodes()
-	if target, err := daemonutil.GetTargetNodeName(t.pod); err == nil && daemons.Claimed(t.pod) != nil {
+	if target, err := daemonutil.GetTargetNodeName(t.pod); err == nil && rules.DaemonSetRef(t.pod) != nil {
 		// Each of a DaemonSet's pods is made for one node.
 		nodes = slices.DeleteFunc(nodes, func(info fwk.NodeInfo) bool { return info.Node().Name != target })
 	}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"berth.dev/berth/internal/nearmiss"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/text"
 )
 
 // conditionTaints are put on a node and taken off again by software, each for the cause given.
@@ -101,7 +101,7 @@ func (t *trial) taint(node *v1.Node, taint v1.Taint) Reason {
 			steps = append(steps, use)
 		}
 		// A toleration would get an outsider past a pool's taint, but it would still be an outsider.
-		if len(site.Pools) == 0 || applicant.Standing(site) != tier.Closed {
+		if len(site.Pools) == 0 || applicant.Standing(site) != rules.TierClosed {
 			steps = append(steps, t.tolerate(node, taint, wrong, slip != ""))
 		}
 		return steps
@@ -115,7 +115,7 @@ func (t *trial) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration, s
 		if slices.ContainsFunc(node.Spec.Taints, func(other v1.Taint) bool { return tolerates([]v1.Toleration{toleration}, other) }) {
 			continue
 		}
-		_, nearKey := nearmiss.Key(toleration.Key, []string{taint.Key})
+		_, nearKey := text.NearKey(toleration.Key, []string{taint.Key})
 		switch {
 		case nearKey:
 			return &toleration, fmt.Sprintf("the pod's toleration has key %s", toleration.Key)

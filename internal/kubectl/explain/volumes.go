@@ -13,8 +13,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/nearmiss"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // claims words what is wrong with the pod's claims, on any node.
@@ -40,12 +39,12 @@ func (t *trial) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass
 }
 
 func (t *trial) missingClaim(name string) Reason {
-	text := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
-	meant, slipped := nearmiss.Of(name, namesOf(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
+	msg := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
+	meant, slipped := text.NearMiss(name, namesOf(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
 	if !slipped {
-		return Reason{Text: text, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
+		return Reason{Text: msg, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
 	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", text, meant), remedies: just(step{
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(step{
 		kind: CorrectClaim, subject: name, cost: costSlip, summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
 		editPod: func(p *v1.PodTemplateSpec) {
 			for _, mounted := range p.Spec.Volumes {
@@ -60,7 +59,7 @@ func (t *trial) missingClaim(name string) Reason {
 func (t *trial) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 	named, class, classes := volume.GetPersistentVolumeClaimClass(claim), t.classOf(claim), cluster.All[*storagev1.StorageClass](t.State)
 	reason := Reason{Text: fmt.Sprintf("claim %s is unbound: ", claim.Name), advice: "The claim's events say more: " + t.kubectl.On("describe", claim)}
-	meant, slipped := nearmiss.Of(named, namesOf(classes))
+	meant, slipped := text.NearMiss(named, namesOf(classes))
 	switch {
 	case claim.Spec.VolumeName != "":
 		reason.Text += "it waits for volume " + claim.Spec.VolumeName
@@ -79,7 +78,7 @@ func (t *trial) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 	case len(classes) == 0:
 		reason.Text += fmt.Sprintf("StorageClass %s does not exist, nor does any other", named)
 	default:
-		reason.Text += fmt.Sprintf("StorageClass %s does not exist; the cluster has %s", named, wording.List(namesOf(classes)))
+		reason.Text += fmt.Sprintf("StorageClass %s does not exist; the cluster has %s", named, text.List(namesOf(classes)))
 	}
 	reason.remedies = func() []step {
 		var steps []step
@@ -123,9 +122,9 @@ func (t *trial) volumes(status *fwk.Status, node *v1.Node) []Reason {
 	for _, said := range status.Reasons() {
 		switch said {
 		case string(volumebinding.ErrReasonBindConflict):
-			reasons = append(reasons, Reason{Text: "has no free volume, and can be given none, for claim " + wording.List(unbound)})
+			reasons = append(reasons, Reason{Text: "has no free volume, and can be given none, for claim " + text.List(unbound)})
 		case volumebinding.ErrReasonNotEnoughSpace:
-			reasons = append(reasons, Reason{Text: "has too little free storage for claim " + wording.List(unbound), Temporary: true})
+			reasons = append(reasons, Reason{Text: "has too little free storage for claim " + text.List(unbound), Temporary: true})
 		}
 	}
 	return reasons

@@ -7,7 +7,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // Gauge is how much of something is used, and how much is left.
@@ -89,7 +89,7 @@ func requests(info fwk.NodeInfo) (cpu, memory Gauge) {
 func (n *Node) addHeadroom(account headroom.Account, malformed error) {
 	lent := account.Used().Beyond(account.ControlPlane)
 	of := func(name v1.ResourceName) Gauge {
-		return gauge(wording.Part(lent, name), wording.Part(account.Lendable(), name))
+		return gauge(text.Part(lent, name), text.Part(account.Lendable(), name))
 	}
 	n.Headroom, n.Measured, n.MilliCPU, n.Memory = true, lent != account.Lent, of(v1.ResourceCPU), of(v1.ResourceMemory)
 	if malformed != nil {

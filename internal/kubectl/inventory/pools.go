@@ -9,8 +9,8 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -90,7 +90,7 @@ func (t *tally) count(applicant *pools.Applicant, site pools.Site, placed Placed
 		t.MembersInside++
 	case inside:
 		t.OutsidersInside = append(t.OutsidersInside, placed)
-	case member && applicant.Standing(site) != tier.OwnPool:
+	case member && applicant.Standing(site) != rules.TierOwnPool:
 		t.Spilled = append(t.Spilled, placed)
 	}
 }
@@ -109,7 +109,7 @@ func findPools(s *offline.Scheduler) []*tally {
 	var tallies []*tally
 	byPool, byTaint := map[*pools.Pool]*tally{}, map[string]*tally{}
 	for _, pool := range s.Pools.All() {
-		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Applicant) bool { return a.InPool(pool) == tier.OwnPool })
+		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Applicant) bool { return a.InPool(pool) == rules.TierOwnPool })
 		if pool.Required {
 			t.Placement = v1alpha1.PlacementRequired
 		}
@@ -132,7 +132,7 @@ func findPools(s *offline.Scheduler) []*tally {
 		for _, taint := range site.Taints {
 			t := byTaint[taint.ToString()]
 			if t == nil {
-				t = newTally(taint.Value, "Taint", taint, func(a *pools.Applicant) bool { return a.InTaintPool(&taint) == tier.OwnPool })
+				t = newTally(taint.Value, "Taint", taint, func(a *pools.Applicant) bool { return a.InTaintPool(&taint) == rules.TierOwnPool })
 				if taint.Effect == v1.TaintEffectPreferNoSchedule {
 					t.Outsiders = v1alpha1.OutsidersLastResort
 				}

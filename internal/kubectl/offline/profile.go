@@ -10,13 +10,12 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/headroom"
 	"berth.dev/berth/internal/rules/podips"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
 	"berth.dev/berth/internal/scheduler/engine"
 )
 
@@ -95,15 +94,15 @@ func (s *Scheduler) Applicant(pod *v1.Pod) *pools.Applicant {
 
 // IsFixture reports whether the pod comes with its node: it is a static pod, or a live DaemonSet's.
 func (s *Scheduler) IsFixture(pod *v1.Pod) bool {
-	if owner := daemons.Claimed(pod); owner != nil {
+	if owner := rules.DaemonSetRef(pod); owner != nil {
 		set := cluster.Get[*appsv1.DaemonSet](s.State, pod.Namespace, owner.Name)
-		return (set != nil && daemons.Controls(set, pod)) || s.State.Hides("daemonsets.apps")
+		return (set != nil && rules.DaemonSetControls(set, pod)) || s.State.Hides("daemonsets.apps")
 	}
 	return headroom.IsStatic(pod)
 }
 
 // Tiers returns how Berth ranks nodes for the pod, whichever scheduler the pod names.
-func (s *Scheduler) Tiers(pod *v1.Pod) func(*v1.Node) tier.Tier {
+func (s *Scheduler) Tiers(pod *v1.Pod) func(*v1.Node) rules.Tier {
 	profile := s.ProfileOf(pod)
 	if profile == s.Stock {
 		profile = s.Berth
@@ -117,7 +116,7 @@ func (s *Scheduler) Tiers(pod *v1.Pod) func(*v1.Node) tier.Tier {
 			plugin.PreFilter(s.ctx, state, pod, nodes)
 		}
 	}
-	return cycle.SteeringOf(state).Tier
+	return plugin.SteeringOf(state).Tier
 }
 
 // Guests returns a node's pods other than its fixtures, in order of namespace and name.

@@ -12,7 +12,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // patience is how long a scheduler may be silent, on its lease or on a pod, and still be taken to run. It allows
@@ -50,7 +50,7 @@ func (s *Scheduler) Unserved(pod *v1.Pod) string {
 	for _, profile := range s.Config.Profiles {
 		known = append(known, profile.SchedulerName)
 	}
-	return fmt.Sprintf("schedulerName is %q, and no scheduler seems to serve it: the known names are %s", name, wording.List(append(known, v1.DefaultSchedulerName)))
+	return fmt.Sprintf("schedulerName is %q, and no scheduler seems to serve it: the known names are %s", name, text.List(append(known, v1.DefaultSchedulerName)))
 }
 
 // AssumeRunning has Unserved take Berth to be running, for questions about what it would do.

@@ -6,8 +6,7 @@ import (
 	"strings"
 
 	"berth.dev/berth/internal/kubectl/explain"
-	"berth.dev/berth/internal/termtext"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // groupsShown keeps the fixes on the screen in a varied cluster.
@@ -17,11 +16,11 @@ const groupsShown = 10
 func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 	for _, x := range explanations {
 		p.gap()
-		style := termtext.Green
+		style := text.Green
 		if x.Verdict.Stuck() {
-			style = termtext.Red
+			style = text.Red
 		}
-		p.Line(termtext.Bold+";"+style, fmt.Sprintf("%s %s.", subject(x), x.Summary))
+		p.Line(text.Bold+";"+style, fmt.Sprintf("%s %s.", subject(x), x.Summary))
 		if !x.Verdict.Stuck() && !slices.ContainsFunc(x.Nodes, func(group explain.NodeGroup) bool { return len(group.Reasons) > 0 }) {
 			x.Nodes = nil
 		}
@@ -29,7 +28,7 @@ func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 			p.gap()
 		}
 		if len(x.Blockers) > 0 && len(x.Nodes) > 0 {
-			p.item(2, "", termtext.Bold, "On every node")
+			p.item(2, "", text.Bold, "On every node")
 		}
 		p.reasons(x.Blockers)
 		p.nodeGroups(x, all)
@@ -37,7 +36,7 @@ func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 			p.gap()
 		}
 		for _, hint := range x.Hints {
-			p.item(2, "Hint: ", termtext.Plain, hint)
+			p.item(2, "Hint: ", text.Plain, hint)
 		}
 		if x.Verdict.Stuck() {
 			p.fixes(x)
@@ -63,7 +62,7 @@ func (p *Page) nodeGroups(x explain.Explanation, all bool) {
 			for _, rest := range x.Nodes[i:] {
 				nodes += len(rest.Names)
 			}
-			p.item(2, "", termtext.Faint, fmt.Sprintf("%s further from fitting: explain --all-nodes shows them", wording.Count(nodes, "node")))
+			p.item(2, "", text.Faint, fmt.Sprintf("%s further from fitting: explain --all-nodes shows them", text.Count(nodes, "node")))
 			return
 		}
 		var about []string
@@ -71,21 +70,21 @@ func (p *Page) nodeGroups(x explain.Explanation, all bool) {
 			about = append(about, "control plane")
 		}
 		if len(group.Pools) > 0 {
-			about = append(about, "pool "+wording.List(group.Pools))
+			about = append(about, "pool "+text.List(group.Pools))
 		}
 		if group.Varies {
 			about = append(about, "figures for "+group.Names[0])
 		}
-		heading := wording.List(group.Names)
+		heading := text.List(group.Names)
 		if all {
 			heading = strings.Join(group.Names, ", ")
 		}
 		if len(about) > 0 {
 			heading += " (" + strings.Join(about, "; ") + ")"
 		}
-		p.item(2, "", termtext.Bold, heading)
+		p.item(2, "", text.Bold, heading)
 		if p.reasons(group.Reasons); len(group.Reasons) == 0 {
-			p.item(4, "+ ", termtext.Green, accepts(x))
+			p.item(4, "+ ", text.Green, accepts(x))
 		}
 	}
 }
@@ -99,7 +98,7 @@ func accepts(x explain.Explanation) string {
 
 func (p *Page) reasons(reasons []explain.Reason) {
 	for _, reason := range reasons {
-		p.item(4, "- ", termtext.Plain, reason.Text)
+		p.item(4, "- ", text.Plain, reason.Text)
 	}
 }
 
@@ -107,12 +106,12 @@ func (p *Page) fixes(x explain.Explanation) {
 	p.gap()
 	switch len(x.Fixes) {
 	case 0:
-		p.item(2, "", termtext.Plain, "No small change could be proved to place it.")
+		p.item(2, "", text.Plain, "No small change could be proved to place it.")
 		return
 	case 1:
-		p.item(2, "", termtext.Bold, "Fix, proved by scheduling again with it applied:")
+		p.item(2, "", text.Bold, "Fix, proved by scheduling again with it applied:")
 	default:
-		p.item(2, "", termtext.Bold, "Fixes, each proved by scheduling again with it applied. Any one will do:")
+		p.item(2, "", text.Bold, "Fixes, each proved by scheduling again with it applied. Any one will do:")
 	}
 	for i, f := range x.Fixes {
 		result := "It then goes to " + f.Node + "."
@@ -128,7 +127,7 @@ func (p *Page) fixes(x explain.Explanation) {
 		case f.Tried > 2:
 			result = fmt.Sprintf("That places all %d pods.", f.Tried)
 		}
-		p.item(2, fmt.Sprintf("%d. ", i+1), termtext.Plain, sentence(f.Summary)+" "+result)
+		p.item(2, fmt.Sprintf("%d. ", i+1), text.Plain, sentence(f.Summary)+" "+result)
 		p.advice(5, f.Cautions, f.Changes)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 const (
@@ -20,15 +20,15 @@ const (
 
 // Page is a report being written.
 type Page struct {
-	text     strings.Builder
-	painter  termtext.Painter
+	out      strings.Builder
+	painter  text.Painter
 	terminal bool
 	width    int
 }
 
 // For returns a page that suits the writer.
 func For(w io.Writer) *Page {
-	p := &Page{painter: termtext.PainterFor(w), width: unbounded}
+	p := &Page{painter: text.PainterFor(w), width: unbounded}
 	if file, ok := w.(*os.File); ok {
 		if columns, _, err := term.GetSize(int(file.Fd())); err == nil {
 			p.terminal, p.width = true, min(max(columns, narrowest), widest)
@@ -37,45 +37,45 @@ func For(w io.Writer) *Page {
 	return p
 }
 
-func (p *Page) String() string { return p.text.String() }
+func (p *Page) String() string { return p.out.String() }
 
 // gap separates what follows from anything before it.
 func (p *Page) gap() {
-	if p.text.Len() > 0 {
-		p.text.WriteByte('\n')
+	if p.out.Len() > 0 {
+		p.out.WriteByte('\n')
 	}
 }
 
 // Line writes a paragraph.
-func (p *Page) Line(style termtext.Style, text string) {
-	p.item(0, "", style, text)
+func (p *Page) Line(style text.Style, msg string) {
+	p.item(0, "", style, msg)
 }
 
 // item writes a paragraph that hangs from its marker.
-func (p *Page) item(indent int, marker string, style termtext.Style, text string) {
+func (p *Page) item(indent int, marker string, style text.Style, msg string) {
 	lead := strings.Repeat(" ", indent) + marker
-	for _, line := range termtext.Wrap(text, p.width-termtext.Width(lead)) {
-		p.text.WriteString(lead + p.painter.Paint(style, line) + "\n")
-		lead = strings.Repeat(" ", termtext.Width(lead))
+	for _, line := range text.Wrap(msg, p.width-text.Width(lead)) {
+		p.out.WriteString(lead + p.painter.Paint(style, line) + "\n")
+		lead = strings.Repeat(" ", text.Width(lead))
 	}
 }
 
 // advice writes cautions, then commands, which are never wrapped so that they can be pasted.
 func (p *Page) advice(indent int, cautions []string, changes []fix.Change) {
 	for _, caution := range cautions {
-		p.item(indent, "Caution: ", termtext.Yellow, caution+".")
+		p.item(indent, "Caution: ", text.Yellow, caution+".")
 	}
 	for _, change := range changes {
-		p.text.WriteString(strings.Repeat(" ", indent+2) + p.painter.Paint(termtext.Green, change.Command) + "\n")
+		p.out.WriteString(strings.Repeat(" ", indent+2) + p.painter.Paint(text.Green, change.Command) + "\n")
 	}
 }
 
-func (p *Page) table(headings []string, rows [][]termtext.Cell) {
-	p.text.WriteString(termtext.Table{Rows: append([][]termtext.Cell{termtext.Row(termtext.Bold, headings...)}, rows...)}.Render(p.painter))
+func (p *Page) table(headings []string, rows [][]text.Cell) {
+	p.out.WriteString(text.Table{Rows: append([][]text.Cell{text.Row(text.Bold, headings...)}, rows...)}.Render(p.painter))
 }
 
-func cell(style termtext.Style, text string) termtext.Cell {
-	return termtext.Cell{{Text: text, Style: style}}
+func cell(style text.Style, msg string) text.Cell {
+	return text.Cell{{Text: msg, Style: style}}
 }
 
 func orNone(items []string) string {
@@ -85,6 +85,6 @@ func orNone(items []string) string {
 	return strings.Join(items, ",")
 }
 
-func sentence(text string) string {
-	return strings.ToUpper(text[:1]) + text[1:] + "."
+func sentence(msg string) string {
+	return strings.ToUpper(msg[:1]) + msg[1:] + "."
 }

@@ -7,9 +7,8 @@ import (
 	"strings"
 
 	"berth.dev/berth/internal/kubectl/simulate"
-	"berth.dev/berth/internal/rules/tier"
-	"berth.dev/berth/internal/termtext"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
 )
 
 // placesShown is how many of a workload's nodes are named.
@@ -18,10 +17,10 @@ const placesShown = 8
 var (
 	runHeadings = map[simulate.Scheduler]string{simulate.AsWritten: "PLACEMENT", simulate.Stock: "STOCK", simulate.Berth: "BERTH"}
 	tierRemarks = map[string]string{
-		tier.OwnPool.String():      "own pool",
-		tier.LastResort.String():   "another's pool",
-		tier.ControlPlane.String(): "control plane",
-		tier.Closed.String():       "Berth would refuse",
+		rules.TierOwnPool.String():      "own pool",
+		rules.TierLastResort.String():   "another's pool",
+		rules.TierControlPlane.String(): "control plane",
+		rules.TierClosed.String():       "Berth would refuse",
 	}
 )
 
@@ -42,28 +41,28 @@ func (p *Page) Simulation(runs []simulate.Run, lost []string) {
 		}
 		positions[key] = append(positions[key], i)
 	}
-	var rows [][]termtext.Cell
+	var rows [][]text.Cell
 	for _, key := range order {
 		first := last.Pods[positions[key][0]]
-		row := termtext.Row(termtext.Plain, first.Namespace, first.Workload, fmt.Sprint(len(positions[key])))
+		row := text.Row(text.Plain, first.Namespace, first.Workload, fmt.Sprint(len(positions[key])))
 		for _, run := range runs {
 			row = append(row, places(run.Pods, positions[key]))
 		}
 		rows = append(rows, row)
 	}
 	if len(rows) == 0 {
-		p.Line(termtext.Plain, "No pod needs a node.")
+		p.Line(text.Plain, "No pod needs a node.")
 	} else {
 		p.table(headings, rows)
 	}
 	if len(lost) > 0 {
 		p.gap()
-		p.Line(termtext.Red, "Lost for good, with no controller to recreate them: "+wording.List(lost)+".")
+		p.Line(text.Red, "Lost for good, with no controller to recreate them: "+text.List(lost)+".")
 	}
 	p.Explanations(last.Unplaced, false)
 }
 
-func places(pods []simulate.Placement, positions []int) termtext.Cell {
+func places(pods []simulate.Placement, positions []int) text.Cell {
 	counts, pending := map[string]int{}, 0
 	var victims []string
 	for _, i := range positions {
@@ -79,26 +78,26 @@ func places(pods []simulate.Placement, positions []int) termtext.Cell {
 			counts[pod.Node]++
 		}
 	}
-	var lines termtext.Cell
+	var lines text.Cell
 	elsewhere := 0
 	for _, place := range slices.Sorted(maps.Keys(counts)) {
-		switch text := fmt.Sprintf("%d on %s", counts[place], place); {
+		switch msg := fmt.Sprintf("%d on %s", counts[place], place); {
 		case strings.HasSuffix(place, noAddress):
-			lines = append(lines, termtext.Line{Text: text, Style: termtext.Red})
+			lines = append(lines, text.Line{Text: msg, Style: text.Red})
 		case len(lines) < placesShown:
-			lines = append(lines, termtext.Line{Text: text})
+			lines = append(lines, text.Line{Text: msg})
 		default:
 			elsewhere += counts[place]
 		}
 	}
 	if elsewhere > 0 {
-		lines = append(lines, termtext.Line{Text: fmt.Sprintf("%d on other nodes", elsewhere)})
+		lines = append(lines, text.Line{Text: fmt.Sprintf("%d on other nodes", elsewhere)})
 	}
 	if len(victims) > 0 {
-		lines = append(lines, termtext.Line{Text: "preempts " + wording.List(victims), Style: termtext.Yellow})
+		lines = append(lines, text.Line{Text: "preempts " + text.List(victims), Style: text.Yellow})
 	}
 	if pending > 0 {
-		lines = append(lines, termtext.Line{Text: fmt.Sprintf("%d Pending", pending), Style: termtext.Red})
+		lines = append(lines, text.Line{Text: fmt.Sprintf("%d Pending", pending), Style: text.Red})
 	}
 	return lines
 }

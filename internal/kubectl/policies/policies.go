@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/discovery"
 
-	"berth.dev/berth/internal/apiserved"
 	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -130,7 +130,7 @@ func (o *options) completeMutating(ctx context.Context, state *cluster.State) er
 		if err != nil {
 			return err
 		}
-		if o.mutating, err = apiserved.Resource(ctx, client, admissionv1.SchemeGroupVersion.WithResource("mutatingadmissionpolicies")); err != nil {
+		if o.mutating, err = kube.Serves(ctx, client, admissionv1.SchemeGroupVersion.WithResource("mutatingadmissionpolicies")); err != nil {
 			return err
 		}
 	default:

@@ -13,8 +13,8 @@ import (
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/rules/tier"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
 )
 
 // Options limits what a plan may move.
@@ -41,7 +41,7 @@ type Move struct {
 	Obstacle string `json:"obstacle,omitempty"`
 
 	pod      *v1.Pod
-	fromTier tier.Tier
+	fromTier rules.Tier
 	budgeted bool
 }
 
@@ -104,11 +104,11 @@ func misplaced(s *offline.Scheduler, namespace string) []Move {
 			}
 			move := Move{Namespace: pod.Namespace, Name: pod.Name, From: node.Name, pod: pod, fromTier: s.Tiers(pod)(node)}
 			switch standing := applicant.Standing(site); {
-			case move.fromTier == tier.OwnPool, move.fromTier == tier.Shared && !member:
+			case move.fromTier == rules.TierOwnPool, move.fromTier == rules.TierShared && !member:
 				continue
-			case standing > tier.Shared:
-				move.Why = "outsider in pool " + wording.List(site.Names())
-			case master && move.fromTier > tier.Shared:
+			case standing > rules.TierShared:
+				move.Why = "outsider in pool " + text.List(site.Names())
+			case master && move.fromTier > rules.TierShared:
 				move.Why = "on a control-plane node"
 			default:
 				move.Why = "spilled from its pool"

@@ -14,10 +14,9 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/nearmiss"
-	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/wording"
+	"berth.dev/berth/internal/text"
 )
 
 // Scenario is a cluster with changes made to it, and the pods that now need a node.
@@ -85,16 +84,16 @@ func (s *Scenario) loseNode(name string) error {
 		for _, node := range cluster.All[*v1.Node](s.state) {
 			names = append(names, node.Name)
 		}
-		if meant, slipped := nearmiss.Of(name, names); slipped {
+		if meant, slipped := text.NearMiss(name, names); slipped {
 			return fmt.Errorf("--without-node: there is no node %q; did you mean %s?", name, meant)
 		}
-		return fmt.Errorf("--without-node: there is no node %q; the nodes are %s", name, wording.List(names))
+		return fmt.Errorf("--without-node: there is no node %q; the nodes are %s", name, text.List(names))
 	}
 	s.state.Remove(node)
 	for _, pod := range cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name }) {
 		s.state.Remove(pod)
 		switch {
-		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, headroom.IsStatic(pod), daemons.Claimed(pod) != nil:
+		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, headroom.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
 		case metav1.GetControllerOfNoCopy(pod) == nil:
 			s.Lost = append(s.Lost, cluster.NameOf(pod).String())
 		default:

@@ -12,7 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/cilium"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin/feed"
@@ -84,7 +84,7 @@ func redact(original cluster.Object) cluster.Object {
 		o.Spec.Spec.Devices.Config = nil
 	case *resourcev1.DeviceClass:
 		o.Spec.Config = nil
-	case *cilium.Node:
+	case *kube.CiliumNode:
 		ranges := map[string]map[string][]string{"ipam": {"podCIDRs": feed.ParseCiliumNode(o.Spec).PodCIDRs}}
 		o.Spec, _ = json.Marshal(ranges) // Strings always encode.
 		o.Status = nil

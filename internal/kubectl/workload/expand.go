@@ -18,7 +18,7 @@ import (
 
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/rules"
 )
 
 // maxPods is the most pods that Kubernetes supports in a cluster.
@@ -104,7 +104,7 @@ func nodesWithout(state *cluster.State, set *appsv1.DaemonSet) []*v1.Node {
 		}
 	}
 	return cluster.Where(state, func(node *v1.Node) bool {
-		return !covered[node.Name] && daemons.ShouldRun(klog.Background(), set, node)
+		return !covered[node.Name] && rules.DaemonShouldRun(klog.Background(), set, node)
 	})
 }
 

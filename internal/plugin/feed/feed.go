@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"berth.dev/berth/internal/cilium"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules/podips"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -86,7 +86,7 @@ func Cilium(ctx context.Context, config *rest.Config, changed func()) (Feed[Cili
 		return constant[CiliumNodes]{fixed.Cilium}, nil
 	}
 	return follow(ctx, config, changed, source[*podips.CiliumNode, CiliumNodes]{
-		kind:     cilium.NodeKind,
+		kind:     kube.CiliumNodeKind,
 		resource: "ciliumnodes",
 		parse:    func(_ string, spec json.RawMessage) *podips.CiliumNode { return ParseCiliumNode(spec) },
 		collect:  func(byName map[string]*podips.CiliumNode) CiliumNodes { return byName },

@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"berth.dev/berth/internal/apiserved"
+	"berth.dev/berth/internal/kube"
 )
 
 const (
@@ -126,7 +126,7 @@ func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	// Discovery comes first, because RBAC answers 403 for a resource that does not exist as well.
-	served, err := apiserved.Resource(ctx, f.discovery, f.kind.GroupVersion().WithResource(f.resource))
+	served, err := kube.Serves(ctx, f.discovery, f.kind.GroupVersion().WithResource(f.resource))
 	if !served {
 		return false, err
 	}

@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	psa "k8s.io/pod-security-admission/api"
 
-	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/rules"
 )
 
 // PercentAnnotation overrides Policy.MaxUtilizationPercent on one node.
@@ -72,14 +72,14 @@ func (p *Policy) IsControlPlane(node *v1.Node) bool {
 }
 
 // Tier returns the rank of every control-plane node. Only NoWorkers looks at hasWorkers.
-func (p *Policy) Tier(hasWorkers bool) tier.Tier {
+func (p *Policy) Tier(hasWorkers bool) rules.Tier {
 	switch {
 	case p.Use == Never, p.Use == NoWorkers && hasWorkers:
-		return tier.Closed
+		return rules.TierClosed
 	case p.Use == Overflow:
-		return tier.ControlPlane
+		return rules.TierControlPlane
 	default:
-		return tier.Shared
+		return rules.TierShared
 	}
 }
 

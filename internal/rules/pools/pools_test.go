@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
@@ -33,22 +33,22 @@ func TestTierInPoolObjects(t *testing.T) {
 	for _, tc := range []struct {
 		name  string
 		specs []string
-		want  tier.Tier
+		want  rules.Tier
 	}{
-		{"in no pool", []string{elsewhere + mine}, tier.Shared},
-		{"a member", []string{here + mine}, tier.OwnPool},
-		{"no members", []string{here}, tier.Closed},
-		{"every namespace", []string{here + `members: [{namespaceSelector: {}}]`}, tier.OwnPool},
-		{"narrowed in", []string{here + `members: [{namespaceSelector: {}, podSelector: {matchLabels: {app: web}}}]`}, tier.OwnPool},
-		{"narrowed out", []string{here + `members: [{namespaceSelector: {}, podSelector: {matchLabels: {app: db}}}]`}, tier.Closed},
-		{"the second entry", []string{here + `members: [{namespaceSelector: {matchLabels: {team: x}}}, {namespaceSelector: {matchExpressions: [{key: team, operator: In, values: [me]}]}}]`}, tier.OwnPool},
-		{"last resort", []string{here + `outsiders: LastResort`}, tier.LastResort},
-		{"own and another's last resort", []string{here + mine, here + `outsiders: LastResort`}, tier.OwnPool},
-		{"own and another's that refuses", []string{here + mine, here}, tier.Closed},
-		{"required elsewhere", []string{elsewhere + mine + `placement: Required`}, tier.Closed},
-		{"required elsewhere, and a member here too", []string{elsewhere + mine + `placement: Required`, here + mine}, tier.OwnPool},
-		{"broken", []string{here + mine + `outsiders: Sometimes`}, tier.Closed},
-		{"broken elsewhere confines no one", []string{elsewhere + mine + `placement: Required, outsiders: 3`}, tier.Shared},
+		{"in no pool", []string{elsewhere + mine}, rules.TierShared},
+		{"a member", []string{here + mine}, rules.TierOwnPool},
+		{"no members", []string{here}, rules.TierClosed},
+		{"every namespace", []string{here + `members: [{namespaceSelector: {}}]`}, rules.TierOwnPool},
+		{"narrowed in", []string{here + `members: [{namespaceSelector: {}, podSelector: {matchLabels: {app: web}}}]`}, rules.TierOwnPool},
+		{"narrowed out", []string{here + `members: [{namespaceSelector: {}, podSelector: {matchLabels: {app: db}}}]`}, rules.TierClosed},
+		{"the second entry", []string{here + `members: [{namespaceSelector: {matchLabels: {team: x}}}, {namespaceSelector: {matchExpressions: [{key: team, operator: In, values: [me]}]}}]`}, rules.TierOwnPool},
+		{"last resort", []string{here + `outsiders: LastResort`}, rules.TierLastResort},
+		{"own and another's last resort", []string{here + mine, here + `outsiders: LastResort`}, rules.TierOwnPool},
+		{"own and another's that refuses", []string{here + mine, here}, rules.TierClosed},
+		{"required elsewhere", []string{elsewhere + mine + `placement: Required`}, rules.TierClosed},
+		{"required elsewhere, and a member here too", []string{elsewhere + mine + `placement: Required`, here + mine}, rules.TierOwnPool},
+		{"broken", []string{here + mine + `outsiders: Sometimes`}, rules.TierClosed},
+		{"broken elsewhere confines no one", []string{elsewhere + mine + `placement: Required, outsiders: 3`}, rules.TierShared},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			var all []*pools.Pool
@@ -70,18 +70,18 @@ func TestTierInTaintPools(t *testing.T) {
 	for _, tc := range []struct {
 		taint      string
 		toleration v1.Toleration
-		want       tier.Tier
+		want       rules.Tier
 	}{
-		{hard, v1.Toleration{Key: "dedicated", Value: "a"}, tier.OwnPool},
-		{hard, v1.Toleration{Key: "dedicated", Operator: "Equal", Value: "b"}, tier.Closed},
-		{hard, v1.Toleration{Key: "dedicated", Value: "a", Effect: "NoExecute"}, tier.Closed},
-		{hard, v1.Toleration{Key: "dedicated", Operator: "Exists"}, tier.LastResort},
-		{hard, v1.Toleration{Operator: "Exists"}, tier.Closed},
-		{"dedicated=a:NoExecute", v1.Toleration{Key: "dedicated", Value: "a"}, tier.OwnPool},
-		{soft, v1.Toleration{Key: "dedicated", Value: "a"}, tier.OwnPool},
-		{soft, v1.Toleration{Key: "other", Operator: "Exists"}, tier.LastResort},
-		{"dedicated:NoSchedule", v1.Toleration{Operator: "Exists"}, tier.Shared},
-		{"gpu=a:NoSchedule", v1.Toleration{Key: "gpu", Value: "a"}, tier.Shared},
+		{hard, v1.Toleration{Key: "dedicated", Value: "a"}, rules.TierOwnPool},
+		{hard, v1.Toleration{Key: "dedicated", Operator: "Equal", Value: "b"}, rules.TierClosed},
+		{hard, v1.Toleration{Key: "dedicated", Value: "a", Effect: "NoExecute"}, rules.TierClosed},
+		{hard, v1.Toleration{Key: "dedicated", Operator: "Exists"}, rules.TierLastResort},
+		{hard, v1.Toleration{Operator: "Exists"}, rules.TierClosed},
+		{"dedicated=a:NoExecute", v1.Toleration{Key: "dedicated", Value: "a"}, rules.TierOwnPool},
+		{soft, v1.Toleration{Key: "dedicated", Value: "a"}, rules.TierOwnPool},
+		{soft, v1.Toleration{Key: "other", Operator: "Exists"}, rules.TierLastResort},
+		{"dedicated:NoSchedule", v1.Toleration{Operator: "Exists"}, rules.TierShared},
+		{"gpu=a:NoSchedule", v1.Toleration{Key: "gpu", Value: "a"}, rules.TierShared},
 	} {
 		set := pools.NewSet()
 		site := set.SiteOf(kit.Node("n", "1", "1").Taints(kit.Taints(tc.taint)).Obj())

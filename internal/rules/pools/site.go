@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/rules"
 )
 
 // Site is the pools that one node is in. At most one of its fields is set, since a node that an object selects
@@ -84,43 +84,43 @@ func (s *Set) ApplicantFor(pod *v1.Pod, namespace labels.Set) *Applicant {
 }
 
 // Tier ranks a site for the pod, taking account of a Required pool that confines it.
-func (a *Applicant) Tier(site Site) tier.Tier {
+func (a *Applicant) Tier(site Site) rules.Tier {
 	standing := a.Standing(site)
-	if a.Confined && standing != tier.OwnPool {
-		return tier.Closed
+	if a.Confined && standing != rules.TierOwnPool {
+		return rules.TierClosed
 	}
 	return standing
 }
 
 // Standing is what the site's own pools make of the pod. It is Closed if any of them refuses.
-func (a *Applicant) Standing(site Site) tier.Tier {
-	standing := tier.Shared
+func (a *Applicant) Standing(site Site) rules.Tier {
+	standing := rules.TierShared
 	for _, pool := range site.Pools {
-		standing = tier.Combine(standing, a.InPool(pool))
+		standing = rules.CombineTiers(standing, a.InPool(pool))
 	}
 	for i := range site.Taints {
-		standing = tier.Combine(standing, a.InTaintPool(&site.Taints[i]))
+		standing = rules.CombineTiers(standing, a.InTaintPool(&site.Taints[i]))
 	}
 	return standing
 }
 
 // InPool returns the pod's standing in one pool: OwnPool, LastResort or Closed.
-func (a *Applicant) InPool(pool *Pool) tier.Tier {
+func (a *Applicant) InPool(pool *Pool) rules.Tier {
 	switch {
 	case slices.Contains(a.Own, pool):
-		return tier.OwnPool
+		return rules.TierOwnPool
 	case pool.LastResort:
-		return tier.LastResort
+		return rules.TierLastResort
 	default:
-		return tier.Closed
+		return rules.TierClosed
 	}
 }
 
 // InTaintPool returns the pod's standing in the pool that a taint forms: OwnPool, LastResort or Closed.
-func (a *Applicant) InTaintPool(taint *v1.Taint) tier.Tier {
-	standing := tier.Closed
+func (a *Applicant) InTaintPool(taint *v1.Taint) rules.Tier {
+	standing := rules.TierClosed
 	if taint.Effect == v1.TaintEffectPreferNoSchedule {
-		standing = tier.LastResort
+		standing = rules.TierLastResort
 	}
 	for _, toleration := range a.tolerations {
 		// A toleration with no key is for agents that run everywhere, and says nothing of this pool.
@@ -130,10 +130,10 @@ func (a *Applicant) InTaintPool(taint *v1.Taint) tier.Tier {
 		switch toleration.Operator {
 		case "", v1.TolerationOpEqual:
 			if toleration.Value == taint.Value {
-				return tier.OwnPool
+				return rules.TierOwnPool
 			}
 		case v1.TolerationOpExists:
-			standing = tier.LastResort
+			standing = rules.TierLastResort
 		}
 	}
 	return standing
@@ -142,7 +142,7 @@ func (a *Applicant) InTaintPool(taint *v1.Taint) tier.Tier {
 // Lifts reports whether the pod may pass this taint of the site's node with no toleration.
 func (a *Applicant) Lifts(site Site, taint *v1.Taint) bool {
 	return slices.ContainsFunc(site.Pools, func(pool *Pool) bool {
-		return pool.Taint.MatchTaint(taint) && pool.Taint.Value == taint.Value && a.InPool(pool) != tier.Closed
+		return pool.Taint.MatchTaint(taint) && pool.Taint.Value == taint.Value && a.InPool(pool) != rules.TierClosed
 	})
 }
 
@@ -150,12 +150,12 @@ func (a *Applicant) Lifts(site Site, taint *v1.Taint) bool {
 // pod is an outsider.
 func (a *Applicant) MayEvict(victim *Applicant, site Site) bool {
 	for _, pool := range site.Pools {
-		if victim.InPool(pool) == tier.OwnPool && a.InPool(pool) != tier.OwnPool {
+		if victim.InPool(pool) == rules.TierOwnPool && a.InPool(pool) != rules.TierOwnPool {
 			return false
 		}
 	}
 	for i := range site.Taints {
-		if taint := &site.Taints[i]; victim.InTaintPool(taint) == tier.OwnPool && a.InTaintPool(taint) != tier.OwnPool {
+		if taint := &site.Taints[i]; victim.InTaintPool(taint) == rules.TierOwnPool && a.InTaintPool(taint) != rules.TierOwnPool {
 			return false
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
-	"berth.dev/berth/internal/registration"
 	"berth.dev/berth/internal/sandbox/part"
 )
 
@@ -27,7 +27,7 @@ var conflicts = wait.Backoff{Steps: 20, Duration: 5 * time.Millisecond, Jitter: 
 func (a *Applier) write(ctx context.Context, kind schema.GroupVersionKind, object objectfile.Value) error {
 	switch object := object.(type) {
 	case *corev1.Node:
-		return a.writeNode(ctx, registration.Complete(object))
+		return a.writeNode(ctx, kube.CompleteNode(object))
 	case *corev1.Pod:
 		return a.writePod(ctx, kind, object)
 	case *apiextensionsv1.CustomResourceDefinition:
@@ -49,7 +49,7 @@ func (a *Applier) writeNode(ctx context.Context, node *corev1.Node) error {
 	if !existed {
 		// Admission has added the not-ready taint. Whatever else it added stays.
 		return retry.RetryOnConflict(conflicts, func() error {
-			_, err := nodes.Update(ctx, registration.Complete(created), metav1.UpdateOptions{})
+			_, err := nodes.Update(ctx, kube.CompleteNode(created), metav1.UpdateOptions{})
 			if apierrors.IsConflict(err) {
 				if current, err := nodes.Get(ctx, created.Name, metav1.GetOptions{}); err == nil {
 					created = current

@@ -15,7 +15,7 @@ import (
 	stockapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 
 	"berth.dev/berth/internal/scheduler"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 // TestMain lets the test binary act as either scheduler.
@@ -111,7 +111,7 @@ replicas, 100 nodes, 10 pods
   berth   300      0%       1.00 s   2.00 s   2.00 ms     100 MiB       1                0
   ratio   3.00×             1.00×    1.00×    0.33×       1.00×
 `
-	if diff := cmp.Diff(want, report.Table(termtext.Painter{})); diff != "" {
+	if diff := cmp.Diff(want, report.Table(text.Painter{})); diff != "" {
 		t.Error(diff)
 	}
 

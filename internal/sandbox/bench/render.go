@@ -5,7 +5,7 @@ import (
 	"html"
 	"strings"
 
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 func (r Report) caption() string {
@@ -24,26 +24,26 @@ func ratio(berth, stock float64) string {
 }
 
 // Table lays the report out for a terminal.
-func (r Report) Table(painter termtext.Painter) string {
+func (r Report) Table(painter text.Painter) string {
 	var out strings.Builder
-	out.WriteString(termtext.Safe(r.caption()) + "\n")
+	out.WriteString(text.Safe(r.caption()) + "\n")
 	for _, c := range r.Cases {
-		row := func(name string, result Result) []termtext.Cell {
+		row := func(name string, result Result) []text.Cell {
 			m := result.Summary
-			return termtext.Row(termtext.Plain, name, fmt.Sprintf("%.0f", m.PodsPerSecond), fmt.Sprintf("%.0f%%", result.SpreadPercent),
+			return text.Row(text.Plain, name, fmt.Sprintf("%.0f", m.PodsPerSecond), fmt.Sprintf("%.0f%%", result.SpreadPercent),
 				fmt.Sprintf("%.2f s", m.LatencyP50Seconds), fmt.Sprintf("%.2f s", m.LatencyP99Seconds), fmt.Sprintf("%.2f ms", m.CPUMillisPerPod),
 				fmt.Sprintf("%d MiB", m.PeakMemoryBytes>>20), fmt.Sprint(m.MostOnANode), fmt.Sprint(m.ZoneSkew))
 		}
 		stock, berth := c.Stock.Summary, c.Berth.Summary
-		table := termtext.Table{Indent: 2, Rows: [][]termtext.Cell{
-			termtext.Row(termtext.Faint, "", "PODS/S", "SPREAD", "P50", "P99", "CPU A POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
+		table := text.Table{Indent: 2, Rows: [][]text.Cell{
+			text.Row(text.Faint, "", "PODS/S", "SPREAD", "P50", "P99", "CPU A POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
 			row("stock", c.Stock),
 			row("berth", c.Berth),
-			termtext.Row(termtext.Bold, "ratio", ratio(berth.PodsPerSecond, stock.PodsPerSecond), "",
+			text.Row(text.Bold, "ratio", ratio(berth.PodsPerSecond, stock.PodsPerSecond), "",
 				ratio(berth.LatencyP50Seconds, stock.LatencyP50Seconds), ratio(berth.LatencyP99Seconds, stock.LatencyP99Seconds),
 				ratio(berth.CPUMillisPerPod, stock.CPUMillisPerPod), ratio(float64(berth.PeakMemoryBytes), float64(stock.PeakMemoryBytes))),
 		}}
-		out.WriteString("\n" + painter.Paint(termtext.Bold, c.title()) + "\n" + table.Render(painter))
+		out.WriteString("\n" + painter.Paint(text.Bold, c.title()) + "\n" + table.Render(painter))
 	}
 	return out.String()
 }
@@ -60,17 +60,17 @@ func (r Report) Chart() string {
 	x := func(speed float64) float64 { return left + longest*speed/fastest }
 
 	var svg strings.Builder
-	text := func(x float64, y int, style, words string) {
-		fmt.Fprintf(&svg, "<text x=\"%.0f\" y=\"%d\" %s>%s</text>\n", x, y, style, html.EscapeString(termtext.Safe(words)))
+	msg := func(x float64, y int, style, words string) {
+		fmt.Fprintf(&svg, "<text x=\"%.0f\" y=\"%d\" %s>%s</text>\n", x, y, style, html.EscapeString(text.Safe(words)))
 	}
 	height := top + caseHeight*len(r.Cases)
 	fmt.Fprintf(&svg, "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n", width, height)
 	fmt.Fprintf(&svg, "<rect width=\"%d\" height=\"%d\" fill=\"#fff\"/>\n", width, height)
-	text(16, 26, `font-size="17" font-weight="bold"`, "Pods bound a second")
-	text(16, 45, `fill="#666"`, r.caption())
+	msg(16, 26, `font-size="17" font-weight="bold"`, "Pods bound a second")
+	msg(16, 45, `fill="#666"`, r.caption())
 	for i, c := range r.Cases {
 		y := top + caseHeight*i
-		text(16, y+12, `font-weight="bold"`, c.title())
+		msg(16, y+12, `font-weight="bold"`, c.title())
 		for j, bar := range []struct {
 			name, colour, note string
 			result             Result
@@ -80,10 +80,10 @@ func (r Report) Chart() string {
 		} {
 			y, speed := y+20+(barHeight+3)*j, bar.result.Summary.PodsPerSecond
 			slowest, quickest := bar.result.extremes()
-			text(16, y+15, "", bar.name)
+			msg(16, y+15, "", bar.name)
 			fmt.Fprintf(&svg, "<rect x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" fill=\"%s\"/>\n", left, y, x(speed)-left, barHeight, bar.colour)
 			fmt.Fprintf(&svg, "<path d=\"M%.1f %dH%.1f\" stroke=\"#222\"/>\n", x(slowest), y+barHeight/2, x(quickest))
-			text(x(quickest)+8, y+15, "", fmt.Sprintf("%.0f%s", speed, bar.note))
+			msg(x(quickest)+8, y+15, "", fmt.Sprintf("%.0f%s", speed, bar.note))
 		}
 	}
 	return svg.String() + "</svg>\n"

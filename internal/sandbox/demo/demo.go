@@ -16,7 +16,7 @@ import (
 
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -30,7 +30,7 @@ type Result struct {
 
 // Run plays the stories in a new sandbox, and prints each as it ends. log may be nil.
 func Run(ctx context.Context, stories []Story, out, log io.Writer) (results []Result, err error) {
-	painter := termtext.PainterFor(out)
+	painter := text.PainterFor(out)
 	if _, err := io.WriteString(out, opening); err != nil {
 		return nil, err
 	}

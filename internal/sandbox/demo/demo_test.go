@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"berth.dev/berth/internal/termtext"
+	"berth.dev/berth/internal/text"
 )
 
 // outcome counts pods by "workload state node", and wants a phrase in the reason of those that wait.
@@ -62,7 +62,7 @@ func TestStories(t *testing.T) {
 		})
 	}
 	for line := range strings.Lines(out.String()) {
-		if width := termtext.Width(strings.TrimSuffix(line, "\n")); width > columns {
+		if width := text.Width(strings.TrimSuffix(line, "\n")); width > columns {
 			t.Errorf("a line is %d columns wide: %s", width, line)
 		}
 	}
@@ -98,7 +98,7 @@ func TestFateTable(t *testing.T) {
                         1 Insufficient cpu
                         2 node(s) had untolerated taint(s)
 `
-	if diff := cmp.Diff(want, fateTable(result).Render(termtext.Painter{})); diff != "" {
+	if diff := cmp.Diff(want, fateTable(result).Render(text.Painter{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

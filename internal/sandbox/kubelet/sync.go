@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"berth.dev/berth/internal/registration"
+	"berth.dev/berth/internal/kube"
 )
 
 // jobRunTime is how long a Job's pod runs, give or take the second that timestamps round off.
@@ -23,7 +23,7 @@ func (k *kubelet) syncNode(ctx context.Context, name key) error {
 	if err != nil {
 		return err
 	}
-	want := registration.Complete(node)
+	want := kube.CompleteNode(node)
 	switch {
 	case len(want.Spec.Taints) == len(node.Spec.Taints):
 	case !equality.Semantic.DeepEqual(want.Status, node.Status):

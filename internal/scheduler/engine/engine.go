@@ -22,9 +22,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/kubernetes/pkg/scheduler/profile"
 
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/scheduler/search"
-	"berth.dev/berth/internal/telemetry"
 )
 
 // Assembly is what Berth adds to one scheduler: pass Options to scheduler.New, then call Install on the result.
@@ -67,7 +67,7 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 		return next(logger)
 	}
 	for name, profile := range sched.Profiles {
-		telemetry.Register(name)
+		plugin.RegisterMetrics(name)
 		GuardPreemption(ctx, profile)
 		sched.Profiles[name] = carefulBinder{profile, pace}
 	}

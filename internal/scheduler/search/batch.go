@@ -9,7 +9,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/utils/lru"
 
-	"berth.dev/berth/internal/cycle"
+	"berth.dev/berth/internal/plugin"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 type batch struct {
 	started time.Time
 	// classifiers stand for the pools under which the entries were made.
-	classifiers []cycle.Classifier
+	classifiers []plugin.Classifier
 	// passed and scored hold the generation at which each position last did so.
 	passed, scored []int64
 	// names saves a trip to each scored node's object, which is seldom in the CPU's cache.
@@ -65,7 +65,7 @@ func (bs *batches) of(signature fwk.PodSignature, state fwk.CycleState, nodes in
 	if len(b.passed) != nodes {
 		*b = batch{passed: make([]int64, nodes), scored: make([]int64, nodes), names: make([]string, nodes)}
 	}
-	if classifiers := cycle.SteeringOf(state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
+	if classifiers := plugin.SteeringOf(state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
 		b.reset()
 		b.classifiers = classifiers
 	}

@@ -19,9 +19,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/rules/tier"
-	"berth.dev/berth/internal/telemetry"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
 // Search is the state that one scheduler keeps between cycles. Cycles run one at a time.
@@ -33,7 +32,7 @@ type Search struct {
 	indexes map[string]*index
 	batches batches
 	// cursors is where each tier's next sample starts, so that all its nodes get their turn.
-	cursors [tier.Closed + 1]int
+	cursors [rules.TierClosed + 1]int
 	// random has a fixed seed, so that a simulation gives the same answer twice.
 	random  *rand.Rand
 	scratch scratch
@@ -113,7 +112,7 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 		return result, nil
 	}
 
-	steering := cycle.SteeringOf(state)
+	steering := plugin.SteeringOf(state)
 	steering.Narrow()
 	var tiers tiers
 	if allowed.AllNodes() {
@@ -128,7 +127,7 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 	}
 
 	// Closed nodes are filtered too, last of all, so that the pod's status and preemption have every node's reason.
-	for t := tier.OwnPool; t <= tier.Closed; t++ {
+	for t := rules.TierOwnPool; t <= rules.TierClosed; t++ {
 		result, err := a.tryTier(ctx, t, tiers.positions(t, &s.scratch))
 		if err != nil || result.SuggestedHost != "" {
 			return result, err
@@ -173,7 +172,7 @@ func (a *attempt) tryNominated(ctx context.Context) (scheduler.ScheduleResult, b
 }
 
 // tryTier returns the best of a sample of the tier, or no host if none of its nodes fits.
-func (a *attempt) tryTier(ctx context.Context, t tier.Tier, positions []int32) (scheduler.ScheduleResult, error) {
+func (a *attempt) tryTier(ctx context.Context, t rules.Tier, positions []int32) (scheduler.ScheduleResult, error) {
 	// The loop goes round again only when extenders refuse a whole sample.
 	for start, seen := a.cursors[t], 0; seen < len(positions); {
 		feasible, covered, err := a.sample(ctx, rotate(positions, start, &a.scratch)[seen:], a.sampleSize())
@@ -197,7 +196,7 @@ func (a *attempt) tryTier(ctx context.Context, t tier.Tier, positions []int32) (
 				a.batch = nil
 				return a.tryTier(ctx, t, positions)
 			}
-			telemetry.CountBatched(a.profile.ProfileName())
+			plugin.CountBatched(a.profile.ProfileName())
 		}
 		a.cursors[t] = (start + seen) % len(positions)
 		return scheduler.ScheduleResult{SuggestedHost: a.nodes[best].Node().Name, EvaluatedNodes: a.evaluated, FeasibleNodes: len(feasible)}, nil

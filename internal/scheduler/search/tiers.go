@@ -7,14 +7,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
 // tiers holds, for each tier, the groups of node positions that fall in it.
-type tiers [tier.Closed + 1][][]int32
+type tiers [rules.TierClosed + 1][][]int32
 
-func (ts *tiers) positions(t tier.Tier, buffers *scratch) []int32 {
+func (ts *tiers) positions(t rules.Tier, buffers *scratch) []int32 {
 	buffers.tier = buffers.tier[:0]
 	for _, group := range ts[t] {
 		buffers.tier = append(buffers.tier, group...)
@@ -23,7 +23,7 @@ func (ts *tiers) positions(t tier.Tier, buffers *scratch) []int32 {
 }
 
 // tiersOfEach ranks every node by itself, which suits a short list.
-func tiersOfEach(nodes []fwk.NodeInfo, steering *cycle.Steering) tiers {
+func tiersOfEach(nodes []fwk.NodeInfo, steering *plugin.Steering) tiers {
 	var byTier [len(tiers{})][]int32
 	for i, info := range nodes {
 		t := steering.Tier(info.Node())
@@ -37,7 +37,7 @@ func tiersOfEach(nodes []fwk.NodeInfo, steering *cycle.Steering) tiers {
 }
 
 // tiersOfAll ranks one node of each class, so a pod costs as many rankings as there are pools and roles.
-func (s *Search) tiersOfAll(profile string, nodes []fwk.NodeInfo, steering *cycle.Steering) tiers {
+func (s *Search) tiersOfAll(profile string, nodes []fwk.NodeInfo, steering *plugin.Steering) tiers {
 	classifiers := steering.Classifiers()
 	if len(classifiers) == 0 {
 		// A DaemonSet's pod has none, and must not cost the others their index.
@@ -56,13 +56,13 @@ func (s *Search) tiersOfAll(profile string, nodes []fwk.NodeInfo, steering *cycl
 
 // index groups a snapshot's nodes by class. It classifies a node again only when the node or the pools change.
 type index struct {
-	classifiers []cycle.Classifier
+	classifiers []plugin.Classifier
 	nodes       []*v1.Node
 	classes     []string
 	groups      [][]int32
 }
 
-func (x *index) refresh(nodes []fwk.NodeInfo, classifiers []cycle.Classifier) [][]int32 {
+func (x *index) refresh(nodes []fwk.NodeInfo, classifiers []plugin.Classifier) [][]int32 {
 	regroup := len(nodes) != len(x.nodes) || !slices.Equal(classifiers, x.classifiers)
 	if regroup {
 		*x = index{classifiers: classifiers, nodes: make([]*v1.Node, len(nodes)), classes: make([]string, len(nodes))}
@@ -80,7 +80,7 @@ func (x *index) refresh(nodes []fwk.NodeInfo, classifiers []cycle.Classifier) []
 	return x.groups
 }
 
-func classify(node *v1.Node, classifiers []cycle.Classifier) string {
+func classify(node *v1.Node, classifiers []plugin.Classifier) string {
 	parts := make([]string, len(classifiers))
 	for i, classifier := range classifiers {
 		parts[i] = classifier.Class(node)

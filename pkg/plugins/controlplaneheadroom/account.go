@@ -10,27 +10,27 @@ import (
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules/headroom"
 )
 
 // HeadroomPolicy returns the parsed args, for reports.
-func (pl *plugin) HeadroomPolicy() *headroom.Policy { return pl.policy }
+func (pl *controlPlaneHeadroom) HeadroomPolicy() *headroom.Policy { return pl.policy }
 
 // HeadroomAccount returns a control-plane node's figures, for reports. It is safe outside a scheduling cycle.
-func (pl *plugin) HeadroomAccount(ctx context.Context, info fwk.NodeInfo) (headroom.Account, error) {
+func (pl *controlPlaneHeadroom) HeadroomAccount(ctx context.Context, info fwk.NodeInfo) (headroom.Account, error) {
 	return pl.tally(info, info, pl.samples(feed.NoWait(ctx)))
 }
 
 // account is the node's figures as Filter must see them. Preemption's dry run may have stripped mirror pods from
 // info, but evicting one frees nothing, so those are read from the snapshot.
-func (pl *plugin) account(info fwk.NodeInfo, samples feed.Samples) (headroom.Account, error) {
-	whole := cycle.Whole(pl.handle, info)
+func (pl *controlPlaneHeadroom) account(info fwk.NodeInfo, samples feed.Samples) (headroom.Account, error) {
+	whole := plugin.SnapshotNode(pl.handle, info)
 	return pl.tally(info, whole, samples)
 }
 
-func (pl *plugin) tally(guests, whole fwk.NodeInfo, samples feed.Samples) (headroom.Account, error) {
+func (pl *controlPlaneHeadroom) tally(guests, whole fwk.NodeInfo, samples feed.Samples) (headroom.Account, error) {
 	node := whole.Node()
 	entries := pl.ledgers.Get(node.Name, node.UID, func(types.UID) *ledger { return &ledger{} }).update(pl.policy, whole)
 
@@ -66,12 +66,12 @@ func (pl *plugin) tally(guests, whole fwk.NodeInfo, samples feed.Samples) (headr
 
 // misses asks the informer about the pod, because the scheduler's copy of one that is nominated or being bound
 // doesn't show when it was placed.
-func (pl *plugin) misses(sample headroom.Sample, pod *v1.Pod) bool {
+func (pl *controlPlaneHeadroom) misses(sample headroom.Sample, pod *v1.Pod) bool {
 	stored, err := pl.pods.Pods(pod.Namespace).Get(pod.Name)
 	return err != nil || stored.UID != pod.UID || stored.Spec.NodeName == "" || sample.Misses(stored)
 }
 
-func (pl *plugin) samples(ctx context.Context) feed.Samples {
+func (pl *controlPlaneHeadroom) samples(ctx context.Context) feed.Samples {
 	if pl.usage == nil {
 		return nil
 	}
@@ -79,7 +79,7 @@ func (pl *plugin) samples(ctx context.Context) feed.Samples {
 	return samples
 }
 
-func (pl *plugin) followUsage(ctx context.Context) error {
+func (pl *controlPlaneHeadroom) followUsage(ctx context.Context) error {
 	synced := pl.handle.SharedInformerFactory().Core().V1().Nodes().Informer().HasSynced
 	controlPlane := func(ctx context.Context) []string {
 		cache.WaitForCacheSync(ctx.Done(), synced)
@@ -103,7 +103,7 @@ func (pl *plugin) followUsage(ctx context.Context) error {
 }
 
 // awaitSample has waiting pods retried at the next sample, or now if one came since the cycle read them.
-func (pl *plugin) awaitSample(seen int64) {
+func (pl *controlPlaneHeadroom) awaitSample(seen int64) {
 	pl.awaitsSample.Store(true)
 	if pl.samplesSeen.Load() != seen {
 		pl.waker.Wake()

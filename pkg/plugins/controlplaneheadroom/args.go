@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	psa "k8s.io/pod-security-admission/api"
 
-	"berth.dev/berth/internal/pluginargs"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules/headroom"
 )
 
@@ -70,7 +70,7 @@ func parseArgs(path *field.Path, raw runtime.Object) (*headroom.Policy, error) {
 		LiftTaints:            defaults.LiftTaints,
 		NodeLabels:            defaults.NodeLabels,
 	}
-	if faults := append(pluginargs.Decode(path, raw, &a), a.validate(path)...); len(faults) > 0 {
+	if faults := append(plugin.DecodeArgs(path, raw, &a), a.validate(path)...); len(faults) > 0 {
 		return nil, faults.ToAggregate()
 	}
 	return &headroom.Policy{
@@ -88,16 +88,16 @@ func parseArgs(path *field.Path, raw runtime.Object) (*headroom.Policy, error) {
 }
 
 func (a *args) validate(path *field.Path) field.ErrorList {
-	faults := pluginargs.OneOf(path.Child("use"), a.Use, headroom.Never, headroom.NoWorkers, headroom.Overflow, headroom.Always)
+	faults := plugin.OneOf(path.Child("use"), a.Use, headroom.Never, headroom.NoWorkers, headroom.Overflow, headroom.Always)
 	if a.MaxUtilizationPercent < 1 || a.MaxUtilizationPercent > 100 {
 		faults = append(faults, field.Invalid(path.Child("maxUtilizationPercent"), a.MaxUtilizationPercent, "must be from 1 to 100"))
 	}
 	faults = append(faults, a.Baseline.validate(path.Child("baseline"))...)
 	faults = append(faults, a.UnsizedPod.validate(path.Child("unsizedPod"))...)
-	faults = append(faults, pluginargs.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
-	faults = append(faults, pluginargs.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, validation.IsDNS1123Label)...)
-	faults = append(faults, pluginargs.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
-	faults = append(faults, pluginargs.Each(path.Child("nodeLabels"), a.NodeLabels, validation.IsQualifiedName)...)
+	faults = append(faults, plugin.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
+	faults = append(faults, plugin.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, validation.IsDNS1123Label)...)
+	faults = append(faults, plugin.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
+	faults = append(faults, plugin.Each(path.Child("nodeLabels"), a.NodeLabels, validation.IsQualifiedName)...)
 	if len(a.NodeLabels) == 0 {
 		faults = append(faults, field.Required(path.Child("nodeLabels"), "with no label key no node is guarded: list one, or disable the plugin"))
 	}

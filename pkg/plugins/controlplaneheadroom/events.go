@@ -6,22 +6,22 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/requeue"
-	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/headroom"
 )
 
-func (pl *plugin) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *controlPlaneHeadroom) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	const nodeActions = fwk.Add | fwk.Delete | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeAnnotation | fwk.UpdateNodeCondition
 	return []fwk.ClusterEventWithHint{
-		requeue.Hint(fwk.Node, nodeActions, pl.isSchedulableAfterNodeChange),
+		plugin.Hint(fwk.Node, nodeActions, pl.isSchedulableAfterNodeChange),
 		// Any update, since a lowered memory limit is not a scale-down to the scheduler.
-		requeue.Hint(fwk.AssignedPod, fwk.Update|fwk.Delete, pl.isSchedulableAfterAssignedPodChange),
-		requeue.Hint(fwk.TargetPod, fwk.Update, pl.isSchedulableAfterOwnChange),
+		plugin.Hint(fwk.AssignedPod, fwk.Update|fwk.Delete, pl.isSchedulableAfterAssignedPodChange),
+		plugin.Hint(fwk.TargetPod, fwk.Update, pl.isSchedulableAfterOwnChange),
 	}, nil
 }
 
-func (pl *plugin) isSchedulableAfterNodeChange(before, after *v1.Node) bool {
+func (pl *controlPlaneHeadroom) isSchedulableAfterNodeChange(before, after *v1.Node) bool {
 	switch {
 	case before == nil:
 		return true
@@ -39,22 +39,22 @@ func (pl *plugin) isSchedulableAfterNodeChange(before, after *v1.Node) bool {
 	return newLimit.Exceeds(oldLimit) || len(headroom.Pressure(after)) < len(headroom.Pressure(before))
 }
 
-func (pl *plugin) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
+func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
 	if before == nil {
 		return false
 	}
-	node, err := pl.nodes.Get(requeue.NodeOf(before))
+	node, err := pl.nodes.Get(plugin.NodeOf(before))
 	if err != nil || !pl.policy.IsControlPlane(node) {
 		return false
 	}
 	return after == nil || pl.policy.Charge(before).Exceeds(pl.policy.Charge(after))
 }
 
-func (pl *plugin) isSchedulableAfterOwnChange(before, after *v1.Pod) bool {
+func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Pod) bool {
 	if before == nil || after == nil {
 		return false
 	}
 	was, is := pl.policy.Vet(before), pl.policy.Vet(after)
-	adopted := daemons.Claimed(before) == nil && daemons.Claimed(after) != nil
+	adopted := rules.DaemonSetRef(before) == nil && rules.DaemonSetRef(after) != nil
 	return adopted || was.Charge.Exceeds(is.Charge) || len(is.Violations) < len(was.Violations) || (was.LacksMemoryLimit && !is.LacksMemoryLimit)
 }

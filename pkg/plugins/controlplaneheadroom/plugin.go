@@ -15,24 +15,21 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/memo"
-	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/requeue"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/rules/tier"
 )
 
-type plugin struct {
+type controlPlaneHeadroom struct {
 	handle    fwk.Handle
 	policy    *headroom.Policy
 	nodes     corelisters.NodeLister
 	pods      corelisters.PodLister
-	exemption *cycle.Exemption
-	waker     *requeue.Waker
-	notices   *notice.Sender
-	ledgers   memo.Cache[types.UID, *ledger]
+	exemption *plugin.Exemption
+	waker     *plugin.Waker
+	notices   *plugin.EventSender
+	ledgers   plugin.Memo[types.UID, *ledger]
 	// usage is nil unless the policy asks for live usage.
 	usage feed.Feed[feed.Samples]
 	// samplesSeen counts changes to usage, and awaitsSample is set while a pod that only a sample refused waits for one.
@@ -41,13 +38,13 @@ type plugin struct {
 }
 
 var (
-	_ fwk.SignPlugin        = &plugin{}
-	_ fwk.PreFilterPlugin   = &plugin{}
-	_ fwk.FilterPlugin      = &plugin{}
-	_ fwk.PreScorePlugin    = &plugin{}
-	_ fwk.ScorePlugin       = &plugin{}
-	_ fwk.PostBindPlugin    = &plugin{}
-	_ fwk.EnqueueExtensions = &plugin{}
+	_ fwk.SignPlugin        = &controlPlaneHeadroom{}
+	_ fwk.PreFilterPlugin   = &controlPlaneHeadroom{}
+	_ fwk.FilterPlugin      = &controlPlaneHeadroom{}
+	_ fwk.PreScorePlugin    = &controlPlaneHeadroom{}
+	_ fwk.ScorePlugin       = &controlPlaneHeadroom{}
+	_ fwk.PostBindPlugin    = &controlPlaneHeadroom{}
+	_ fwk.EnqueueExtensions = &controlPlaneHeadroom{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -64,13 +61,13 @@ const (
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
-func (*plugin) Name() string { return Name }
+func (*controlPlaneHeadroom) Name() string { return Name }
 
 // state is the plugin's view of one pod.
 type state struct {
 	policy *headroom.Policy
 	// rank is the tier of every control-plane node.
-	rank tier.Tier
+	rank rules.Tier
 	// guest is lazy, because most cycles never reach a control-plane node.
 	guest       func() headroom.Guest
 	samples     feed.Samples
@@ -79,17 +76,17 @@ type state struct {
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func (s *state) Classifier() cycle.Classifier { return roles{s.policy} }
+func (s *state) Classifier() plugin.Classifier { return roles{s.policy} }
 
-func (s *state) Tier(node *v1.Node) tier.Tier {
+func (s *state) Tier(node *v1.Node) rules.Tier {
 	if s.policy.IsControlPlane(node) {
 		return s.rank
 	}
-	return tier.Shared
+	return rules.TierShared
 }
 
 func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
-	return s.rank != tier.Closed && s.policy.Lifts(node, taint)
+	return s.rank != rules.TierClosed && s.policy.Lifts(node, taint)
 }
 
 type roles struct{ policy *headroom.Policy }
@@ -102,16 +99,16 @@ func (r roles) Class(node *v1.Node) string {
 }
 
 // SignPod signs Vet's verdict, which depends on the pod and the args alone.
-func (pl *plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
 	guest := pl.policy.Vet(pod)
 	return []fwk.SignFragment{
-		cycle.SignExemption(pod),
+		plugin.SignExemption(pod),
 		{Key: "berth.dev/Charge", Value: guest.Charge},
 		{Key: "berth.dev/UnfitGuest", Value: len(guest.Violations) > 0 || guest.LacksMemoryLimit},
 	}, nil
 }
 
-func (pl *plugin) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	if pl.exemption.Covers(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -124,11 +121,11 @@ func (pl *plugin) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod 
 	s.samples = pl.samples(ctx)
 	pl.ledgers.Trim(len(nodes))
 	cycleState.Write(stateKey, s)
-	cycle.Steer(cycleState, s)
+	plugin.Steer(cycleState, s)
 	return nil, nil
 }
 
-func (pl *plugin) hasWorkers(nodes []fwk.NodeInfo) bool {
+func (pl *controlPlaneHeadroom) hasWorkers(nodes []fwk.NodeInfo) bool {
 	worker := slices.IndexFunc(nodes, func(info fwk.NodeInfo) bool { return !pl.policy.IsControlPlane(info.Node()) })
 	if worker < 0 {
 		return false
@@ -141,18 +138,18 @@ func (pl *plugin) hasWorkers(nodes []fwk.NodeInfo) bool {
 }
 
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
-func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
+func (*controlPlaneHeadroom) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (pl *plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	node := info.Node()
 	if !pl.policy.IsControlPlane(node) {
 		return nil
 	}
-	s, err := cycle.Read[*state](cycleState, stateKey)
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	if s.rank == tier.Closed {
+	if s.rank == rules.TierClosed {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonClosed)
 	}
 
@@ -185,20 +182,20 @@ func (pl *plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod
 	return nil
 }
 
-func (*plugin) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
-	return cycle.PreScore(cycleState)
+func (*controlPlaneHeadroom) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+	return plugin.PreScoreTier(cycleState)
 }
 
-func (*plugin) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	return cycle.Score(cycleState, info.Node()), nil
+func (*controlPlaneHeadroom) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	return plugin.ScoreTier(cycleState, info.Node()), nil
 }
 
-func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
+func (*controlPlaneHeadroom) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
 // PostBind tells the pod's owner when it has overflowed on to a control-plane node.
-func (pl *plugin) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
+func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
 	node, err := pl.nodes.Get(nodeName)
-	if err == nil && cycle.SteeringOf(cycleState).Bound(pl.handle.ProfileName(), node) == tier.ControlPlane {
+	if err == nil && plugin.SteeringOf(cycleState).Bound(pl.handle.ProfileName(), node) == rules.TierControlPlane {
 		pl.notices.Send(pl.handle.EventRecorder(), pod, "PlacedOnControlPlane",
 			"Placed on control-plane node "+nodeName+", because no other node could take the pod")
 	}
@@ -211,11 +208,11 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 		return nil, err
 	}
 	core := handle.SharedInformerFactory().Core().V1()
-	pl := &plugin{handle: handle, policy: policy, nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), notices: notice.NewSender(ctx)}
-	if pl.waker, err = requeue.NewWaker(ctx, handle); err != nil {
+	pl := &controlPlaneHeadroom{handle: handle, policy: policy, nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), notices: plugin.NewEventSender(ctx)}
+	if pl.waker, err = plugin.NewWaker(ctx, handle); err != nil {
 		return nil, err
 	}
-	if pl.exemption, err = cycle.NewExemption(handle, pl.waker); err != nil {
+	if pl.exemption, err = plugin.NewExemption(handle, pl.waker); err != nil {
 		return nil, err
 	}
 	if policy.LiveUsage && policy.Use != headroom.Never {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.dev/berth/internal/pluginargs"
+	"berth.dev/berth/internal/plugin"
 )
 
 // args is the plugin's entry in pluginConfig.
@@ -24,7 +24,7 @@ func ValidateArgs(path *field.Path, raw runtime.Object) error {
 
 func parseArgs(path *field.Path, raw runtime.Object) ([]types.NamespacedName, error) {
 	var a args
-	faults := pluginargs.Decode(path, raw, &a)
+	faults := plugin.DecodeArgs(path, raw, &a)
 	var names []types.NamespacedName
 	for i, entry := range a.DaemonSets {
 		namespace, name, _ := strings.Cut(entry, "/")

@@ -16,23 +16,22 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/requeue"
-	"berth.dev/berth/internal/rules/daemons"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
-type plugin struct {
+type daemonSetGate struct {
 	handle    fwk.Handle
 	names     []types.NamespacedName
 	sets      appslisters.DaemonSetLister
-	exemption *cycle.Exemption
+	exemption *plugin.Exemption
 }
 
 var (
-	_ fwk.SignPlugin        = &plugin{}
-	_ fwk.PreFilterPlugin   = &plugin{}
-	_ fwk.FilterPlugin      = &plugin{}
-	_ fwk.EnqueueExtensions = &plugin{}
+	_ fwk.SignPlugin        = &daemonSetGate{}
+	_ fwk.PreFilterPlugin   = &daemonSetGate{}
+	_ fwk.FilterPlugin      = &daemonSetGate{}
+	_ fwk.EnqueueExtensions = &daemonSetGate{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -44,7 +43,7 @@ const (
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
-func (*plugin) Name() string { return Name }
+func (*daemonSetGate) Name() string { return Name }
 
 type state struct {
 	sets []*appsv1.DaemonSet
@@ -52,11 +51,11 @@ type state struct {
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func (*plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	return []fwk.SignFragment{cycle.SignExemption(pod)}, nil
+func (*daemonSetGate) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	return []fwk.SignFragment{plugin.SignExemption(pod)}, nil
 }
 
-func (pl *plugin) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (pl *daemonSetGate) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	sets := pl.gates()
 	if len(sets) == 0 || pl.exemption.Covers(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
@@ -66,7 +65,7 @@ func (pl *plugin) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v
 }
 
 // gates returns the named DaemonSets that exist.
-func (pl *plugin) gates() []*appsv1.DaemonSet {
+func (pl *daemonSetGate) gates() []*appsv1.DaemonSet {
 	var sets []*appsv1.DaemonSet
 	for _, name := range pl.names {
 		if set, err := pl.sets.DaemonSets(name.Namespace).Get(name.Name); err == nil {
@@ -77,26 +76,26 @@ func (pl *plugin) gates() []*appsv1.DaemonSet {
 }
 
 // PreFilterExtensions is nil because Filter reads the snapshot.
-func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
+func (*daemonSetGate) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (pl *plugin) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *daemonSetGate) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
 	if len(pl.names) == 0 {
 		return nil, nil
 	}
 	logger := klog.FromContext(ctx)
 	return []fwk.ClusterEventWithHint{
-		requeue.Hint(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(before, after *v1.Node) bool {
+		plugin.Hint(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(before, after *v1.Node) bool {
 			return before == nil || slices.ContainsFunc(pl.gates(), func(set *appsv1.DaemonSet) bool {
-				return daemons.ShouldRun(logger, set, before) && !daemons.ShouldRun(logger, set, after)
+				return rules.DaemonShouldRun(logger, set, before) && !rules.DaemonShouldRun(logger, set, after)
 			})
 		}),
-		requeue.Hint(fwk.AssignedPod, fwk.Add|fwk.Update, pl.isSchedulableAfterAssignedPodChange),
-		requeue.Hint(fwk.TargetPod, fwk.Update, requeue.StandingChanged),
+		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update, pl.isSchedulableAfterAssignedPodChange),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.StandingChanged),
 	}, nil
 }
 
-func (pl *plugin) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
-	if after == nil || daemons.Claimed(after) == nil {
+func (pl *daemonSetGate) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
+	if after == nil || rules.DaemonSetRef(after) == nil {
 		return false
 	}
 	return slices.ContainsFunc(pl.gates(), func(set *appsv1.DaemonSet) bool {
@@ -104,13 +103,13 @@ func (pl *plugin) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) boo
 	})
 }
 
-func (pl *plugin) Filter(ctx context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	s, err := cycle.Read[*state](cycleState, stateKey)
+func (pl *daemonSetGate) Filter(ctx context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
 	// Preemption's dry run strips pods from info. The daemon would look missing, and rule the node out.
-	whole := cycle.Whole(pl.handle, info)
+	whole := plugin.SnapshotNode(pl.handle, info)
 	if len(awaited(klog.FromContext(ctx), s.sets, info.Node(), whole.GetPods())) > 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
@@ -118,7 +117,7 @@ func (pl *plugin) Filter(ctx context.Context, cycleState fwk.CycleState, _ *v1.P
 }
 
 // AwaitedDaemonSets returns the DaemonSets that the node is waiting for, for reports.
-func (pl *plugin) AwaitedDaemonSets(ctx context.Context, info fwk.NodeInfo) []*appsv1.DaemonSet {
+func (pl *daemonSetGate) AwaitedDaemonSets(ctx context.Context, info fwk.NodeInfo) []*appsv1.DaemonSet {
 	return awaited(klog.FromContext(ctx), pl.gates(), info.Node(), info.GetPods())
 }
 
@@ -126,7 +125,7 @@ func awaited(logger klog.Logger, sets []*appsv1.DaemonSet, node *v1.Node, pods [
 	var missing []*appsv1.DaemonSet
 	for _, set := range sets {
 		open := slices.ContainsFunc(pods, func(pod fwk.PodInfo) bool { return opens(set, pod.GetPod()) })
-		if !open && daemons.ShouldRun(logger, set, node) {
+		if !open && rules.DaemonShouldRun(logger, set, node) {
 			missing = append(missing, set)
 		}
 	}
@@ -134,7 +133,7 @@ func awaited(logger klog.Logger, sets []*appsv1.DaemonSet, node *v1.Node, pods [
 }
 
 func opens(set *appsv1.DaemonSet, pod *v1.Pod) bool {
-	return daemons.Controls(set, pod) && daemons.Serving(pod)
+	return rules.DaemonSetControls(set, pod) && rules.DaemonServing(pod)
 }
 
 // New builds the plugin.
@@ -143,15 +142,15 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	pl := &plugin{handle: handle, names: names}
+	pl := &daemonSetGate{handle: handle, names: names}
 	if len(names) == 0 {
 		return pl, nil
 	}
-	waker, err := requeue.NewWaker(ctx, handle)
+	waker, err := plugin.NewWaker(ctx, handle)
 	if err != nil {
 		return nil, err
 	}
-	if pl.exemption, err = cycle.NewExemption(handle, waker); err != nil {
+	if pl.exemption, err = plugin.NewExemption(handle, waker); err != nil {
 		return nil, err
 	}
 	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
@@ -163,7 +162,7 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 }
 
 // follow retries pods when a named DaemonSet changes, and logs the names that match none.
-func (pl *plugin) follow(ctx context.Context, informer cache.SharedInformer, waker *requeue.Waker) error {
+func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInformer, waker *plugin.Waker) error {
 	logMissing := func(name types.NamespacedName) {
 		klog.FromContext(ctx).Info("DaemonSetGate names a DaemonSet that does not exist, so it holds nothing back", "daemonSet", name.String())
 	}
@@ -177,7 +176,7 @@ func (pl *plugin) follow(ctx context.Context, informer cache.SharedInformer, wak
 			}
 		}
 	}()
-	return requeue.OnChange(informer, func(before, after *appsv1.DaemonSet) {
+	return plugin.OnChange(informer, func(before, after *appsv1.DaemonSet) {
 		set := after
 		if set == nil {
 			set = before

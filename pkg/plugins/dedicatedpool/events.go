@@ -8,20 +8,20 @@ import (
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/requeue"
-	"berth.dev/berth/internal/rules/tier"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
-func (pl *plugin) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
-		requeue.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(pod *v1.Pod, before, after *v1.Node) bool {
+		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(pod *v1.Pod, before, after *v1.Node) bool {
 			return pl.isSchedulableAfterNodeChange(ctx, pod, before, after)
 		}),
-		requeue.Hint(fwk.TargetPod, fwk.Update, requeue.StandingChanged),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.StandingChanged),
 	}, nil
 }
 
-func (pl *plugin) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
+func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
 	set, err := pl.Pools(ctx)
 	if err != nil {
 		return false // Loading the pools wakes every pod.
@@ -30,12 +30,12 @@ func (pl *plugin) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod,
 	if err != nil {
 		return false // So does seeing its namespace.
 	}
-	admits := func(node *v1.Node) bool { return node != nil && applicant.Tier(set.SiteOf(node)) != tier.Closed }
+	admits := func(node *v1.Node) bool { return node != nil && applicant.Tier(set.SiteOf(node)) != rules.TierClosed }
 	return admits(after) && !admits(before)
 }
 
-func wakeOnNamespaceChange(namespaces cache.SharedInformer, waker *requeue.Waker) error {
-	return requeue.OnChange(namespaces, func(before, after *v1.Namespace) {
+func wakeOnNamespaceChange(namespaces cache.SharedInformer, waker *plugin.Waker) error {
+	return plugin.OnChange(namespaces, func(before, after *v1.Namespace) {
 		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
 			waker.WakeNamespace(after.Name)
 		}

@@ -15,34 +15,30 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/memo"
-	"berth.dev/berth/internal/notice"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/pluginargs"
-	"berth.dev/berth/internal/requeue"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/rules/tier"
 )
 
-type plugin struct {
+type dedicatedPool struct {
 	handle     fwk.Handle
 	pools      feed.Feed[*pools.Set]
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
-	exemption  *cycle.Exemption
-	notices    *notice.Sender
-	sites      memo.Cache[siteInput, pools.Site]
+	exemption  *plugin.Exemption
+	notices    *plugin.EventSender
+	sites      plugin.Memo[siteInput, pools.Site]
 }
 
 var (
-	_ fwk.SignPlugin        = &plugin{}
-	_ fwk.PreFilterPlugin   = &plugin{}
-	_ fwk.FilterPlugin      = &plugin{}
-	_ fwk.PreScorePlugin    = &plugin{}
-	_ fwk.ScorePlugin       = &plugin{}
-	_ fwk.PostBindPlugin    = &plugin{}
-	_ fwk.EnqueueExtensions = &plugin{}
+	_ fwk.SignPlugin        = &dedicatedPool{}
+	_ fwk.PreFilterPlugin   = &dedicatedPool{}
+	_ fwk.FilterPlugin      = &dedicatedPool{}
+	_ fwk.PreScorePlugin    = &dedicatedPool{}
+	_ fwk.ScorePlugin       = &dedicatedPool{}
+	_ fwk.PostBindPlugin    = &dedicatedPool{}
+	_ fwk.EnqueueExtensions = &dedicatedPool{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -58,11 +54,11 @@ const (
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
-func (*plugin) Name() string { return Name }
+func (*dedicatedPool) Name() string { return Name }
 
 // atlas finds the pools of nodes under one set of pools.
 type atlas struct {
-	plugin *plugin
+	plugin *dedicatedPool
 	set    *pools.Set
 }
 
@@ -88,25 +84,25 @@ type state struct {
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func (s *state) Classifier() cycle.Classifier { return s.atlas }
+func (s *state) Classifier() plugin.Classifier { return s.atlas }
 
-func (s *state) Tier(node *v1.Node) tier.Tier { return s.applicant.Tier(s.site(node)) }
+func (s *state) Tier(node *v1.Node) rules.Tier { return s.applicant.Tier(s.site(node)) }
 
 func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
 	return s.applicant.Lifts(s.site(node), taint)
 }
 
 // SignPod signs the inputs to membership, since pools and namespaces may change while the pod is queued.
-func (*plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
 	return []fwk.SignFragment{
-		cycle.SignExemption(pod),
+		plugin.SignExemption(pod),
 		{Key: "v1.Pod.Namespace", Value: pod.Namespace},
 		{Key: fwk.LabelsSignerName, Value: pod.Labels},
 		{Key: fwk.TolerationsSignerName, Value: fwk.TolerationsSigner(pod)},
 	}, nil
 }
 
-func (pl *plugin) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	if pl.exemption.Covers(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -121,12 +117,12 @@ func (pl *plugin) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod 
 	pl.sites.Trim(len(nodes))
 	s := &state{atlas{pl, set}, applicant}
 	cycleState.Write(stateKey, s)
-	cycle.Steer(cycleState, s)
+	plugin.Steer(cycleState, s)
 	return nil, nil
 }
 
 // applicant fails for a namespace that the informer hasn't seen: taking it as unlabelled would let it match NotIn.
-func (pl *plugin) applicant(set *pools.Set, pod *v1.Pod) (*pools.Applicant, error) {
+func (pl *dedicatedPool) applicant(set *pools.Set, pod *v1.Pod) (*pools.Applicant, error) {
 	if len(set.All()) == 0 {
 		return set.ApplicantFor(pod, nil), nil
 	}
@@ -138,17 +134,17 @@ func (pl *plugin) applicant(set *pools.Set, pod *v1.Pod) (*pools.Applicant, erro
 }
 
 // PreFilterExtensions is nil because no other pod changes the answer.
-func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
+func (*dedicatedPool) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (*plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	s, err := cycle.Read[*state](cycleState, stateKey)
+func (*dedicatedPool) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
 	switch site := s.site(info.Node()); {
-	case s.applicant.Tier(site) != tier.Closed:
+	case s.applicant.Tier(site) != rules.TierClosed:
 		return nil
-	case s.applicant.Standing(site) != tier.Closed:
+	case s.applicant.Standing(site) != rules.TierClosed:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonConfined)
 	case len(site.Taints) > 0:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonTainted)
@@ -157,24 +153,24 @@ func (*plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, i
 	}
 }
 
-func (*plugin) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
-	return cycle.PreScore(cycleState)
+func (*dedicatedPool) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+	return plugin.PreScoreTier(cycleState)
 }
 
-func (*plugin) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	return cycle.Score(cycleState, info.Node()), nil
+func (*dedicatedPool) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	return plugin.ScoreTier(cycleState, info.Node()), nil
 }
 
-func (*plugin) ScoreExtensions() fwk.ScoreExtensions { return nil }
+func (*dedicatedPool) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
 // PostBind tells the pod's owner when it has spilled out of its pools.
-func (pl *plugin) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
-	s, err := cycle.Read[*state](cycleState, stateKey)
+func (pl *dedicatedPool) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return
 	}
 	node, err := pl.nodes.Get(nodeName)
-	if err != nil || cycle.SteeringOf(cycleState).Bound(pl.handle.ProfileName(), node) == tier.OwnPool {
+	if err != nil || plugin.SteeringOf(cycleState).Bound(pl.handle.ProfileName(), node) == rules.TierOwnPool {
 		return
 	}
 	if own := pl.ownPools(s); len(own) > 0 {
@@ -184,7 +180,7 @@ func (pl *plugin) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1
 }
 
 // ownPools names the pod's pools, of both kinds.
-func (pl *plugin) ownPools(s *state) []string {
+func (pl *dedicatedPool) ownPools(s *state) []string {
 	var names []string
 	for _, pool := range s.applicant.Own {
 		names = append(names, pool.Name)
@@ -193,7 +189,7 @@ func (pl *plugin) ownPools(s *state) []string {
 		nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
 		for _, node := range nodes {
 			for _, taint := range s.site(node).Taints {
-				if s.applicant.InTaintPool(&taint) == tier.OwnPool {
+				if s.applicant.InTaintPool(&taint) == rules.TierOwnPool {
 					names = append(names, taint.Value)
 				}
 			}
@@ -213,7 +209,7 @@ func abridge(names []string) string {
 }
 
 // MayEvict reports whether preemptor may evict victim from the node. berth-scheduler hands it to DefaultPreemption.
-func (pl *plugin) MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
+func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
 	if pl.exemption.Covers(preemptor) {
 		return true
 	}
@@ -234,13 +230,13 @@ func (pl *plugin) MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node 
 }
 
 // Pools returns the pools as the plugin sees them, for reports and readiness. It does not wait for them to load.
-func (pl *plugin) Pools(ctx context.Context) (*pools.Set, error) {
+func (pl *dedicatedPool) Pools(ctx context.Context) (*pools.Set, error) {
 	return pl.pools.Current(feed.NoWait(ctx))
 }
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	return pluginargs.Decode(path, raw, &struct{}{}).ToAggregate()
+	return plugin.DecodeArgs(path, raw, &struct{}{}).ToAggregate()
 }
 
 // New builds the plugin. Lifting taints takes the TaintLift plugin as well.
@@ -248,13 +244,13 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err := ValidateArgs(field.NewPath("args"), raw); err != nil {
 		return nil, err
 	}
-	waker, err := requeue.NewWaker(ctx, handle)
+	waker, err := plugin.NewWaker(ctx, handle)
 	if err != nil {
 		return nil, err
 	}
 	core := handle.SharedInformerFactory().Core().V1()
-	pl := &plugin{handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), notices: notice.NewSender(ctx)}
-	if pl.exemption, err = cycle.NewExemption(handle, waker); err != nil {
+	pl := &dedicatedPool{handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), notices: plugin.NewEventSender(ctx)}
+	if pl.exemption, err = plugin.NewExemption(handle, waker); err != nil {
 		return nil, err
 	}
 	if pl.pools, err = feed.Pools(ctx, handle.KubeConfig(), waker.Wake); err != nil {

@@ -14,11 +14,10 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/pluginargs"
+	"berth.dev/berth/internal/plugin"
 )
 
-type plugin struct {
+type defaultSpread struct {
 	handle fwk.Handle
 	// siblings selects the pods that a pod should be spread from.
 	siblings func(*v1.Pod) labels.Selector
@@ -27,10 +26,10 @@ type plugin struct {
 }
 
 var (
-	_ fwk.SignPlugin      = &plugin{}
-	_ fwk.PreScorePlugin  = &plugin{}
-	_ fwk.ScorePlugin     = &plugin{}
-	_ fwk.ScoreExtensions = &plugin{}
+	_ fwk.SignPlugin      = &defaultSpread{}
+	_ fwk.PreScorePlugin  = &defaultSpread{}
+	_ fwk.ScorePlugin     = &defaultSpread{}
+	_ fwk.ScoreExtensions = &defaultSpread{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -44,7 +43,7 @@ const (
 	stateKey fwk.StateKey = "PreScore" + Name
 )
 
-func (*plugin) Name() string { return Name }
+func (*defaultSpread) Name() string { return Name }
 
 // state holds each candidate's crowding, in the order that PreScore was given them.
 type state struct {
@@ -55,9 +54,11 @@ func (s *state) Clone() fwk.StateData { return s }
 
 // SignPod has nothing to sign. What a batch reuses is the raw score, which is always zero: the real one is worked
 // out afresh for each pod, in PreScore and NormalizeScore.
-func (*plugin) SignPod(context.Context, *v1.Pod) ([]fwk.SignFragment, *fwk.Status) { return nil, nil }
+func (*defaultSpread) SignPod(context.Context, *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	return nil, nil
+}
 
-func (pl *plugin) PreScore(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, candidates []fwk.NodeInfo) *fwk.Status {
+func (pl *defaultSpread) PreScore(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, candidates []fwk.NodeInfo) *fwk.Status {
 	if len(pod.Spec.TopologySpreadConstraints) > 0 {
 		return fwk.NewStatus(fwk.Skip)
 	}
@@ -83,7 +84,7 @@ func (pl *plugin) PreScore(_ context.Context, cycleState fwk.CycleState, pod *v1
 }
 
 // crowding weighs each count by the logarithm of the number of domains, as PodTopologySpread does.
-func (pl *plugin) crowding(counts *census, candidates []fwk.NodeInfo) fwk.NodeScoreList {
+func (pl *defaultSpread) crowding(counts *census, candidates []fwk.NodeInfo) fwk.NodeScoreList {
 	places := make([]place, len(candidates))
 	for i, info := range candidates {
 		places[i] = pl.places.of(info.Node())
@@ -111,14 +112,14 @@ func (pl *plugin) crowding(counts *census, candidates []fwk.NodeInfo) fwk.NodeSc
 	return scores
 }
 
-func (*plugin) Score(context.Context, fwk.CycleState, *v1.Pod, fwk.NodeInfo) (int64, *fwk.Status) {
+func (*defaultSpread) Score(context.Context, fwk.CycleState, *v1.Pod, fwk.NodeInfo) (int64, *fwk.Status) {
 	return 0, nil
 }
 
-func (pl *plugin) ScoreExtensions() fwk.ScoreExtensions { return pl }
+func (pl *defaultSpread) ScoreExtensions() fwk.ScoreExtensions { return pl }
 
-func (*plugin) NormalizeScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, scores fwk.NodeScoreList) *fwk.Status {
-	s, err := cycle.Read[*state](cycleState, stateKey)
+func (*defaultSpread) NormalizeScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, scores fwk.NodeScoreList) *fwk.Status {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
@@ -141,7 +142,7 @@ func (*plugin) NormalizeScore(_ context.Context, cycleState fwk.CycleState, _ *v
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	return pluginargs.Decode(path, raw, &struct{}{}).ToAggregate()
+	return plugin.DecodeArgs(path, raw, &struct{}{}).ToAggregate()
 }
 
 // New builds the plugin. Give PodTopologySpread `defaultingType: List` and no default constraints beside it.
@@ -152,7 +153,7 @@ func New(_ context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, 
 	core, apps := handle.SharedInformerFactory().Core().V1(), handle.SharedInformerFactory().Apps().V1()
 	services, controllers := core.Services().Lister(), core.ReplicationControllers().Lister()
 	replicaSets, statefulSets := apps.ReplicaSets().Lister(), apps.StatefulSets().Lister()
-	return &plugin{handle: handle, siblings: func(pod *v1.Pod) labels.Selector {
+	return &defaultSpread{handle: handle, siblings: func(pod *v1.Pod) labels.Selector {
 		return helper.DefaultSelector(pod, services, controllers, replicaSets, statefulSets)
 	}}, nil
 }

@@ -4,7 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.dev/berth/internal/pluginargs"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules/podips"
 )
 
@@ -22,8 +22,8 @@ func ValidateArgs(path *field.Path, raw runtime.Object) error {
 
 func parseArgs(path *field.Path, raw runtime.Object) (podips.Policy, error) {
 	a := args{IPAM: podips.Auto}
-	faults := pluginargs.Decode(path, raw, &a)
-	faults = append(faults, pluginargs.OneOf(path.Child("ipam"), a.IPAM, podips.Auto, podips.HostLocal, podips.Disabled)...)
+	faults := plugin.DecodeArgs(path, raw, &a)
+	faults = append(faults, plugin.OneOf(path.Child("ipam"), a.IPAM, podips.Auto, podips.HostLocal, podips.Disabled)...)
 	if a.Reserved < 0 {
 		faults = append(faults, field.Invalid(path.Child("reserved"), a.Reserved, "must be 0 or more"))
 	}

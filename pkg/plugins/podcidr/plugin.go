@@ -11,28 +11,26 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/memo"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/requeue"
 	"berth.dev/berth/internal/rules/podips"
 )
 
-type plugin struct {
+type podCIDR struct {
 	handle fwk.Handle
 	policy podips.Policy
 	nodes  corelisters.NodeLister
-	waker  *requeue.Waker
-	plans  memo.Cache[planInput, podips.Plan]
+	waker  *plugin.Waker
+	plans  plugin.Memo[planInput, podips.Plan]
 	// cilium is nil unless the policy detects CNIs.
 	cilium feed.Feed[feed.CiliumNodes]
 }
 
 var (
-	_ fwk.SignPlugin        = &plugin{}
-	_ fwk.PreFilterPlugin   = &plugin{}
-	_ fwk.FilterPlugin      = &plugin{}
-	_ fwk.EnqueueExtensions = &plugin{}
+	_ fwk.SignPlugin        = &podCIDR{}
+	_ fwk.PreFilterPlugin   = &podCIDR{}
+	_ fwk.FilterPlugin      = &podCIDR{}
+	_ fwk.EnqueueExtensions = &podCIDR{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -45,7 +43,7 @@ const (
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
-func (*plugin) Name() string { return Name }
+func (*podCIDR) Name() string { return Name }
 
 type state struct {
 	cilium feed.CiliumNodes
@@ -53,11 +51,11 @@ type state struct {
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func (*plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+func (*podCIDR) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
 	return []fwk.SignFragment{{Key: "v1.Pod.Spec.HostNetwork", Value: pod.Spec.HostNetwork}}, nil
 }
 
-func (pl *plugin) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (pl *podCIDR) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	if pod.Spec.HostNetwork {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -67,19 +65,19 @@ func (pl *plugin) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod 
 }
 
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
-func (*plugin) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
+func (*podCIDR) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (pl *plugin) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
 		// Changes to a node go through the waker, since a new podCIDR or condition reason raises no event.
-		requeue.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.planNow(ctx, node).Addresses > 0 }),
-		requeue.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, func(before, after *v1.Pod) bool {
+		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.planNow(ctx, node).Addresses > 0 }),
+		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, func(before, after *v1.Pod) bool {
 			return pl.isSchedulableAfterAssignedPodChange(ctx, before, after)
 		}),
 	}, nil
 }
 
-func (pl *plugin) isSchedulableAfterAssignedPodChange(ctx context.Context, before, after *v1.Pod) bool {
+func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, before, after *v1.Pod) bool {
 	if before != nil && podips.Holds(before) && (after == nil || !podips.Holds(after)) {
 		return true
 	}
@@ -90,8 +88,8 @@ func (pl *plugin) isSchedulableAfterAssignedPodChange(ctx context.Context, befor
 	return err == nil && pl.planNow(ctx, node).DisprovedBy(after)
 }
 
-func (pl *plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	s, err := cycle.Read[*state](cycleState, stateKey)
+func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
@@ -101,7 +99,7 @@ func (pl *plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod
 		return nil
 	}
 	// Preemption's dry run strips pods from info, but what their addresses showed of the CNI stays true.
-	whole := cycle.Whole(pl.handle, info)
+	whole := plugin.SnapshotNode(pl.handle, info)
 	if !account(plan, info, whole).Full() {
 		return nil
 	}
@@ -121,7 +119,7 @@ func (pl *plugin) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod
 }
 
 // AddressAccount returns a node's figures, for reports. It is safe outside a scheduling cycle.
-func (pl *plugin) AddressAccount(ctx context.Context, info fwk.NodeInfo) podips.Account {
+func (pl *podCIDR) AddressAccount(ctx context.Context, info fwk.NodeInfo) podips.Account {
 	return account(pl.planNow(ctx, info.Node()), info, info)
 }
 
@@ -141,18 +139,18 @@ type planInput struct {
 	cilium *podips.CiliumNode
 }
 
-func (pl *plugin) plan(node *v1.Node, cilium feed.CiliumNodes) podips.Plan {
+func (pl *podCIDR) plan(node *v1.Node, cilium feed.CiliumNodes) podips.Plan {
 	return pl.plans.Get(node.Name, planInput{node, cilium[node.Name]}, func(in planInput) podips.Plan {
 		return pl.policy.Plan(in.node, in.cilium)
 	})
 }
 
 // planNow is plan for callers outside a cycle. It does not wait for Cilium's objects to load.
-func (pl *plugin) planNow(ctx context.Context, node *v1.Node) podips.Plan {
+func (pl *podCIDR) planNow(ctx context.Context, node *v1.Node) podips.Plan {
 	return pl.policy.Plan(node, pl.ciliumNodes(feed.NoWait(ctx))[node.Name])
 }
 
-func (pl *plugin) ciliumNodes(ctx context.Context) feed.CiliumNodes {
+func (pl *podCIDR) ciliumNodes(ctx context.Context) feed.CiliumNodes {
 	if pl.cilium == nil {
 		return nil
 	}
@@ -168,8 +166,8 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 		return nil, err
 	}
 	nodes := handle.SharedInformerFactory().Core().V1().Nodes()
-	pl := &plugin{handle: handle, policy: policy, nodes: nodes.Lister()}
-	if pl.waker, err = requeue.NewWaker(ctx, handle); err != nil {
+	pl := &podCIDR{handle: handle, policy: policy, nodes: nodes.Lister()}
+	if pl.waker, err = plugin.NewWaker(ctx, handle); err != nil {
 		return nil, err
 	}
 	if policy.IPAM == podips.Auto {
@@ -177,7 +175,7 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 			return nil, err
 		}
 	}
-	err = requeue.OnChange(nodes.Informer(), func(before, after *v1.Node) {
+	err = plugin.OnChange(nodes.Informer(), func(before, after *v1.Node) {
 		if before != nil && after != nil && !pl.planNow(ctx, before).Equal(pl.planNow(ctx, after)) {
 			pl.waker.Wake()
 		}

@@ -16,19 +16,17 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 
-	"berth.dev/berth/internal/cycle"
-	"berth.dev/berth/internal/pluginargs"
-	"berth.dev/berth/internal/requeue"
+	"berth.dev/berth/internal/plugin"
 )
 
-type plugin struct {
+type taintLift struct {
 	comparisonOperators bool
 }
 
 var (
-	_ fwk.SignPlugin        = &plugin{}
-	_ fwk.FilterPlugin      = &plugin{}
-	_ fwk.EnqueueExtensions = &plugin{}
+	_ fwk.SignPlugin        = &taintLift{}
+	_ fwk.FilterPlugin      = &taintLift{}
+	_ fwk.EnqueueExtensions = &taintLift{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -37,33 +35,33 @@ const Name = "TaintLift"
 // reason is the stock plugin's, which people search for.
 const reason = "node(s) had untolerated taint(s)"
 
-func (*plugin) Name() string { return Name }
+func (*taintLift) Name() string { return Name }
 
 // SignPod leaves what decides the lifting to the plugins that decide it.
-func (*plugin) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+func (*taintLift) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
 	return []fwk.SignFragment{{Key: fwk.TolerationsSignerName, Value: fwk.TolerationsSigner(pod)}}, nil
 }
 
-func (pl *plugin) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *taintLift) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
 	logger := klog.FromContext(ctx)
 	return []fwk.ClusterEventWithHint{
-		requeue.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeTaint|fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
+		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeTaint|fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
 			return pl.isSchedulableAfterNodeChange(logger, pod, before, after)
 		}),
-		requeue.Hint(fwk.TargetPod, fwk.Update, requeue.StandingChanged),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.StandingChanged),
 	}, nil
 }
 
 // isSchedulableAfterNodeChange has no cycle in which to ask what is lifted. So it retries unless the node was never
 // in the pod's way, or still has a taint that nothing can lift.
-func (pl *plugin) isSchedulableAfterNodeChange(logger klog.Logger, pod *v1.Pod, before, after *v1.Node) bool {
+func (pl *taintLift) isSchedulableAfterNodeChange(logger klog.Logger, pod *v1.Pod, before, after *v1.Node) bool {
 	if after == nil || (before != nil && len(pl.untolerated(logger, pod, before)) == 0) {
 		return false
 	}
 	return !slices.ContainsFunc(pl.untolerated(logger, pod, after), func(taint v1.Taint) bool { return taint.Effect == v1.TaintEffectNoExecute })
 }
 
-func (pl *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (pl *taintLift) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	if len(pl.BlockingTaints(ctx, state, pod, info.Node())) > 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
@@ -71,15 +69,15 @@ func (pl *plugin) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod,
 }
 
 // BlockingTaints returns the node's taints that are neither tolerated nor lifted.
-func (pl *plugin) BlockingTaints(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node *v1.Node) []v1.Taint {
+func (pl *taintLift) BlockingTaints(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node *v1.Node) []v1.Taint {
 	if len(node.Spec.Taints) == 0 {
 		return nil
 	}
-	steering := cycle.SteeringOf(state)
+	steering := plugin.SteeringOf(state)
 	return slices.DeleteFunc(pl.untolerated(klog.FromContext(ctx), pod, node), func(taint v1.Taint) bool { return steering.Lifts(node, &taint) })
 }
 
-func (pl *plugin) untolerated(logger klog.Logger, pod *v1.Pod, node *v1.Node) []v1.Taint {
+func (pl *taintLift) untolerated(logger klog.Logger, pod *v1.Pod, node *v1.Node) []v1.Taint {
 	var found []v1.Taint
 	forbids := helper.DoNotScheduleTaintsFilterFunc()
 	for i := range node.Spec.Taints {
@@ -93,7 +91,7 @@ func (pl *plugin) untolerated(logger klog.Logger, pod *v1.Pod, node *v1.Node) []
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	return pluginargs.Decode(path, raw, &struct{}{}).ToAggregate()
+	return plugin.DecodeArgs(path, raw, &struct{}{}).ToAggregate()
 }
 
 // New builds the plugin. Disable TaintToleration at the filter extension point, or it will still refuse the pod.
@@ -101,5 +99,5 @@ func New(_ context.Context, raw runtime.Object, _ fwk.Handle) (fwk.Plugin, error
 	if err := ValidateArgs(field.NewPath("args"), raw); err != nil {
 		return nil, err
 	}
-	return &plugin{comparisonOperators: utilfeature.DefaultFeatureGate.Enabled(features.TaintTolerationComparisonOperators)}, nil
+	return &taintLift{comparisonOperators: utilfeature.DefaultFeatureGate.Enabled(features.TaintTolerationComparisonOperators)}, nil
 }

@@ -1,0 +1,47 @@
+package kube
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+const defaultMaxPods = 110
+
+// CompleteNode returns a copy of node as its kubelet would leave it: with a pod capacity, allocatable
+// resources, a Ready condition and the well-known labels. Whatever the node states itself is kept.
+// The not-ready taint goes, unless the node says that it is not Ready.
+func CompleteNode(node *corev1.Node) *corev1.Node {
+	node = node.DeepCopy()
+	wellKnown := labels.Set{corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64"}
+	if len(validation.IsValidLabelValue(node.Name)) == 0 {
+		wellKnown[corev1.LabelHostname] = node.Name
+	}
+	node.Labels = labels.Merge(wellKnown, node.Labels)
+
+	status := &node.Status
+	capacity := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(defaultMaxPods, resource.DecimalSI)}
+	maps.Copy(capacity, status.Allocatable)
+	maps.Copy(capacity, status.Capacity)
+	allocatable := capacity.DeepCopy()
+	maps.Copy(allocatable, status.Allocatable)
+	status.Capacity, status.Allocatable = capacity, allocatable
+
+	ready := slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	if ready < 0 {
+		ready = len(status.Conditions)
+		status.Conditions = append(status.Conditions, corev1.NodeCondition{
+			Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady",
+			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
+		})
+	}
+	if status.Conditions[ready].Status == corev1.ConditionTrue {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
+	}
+	return node
+}

@@ -1,0 +1,46 @@
+package plugin
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	appslisters "k8s.io/client-go/listers/apps/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/rules"
+)
+
+// Exemption recognises DaemonSet pods, which every rule but PodCIDR leaves alone.
+type Exemption struct {
+	sets appslisters.DaemonSetLister
+}
+
+// NewExemption also retries the pods that were seen before their DaemonSet was.
+func NewExemption(handle fwk.Handle, waker *Waker) (*Exemption, error) {
+	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
+	err := OnChange(sets.Informer(), func(before, after *appsv1.DaemonSet) {
+		if after != nil && (before == nil || before.UID != after.UID) {
+			waker.WakeNamespace(after.Namespace)
+		}
+	})
+	return &Exemption{sets: sets.Lister()}, err
+}
+
+// Covers reports whether a live DaemonSet controls the pod.
+func (e *Exemption) Covers(pod *v1.Pod) bool {
+	owner := rules.DaemonSetRef(pod)
+	if owner == nil {
+		return false
+	}
+	set, err := e.sets.DaemonSets(pod.Namespace).Get(owner.Name)
+	return err == nil && rules.DaemonSetControls(set, pod)
+}
+
+// SignExemption signs what Covers reads from the pod. A signature is made once, when the pod is queued, so it holds
+// the question and not an answer that may change.
+func SignExemption(pod *v1.Pod) fwk.SignFragment {
+	fragment := fwk.SignFragment{Key: "berth.dev/DaemonSet", Value: ""}
+	if owner := rules.DaemonSetRef(pod); owner != nil {
+		fragment.Value = pod.Namespace + "/" + owner.Name + "/" + string(owner.UID)
+	}
+	return fragment
+}

@@ -1,0 +1,89 @@
+// Package text words lists, counts and quantities, and prints them safely on a terminal.
+package text
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// List joins names as a sentence would, and counts those past the first few.
+func List(names []string) string {
+	const shown = 3
+	switch last := len(names) - 1; {
+	case last < 1:
+		return strings.Join(names, "")
+	case last > shown:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	default:
+		return strings.Join(names[:last], ", ") + " and " + names[last]
+	}
+}
+
+// Count returns "1 pod" or "2 pods".
+func Count(n int, noun string) string {
+	switch {
+	case n == 1:
+	case strings.HasSuffix(noun, "s"):
+		noun += "es"
+	default:
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// Need writes an amount that is asked for or used, rounding up. CPU is given in thousandths.
+func Need(name v1.ResourceName, amount int64) string {
+	return quantity(name, amount, math.Ceil)
+}
+
+// Asked is Need for a pod's own request, which it gives as its author would have written it.
+func Asked(name v1.ResourceName, amount int64) string {
+	const mebibyte = 1 << 20
+	if inBytes(name) && amount%mebibyte == 0 && amount%(512*mebibyte) != 0 && amount < 10_000*mebibyte {
+		return fmt.Sprintf("%dMi", amount/mebibyte)
+	}
+	return Need(name, amount)
+}
+
+// Room writes an amount that is on offer, rounding down, so that what falls short never reads as enough.
+func Room(name v1.ResourceName, amount int64) string {
+	return quantity(name, max(amount, 0), math.Floor)
+}
+
+// inBytes reports whether the resource is counted in bytes.
+func inBytes(name v1.ResourceName) bool {
+	return name == v1.ResourceMemory || name == v1.ResourceEphemeralStorage || strings.HasPrefix(string(name), v1.ResourceHugePagesPrefix)
+}
+
+func quantity(name v1.ResourceName, amount int64, round func(float64) float64) string {
+	switch {
+	case name == v1.ResourceCPU && amount%1000 == 0:
+		return strconv.FormatInt(amount/1000, 10)
+	case name == v1.ResourceCPU:
+		return fmt.Sprintf("%dm", amount)
+	case !inBytes(name):
+		return strconv.FormatInt(amount, 10)
+	}
+	value, unit, steps := float64(amount), "", 1.0
+	for i, larger := range []string{"Ki", "Mi", "Gi", "Ti", "Pi"} {
+		if value < 1024 {
+			break
+		}
+		if value, unit = value/1024, larger; i >= 2 {
+			steps = 10
+		}
+	}
+	return strconv.FormatFloat(round(value*steps)/steps, 'f', -1, 64) + unit
+}
+
+// Resource returns a resource's name as prose has it.
+func Resource(name v1.ResourceName) string {
+	if name == v1.ResourceCPU {
+		return "CPU"
+	}
+	return string(name)
+}
