@@ -39,13 +39,13 @@ func decodeStruct(path *field.Path, data []byte, into reflect.Value, ignored ...
 	if json.Unmarshal(data, &given) != nil {
 		return field.ErrorList{field.TypeInvalid(path, json.RawMessage(data), "must be an object")}
 	}
-	var faults field.ErrorList
+	var errs field.ErrorList
 	var known []string
 	for i := range into.NumField() {
 		name := into.Type().Field(i).Tag.Get("json")
 		known = append(known, name)
 		if value, found := given[name]; found && string(value) != "null" {
-			faults = append(faults, decodeValue(path.Child(name), value, into.Field(i))...)
+			errs = append(errs, decodeValue(path.Child(name), value, into.Field(i))...)
 		}
 	}
 	allowed := "this plugin takes no args"
@@ -54,11 +54,11 @@ func decodeStruct(path *field.Path, data []byte, into reflect.Value, ignored ...
 	}
 	for name := range given {
 		if !slices.Contains(known, name) && !slices.Contains(ignored, name) {
-			faults = append(faults, field.Forbidden(path.Child(name), "unknown field: "+allowed))
+			errs = append(errs, field.Forbidden(path.Child(name), "unknown field: "+allowed))
 		}
 	}
-	slices.SortStableFunc(faults, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
-	return faults
+	slices.SortStableFunc(errs, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
+	return errs
 }
 
 func decodeValue(path *field.Path, data json.RawMessage, into reflect.Value) field.ErrorList {
@@ -100,11 +100,11 @@ func OneOf[T ~string](path *field.Path, value T, allowed ...T) field.ErrorList {
 
 // Each checks every entry of a list with a function that returns what is wrong with one.
 func Each(path *field.Path, values []string, check func(string) []string) field.ErrorList {
-	var faults field.ErrorList
+	var errs field.ErrorList
 	for i, value := range values {
 		for _, message := range check(value) {
-			faults = append(faults, field.Invalid(path.Index(i), value, message))
+			errs = append(errs, field.Invalid(path.Index(i), value, message))
 		}
 	}
-	return faults
+	return errs
 }

@@ -9,24 +9,24 @@ import (
 	"berth.dev/berth/internal/rules"
 )
 
-// Exemption recognises DaemonSet pods, which every rule but PodCIDR leaves alone.
-type Exemption struct {
+// DaemonPods recognises DaemonSet pods, which every rule but PodCIDR leaves alone.
+type DaemonPods struct {
 	sets appslisters.DaemonSetLister
 }
 
-// NewExemption also retries the pods that were seen before their DaemonSet was.
-func NewExemption(handle fwk.Handle, waker *Waker) (*Exemption, error) {
+// NewDaemonPods also retries the pods that were seen before their DaemonSet was.
+func NewDaemonPods(handle fwk.Handle, requeuer *Requeuer) (*DaemonPods, error) {
 	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
 	err := OnChange(sets.Informer(), func(before, after *appsv1.DaemonSet) {
 		if after != nil && (before == nil || before.UID != after.UID) {
-			waker.WakeNamespace(after.Namespace)
+			requeuer.WakeNamespace(after.Namespace)
 		}
 	})
-	return &Exemption{sets: sets.Lister()}, err
+	return &DaemonPods{sets: sets.Lister()}, err
 }
 
-// Covers reports whether a live DaemonSet controls the pod.
-func (e *Exemption) Covers(pod *v1.Pod) bool {
+// Has reports whether a live DaemonSet controls the pod.
+func (e *DaemonPods) Has(pod *v1.Pod) bool {
 	owner := rules.DaemonSetRef(pod)
 	if owner == nil {
 		return false
@@ -35,9 +35,9 @@ func (e *Exemption) Covers(pod *v1.Pod) bool {
 	return err == nil && rules.DaemonSetControls(set, pod)
 }
 
-// SignExemption signs what Covers reads from the pod. A signature is made once, when the pod is queued, so it holds
+// SignDaemonPod signs what Has reads from the pod. A signature is made once, when the pod is queued, so it holds
 // the question and not an answer that may change.
-func SignExemption(pod *v1.Pod) fwk.SignFragment {
+func SignDaemonPod(pod *v1.Pod) fwk.SignFragment {
 	fragment := fwk.SignFragment{Key: "berth.dev/DaemonSet", Value: ""}
 	if owner := rules.DaemonSetRef(pod); owner != nil {
 		fragment.Value = pod.Namespace + "/" + owner.Name + "/" + string(owner.UID)

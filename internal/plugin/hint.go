@@ -58,8 +58,8 @@ func NodeOf(pod *v1.Pod) string {
 	return pod.Status.NominatedNodeName
 }
 
-// StandingChanged reports whether a waiting pod changed in what decides its pools and its exemption.
-func StandingChanged(before, after *v1.Pod) bool {
+// MembershipChanged reports whether a waiting pod changed in what decides its pools and its exemption.
+func MembershipChanged(before, after *v1.Pod) bool {
 	if before == nil || after == nil {
 		return false
 	}

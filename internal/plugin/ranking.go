@@ -17,8 +17,8 @@ type Classifier interface {
 	Class(node *v1.Node) string
 }
 
-// View is one plugin's view of the nodes for one pod.
-type View interface {
+// Ranker is one plugin's view of the nodes for one pod.
+type Ranker interface {
 	// Classifier returns classes within which Tier does not vary.
 	Classifier() Classifier
 	Tier(node *v1.Node) rules.Tier
@@ -26,60 +26,60 @@ type View interface {
 	Lifts(node *v1.Node, taint *v1.Taint) bool
 }
 
-// Steering is all plugins' views for one pod.
-type Steering struct {
-	views    []View
+// Ranking is all plugins' rankers for one pod.
+type Ranking struct {
+	rankers  []Ranker
 	narrowed bool
 	counted  atomic.Bool
 }
 
-const steeringKey fwk.StateKey = "berth.dev/steering"
+const rankingKey fwk.StateKey = "berth.dev/steering"
 
-// Steer adds a plugin's view. Call it from PreFilter.
-func Steer(state fwk.CycleState, view View) {
-	state.Write(steeringKey, &Steering{views: append(slices.Clip(SteeringOf(state).views), view)})
+// AddRanker adds a plugin's ranker. Call it from PreFilter.
+func AddRanker(state fwk.CycleState, ranker Ranker) {
+	state.Write(rankingKey, &Ranking{rankers: append(slices.Clip(RankingOf(state).rankers), ranker)})
 }
 
-// SteeringOf returns the views added so far, which may be none.
-func SteeringOf(state fwk.CycleState) *Steering {
-	if steering, err := ReadState[*Steering](state, steeringKey); err == nil {
-		return steering
+// RankingOf returns the rankers added so far, which may be none.
+func RankingOf(state fwk.CycleState) *Ranking {
+	if ranking, err := ReadState[*Ranking](state, rankingKey); err == nil {
+		return ranking
 	}
-	return &Steering{}
+	return &Ranking{}
 }
 
-// Clone shares the views, which preemption's dry runs don't change.
-func (s *Steering) Clone() fwk.StateData { return s }
+// Clone shares the rankers, which preemption's dry runs don't change.
+func (s *Ranking) Clone() fwk.StateData { return s }
 
 // Tier returns the node's tier for the pod.
-func (s *Steering) Tier(node *v1.Node) rules.Tier {
+func (s *Ranking) Tier(node *v1.Node) rules.Tier {
 	combined := rules.TierShared
-	for _, view := range s.views {
-		combined = rules.CombineTiers(combined, view.Tier(node))
+	for _, ranker := range s.rankers {
+		combined = rules.CombineTiers(combined, ranker.Tier(node))
 	}
 	return combined
 }
 
 // Lifts reports whether any plugin lets the pod past this taint of the node.
-func (s *Steering) Lifts(node *v1.Node, taint *v1.Taint) bool {
-	return slices.ContainsFunc(s.views, func(view View) bool { return view.Lifts(node, taint) })
+func (s *Ranking) Lifts(node *v1.Node, taint *v1.Taint) bool {
+	return slices.ContainsFunc(s.rankers, func(ranker Ranker) bool { return ranker.Lifts(node, taint) })
 }
 
-// Classifiers returns those of all views. Nodes on which they all agree are in one tier.
-func (s *Steering) Classifiers() []Classifier {
-	classifiers := make([]Classifier, len(s.views))
-	for i, view := range s.views {
-		classifiers[i] = view.Classifier()
+// Classifiers returns those of all rankers. Nodes on which they all agree are in one tier.
+func (s *Ranking) Classifiers() []Classifier {
+	classifiers := make([]Classifier, len(s.rankers))
+	for i, ranker := range s.rankers {
+		classifiers[i] = ranker.Classifier()
 	}
 	return classifiers
 }
 
 // Narrow records that only nodes of one tier will be scored, which makes the tier's score needless.
-func (s *Steering) Narrow() { s.narrowed = true }
+func (s *Ranking) Narrow() { s.narrowed = true }
 
 // PreScoreTier is the PreScoreTier of a plugin that scores by tier.
 func PreScoreTier(state fwk.CycleState) *fwk.Status {
-	if steering := SteeringOf(state); steering.narrowed || len(steering.views) == 0 {
+	if ranking := RankingOf(state); ranking.narrowed || len(ranking.rankers) == 0 {
 		return fwk.NewStatus(fwk.Skip)
 	}
 	return nil
@@ -87,14 +87,14 @@ func PreScoreTier(state fwk.CycleState) *fwk.Status {
 
 // ScoreTier expresses the node's tier as a score. It is the combined tier, so that nodes of one tier tie.
 func ScoreTier(state fwk.CycleState, node *v1.Node) int64 {
-	steps := max(rules.TierControlPlane-SteeringOf(state).Tier(node), 0)
+	steps := max(rules.TierControlPlane-RankingOf(state).Tier(node), 0)
 	return fwk.MaxScore * int64(steps) / int64(rules.TierControlPlane-rules.TierOwnPool)
 }
 
-// Bound counts the placement, once however many plugins call it, and returns its tier.
-func (s *Steering) Bound(profile string, node *v1.Node) rules.Tier {
+// RecordPlacement counts the placement, once however many plugins call it, and returns its tier.
+func (s *Ranking) RecordPlacement(profile string, node *v1.Node) rules.Tier {
 	placed := s.Tier(node)
-	if len(s.views) > 0 && s.counted.CompareAndSwap(false, true) {
+	if len(s.rankers) > 0 && s.counted.CompareAndSwap(false, true) {
 		CountPlacement(profile, placed)
 	}
 	return placed

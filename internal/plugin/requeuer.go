@@ -19,8 +19,8 @@ const (
 	pause = 250 * time.Millisecond
 )
 
-// Waker retries a profile's waiting pods after a change that raises no scheduler event.
-type Waker struct {
+// Requeuer retries a profile's waiting pods after a change that raises no scheduler event.
+type Requeuer struct {
 	handle fwk.Handle
 	pods   cache.Indexer
 	due    chan struct{}
@@ -29,17 +29,17 @@ type Waker struct {
 	namespaces sets.Set[string]
 }
 
-// NewWaker returns a Waker that works until ctx ends.
-func NewWaker(ctx context.Context, handle fwk.Handle) (*Waker, error) {
+// NewRequeuer returns a Requeuer that works until ctx ends.
+func NewRequeuer(ctx context.Context, handle fwk.Handle) (*Requeuer, error) {
 	informer := handle.SharedInformerFactory().Core().V1().Pods().Informer()
 	if _, indexed := informer.GetIndexer().GetIndexers()[waitingIndex]; !indexed {
 		if err := informer.AddIndexers(cache.Indexers{waitingIndex: byWaitingFor}); err != nil {
 			return nil, fmt.Errorf("indexing waiting pods: %w", err)
 		}
 	}
-	waker := &Waker{handle: handle, pods: informer.GetIndexer(), due: make(chan struct{}, 1), namespaces: sets.New[string]()}
-	go waker.run(ctx)
-	return waker, nil
+	requeuer := &Requeuer{handle: handle, pods: informer.GetIndexer(), due: make(chan struct{}, 1), namespaces: sets.New[string]()}
+	go requeuer.run(ctx)
+	return requeuer, nil
 }
 
 func byWaitingFor(obj any) ([]string, error) {
@@ -50,12 +50,12 @@ func byWaitingFor(obj any) ([]string, error) {
 }
 
 // Wake retries every waiting pod shortly. It never blocks.
-func (w *Waker) Wake() {
+func (w *Requeuer) Wake() {
 	w.WakeNamespace(v1.NamespaceAll)
 }
 
 // WakeNamespace is Wake for the pods of one namespace.
-func (w *Waker) WakeNamespace(namespace string) {
+func (w *Requeuer) WakeNamespace(namespace string) {
 	w.mu.Lock()
 	w.namespaces.Insert(namespace)
 	w.mu.Unlock()
@@ -65,7 +65,7 @@ func (w *Waker) WakeNamespace(namespace string) {
 	}
 }
 
-func (w *Waker) run(ctx context.Context) {
+func (w *Requeuer) run(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -81,7 +81,7 @@ func (w *Waker) run(ctx context.Context) {
 	}
 }
 
-func (w *Waker) activate(logger klog.Logger) {
+func (w *Requeuer) activate(logger klog.Logger) {
 	w.mu.Lock()
 	namespaces := w.namespaces
 	w.namespaces = sets.New[string]()

@@ -25,10 +25,10 @@ var (
 )
 
 const (
-	// serverPatience covers an API server that starts beside the scheduler. After it, exiting tells more than waiting.
-	serverPatience = 30 * time.Second
-	serverRetry    = 2 * time.Second
-	askTimeout     = 5 * time.Second
+	// serverTimeout covers an API server that starts beside the scheduler. After it, exiting tells more than waiting.
+	serverTimeout = 30 * time.Second
+	serverRetry   = 2 * time.Second
+	askTimeout    = 5 * time.Second
 )
 
 // serverVersion is the Kubernetes minor version whose APIs the server offers. The zero value is a server not asked.
@@ -49,7 +49,7 @@ func awaitServer(ctx context.Context, master, kubeconfig string) (serverVersion,
 	if err != nil {
 		return serverVersion{}, fmt.Errorf("loading the kubeconfig: %w", err)
 	}
-	for deadline := time.Now().Add(serverPatience); ; {
+	for deadline := time.Now().Add(serverTimeout); ; {
 		info, err := client.ServerVersionWithContext(ctx)
 		if err == nil {
 			return parseServerVersion(info)

@@ -41,8 +41,8 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 		opts.Flags.FlagSet("deprecated").VisitAll(func(flag *pflag.Flag) { flag.Changed = false })
 	}
 	opts.ApplyLeaderElectionTo(opts.ComponentConfig)
-	if faults := append(opts.Validate(), checkElection(opts.ComponentConfig)); utilerrors.NewAggregate(faults) != nil {
-		return nil, nil, utilerrors.NewAggregate(faults)
+	if errs := append(opts.Validate(), checkElection(opts.ComponentConfig)); utilerrors.NewAggregate(errs) != nil {
+		return nil, nil, utilerrors.NewAggregate(errs)
 	}
 	incomplete, err := opts.Config(ctx)
 	if err != nil {

@@ -51,10 +51,10 @@ func (p *Pool) validate() field.ErrorList {
 	if !p.Enforced() || p.Malformed() {
 		return nil
 	}
-	var faults field.ErrorList
+	var errs field.ErrorList
 	check := func(path *field.Path, value string, problems func(string) []string) {
 		for _, problem := range problems(value) {
-			faults = append(faults, field.Invalid(path, value, problem))
+			errs = append(errs, field.Invalid(path, value, problem))
 		}
 	}
 	spec := field.NewPath("spec")
@@ -62,12 +62,12 @@ func (p *Pool) validate() field.ErrorList {
 	check(spec.Child("taint", "key"), p.Taint.Key, validation.IsQualifiedName)
 	check(spec.Child("taint", "value"), p.Taint.Value, validation.IsValidLabelValue)
 	if reserved(p.Taint.Key) {
-		faults = append(faults, field.Forbidden(spec.Child("taint", "key"), "this taint guards a node's health or the control plane"))
+		errs = append(errs, field.Forbidden(spec.Child("taint", "key"), "this taint guards a node's health or the control plane"))
 	}
 	if p.LastResort {
-		faults = append(faults, field.Forbidden(spec.Child("outsiders"), "LastResort can't be combined with enforcement"))
+		errs = append(errs, field.Forbidden(spec.Child("outsiders"), "LastResort can't be combined with enforcement"))
 	}
-	return append(faults, plugin.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
+	return append(errs, plugin.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
 		v1alpha1.EnforcementNone, v1alpha1.EnforcementWarn, v1alpha1.EnforcementDeny)...)
 }
 

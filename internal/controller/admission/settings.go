@@ -49,12 +49,12 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 // Validate names the flag of each setting that is wrong.
 func (s Settings) Validate() error {
 	labels := field.NewPath("--" + ControlPlaneLabelsFlag)
-	faults := plugin.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
-	faults = append(faults, plugin.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
+	errs := plugin.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
+	errs = append(errs, plugin.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
 	if len(s.ControlPlaneLabels) == 0 {
-		faults = append(faults, field.Required(labels, "with no label key, control-plane nodes would be tainted"))
+		errs = append(errs, field.Required(labels, "with no label key, control-plane nodes would be tainted"))
 	}
-	return faults.ToAggregate()
+	return errs.ToAggregate()
 }
 
 // IsControlPlane reports whether the node is one that Berth never taints.

@@ -91,17 +91,17 @@ func (a *auditor) overHeadroom(node *v1.Node) {
 func (a *auditor) unsafeGuests(node *v1.Node) {
 	for _, pod := range a.guests(a.Node(node.Name)) {
 		guest := a.Policy().Vet(pod)
-		var faults []string
+		var errs []string
 		for _, violation := range guest.Violations {
-			faults = append(faults, text.Violation(violation))
+			errs = append(errs, text.Violation(violation))
 		}
 		if guest.LacksMemoryLimit {
-			faults = append(faults, "no memory limit")
+			errs = append(errs, "no memory limit")
 		}
-		if len(faults) > 0 {
+		if len(errs) > 0 {
 			a.relocating(Finding{
 				Check: UnsafeGuest, Objects: refs(node, []*v1.Pod{pod}),
-				Text:     fmt.Sprintf("%s runs on control-plane node %s, and is unsafe there: %s", cluster.NameOf(pod), node.Name, strings.Join(faults, "; ")),
+				Text:     fmt.Sprintf("%s runs on control-plane node %s, and is unsafe there: %s", cluster.NameOf(pod), node.Name, strings.Join(errs, "; ")),
 				Cautions: []string{fmt.Sprintf("if it belongs there, add %s to Berth's trustedNamespaces instead", pod.Namespace)},
 			}, []*v1.Pod{pod})
 		}

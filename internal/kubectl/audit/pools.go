@@ -16,14 +16,14 @@ import (
 )
 
 func (a *auditor) untaintedPoolNode(node *v1.Node) {
-	site := a.Pools.SiteOf(node)
-	for i, pool := range site.Pools {
+	nodePools := a.Pools.PoolsOf(node)
+	for i, pool := range nodePools.Pools {
 		// A node holds one value for a key, so pools that share a key make do with one's taint.
 		sharesKey := func(other *pools.Pool) bool { return other.Taint.MatchTaint(&pool.Taint) }
-		tainted := slices.ContainsFunc(site.Pools, func(other *pools.Pool) bool {
+		tainted := slices.ContainsFunc(nodePools.Pools, func(other *pools.Pool) bool {
 			return sharesKey(other) && slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.ToString() == other.Taint.ToString() })
 		})
-		if tainted || pool.Broken != nil || slices.ContainsFunc(site.Pools[:i], sharesKey) {
+		if tainted || pool.Broken != nil || slices.ContainsFunc(nodePools.Pools[:i], sharesKey) {
 			continue
 		}
 		patching(a, Finding{
@@ -37,15 +37,15 @@ func (a *auditor) untaintedPoolNode(node *v1.Node) {
 
 // outsiders leaves out those that a LastResort pool has let in.
 func (a *auditor) outsiders(node *v1.Node) {
-	site := a.Pools.SiteOf(node)
-	if site.Key() == "" || slices.ContainsFunc(site.Pools, func(pool *pools.Pool) bool { return pool.Broken != nil }) {
+	nodePools := a.Pools.PoolsOf(node)
+	if nodePools.Key() == "" || slices.ContainsFunc(nodePools.Pools, func(pool *pools.Pool) bool { return pool.Broken != nil }) {
 		return
 	}
-	refused := slices.DeleteFunc(a.guests(a.Node(node.Name)), func(pod *v1.Pod) bool { return a.Applicant(pod).Standing(site) != rules.TierClosed })
+	refused := slices.DeleteFunc(a.guests(a.Node(node.Name)), func(pod *v1.Pod) bool { return a.Membership(pod).PoolTier(nodePools) != rules.TierClosed })
 	if len(refused) > 0 {
 		a.relocating(Finding{
 			Check: OutsiderInPool, Objects: refs(node, refused),
-			Text: fmt.Sprintf("%s is in pool %s, and runs %s: %s", node.Name, text.List(site.Names()), text.Count(len(refused), "outsider"), describe(refused)),
+			Text: fmt.Sprintf("%s is in pool %s, and runs %s: %s", node.Name, text.List(nodePools.Names()), text.Count(len(refused), "outsider"), describe(refused)),
 		}, refused)
 	}
 }

@@ -28,7 +28,7 @@ func (t *trial) blockers() []Reason {
 	if why := t.Unserved(t.pod); why != "" {
 		all = append(all, t.unserved(why))
 	}
-	for _, status := range t.exam.Blockers {
+	for _, status := range t.diagnosis.Blockers {
 		var reasons []Reason
 		switch status.Plugin() {
 		case names.SchedulingGates:

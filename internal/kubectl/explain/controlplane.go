@@ -18,7 +18,7 @@ import (
 const highestAdvisedPercent = 90
 
 func (t *trial) controlPlane(info fwk.NodeInfo) []Reason {
-	rule, node := t.exam.Profile.Headroom, info.Node()
+	rule, node := t.diagnosis.Profile.Headroom, info.Node()
 	policy := rule.HeadroomPolicy()
 	if policy.Tier(policy.Use == headroom.NoWorkers && t.hasWorkers(policy)) == rules.TierClosed {
 		return []Reason{{Text: fmt.Sprintf("is a control-plane node, which Berth's config closes to pods (use: %s)", policy.Use)}}
@@ -63,7 +63,7 @@ func (t *trial) headroom(info fwk.NodeInfo, policy *headroom.Policy, account hea
 	// What the node's DaemonSets take is never given back.
 	usable := account.Lendable()
 	for _, resident := range info.GetPods() {
-		if pod := resident.GetPod(); t.IsFixture(pod) && !headroom.IsStatic(pod) {
+		if pod := resident.GetPod(); t.IsDaemonOrStatic(pod) && !headroom.IsStatic(pod) {
 			usable = usable.Beyond(policy.Charge(pod))
 		}
 	}

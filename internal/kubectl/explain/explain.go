@@ -88,12 +88,12 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 
 // Outcomes explains pods that have been through PlaceAll. The stuck ones come first.
 func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) []Explanation {
-	fate := func(pod *v1.Pod) string {
+	outcomeKey := func(pod *v1.Pod) string {
 		return fmt.Sprint(workload.Likeness(pod), outcomes[pod].Node == "", outcomes[pod].Victims == nil,
 			pod.DeletionTimestamp == nil, progress(pod), e.LacksAddress(pod))
 	}
 	var stuck, rest []Explanation
-	for _, alike := range groupBy(pods, fate) {
+	for _, alike := range groupBy(pods, outcomeKey) {
 		if x := e.explain(alike, outcomes); x.Verdict.Stuck() {
 			stuck = append(stuck, x)
 		} else {

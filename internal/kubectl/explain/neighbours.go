@@ -19,7 +19,7 @@ import (
 )
 
 func (t *trial) addresses(info fwk.NodeInfo) []Reason {
-	account := t.exam.Profile.Addresses.AddressAccount(t.Context(), info)
+	account := t.diagnosis.Profile.Addresses.AddressAccount(t.Context(), info)
 	switch {
 	case account.Malformed != nil:
 		return []Reason{malformedAnnotation(info.Node(), podips.OverrideAnnotation, account.Malformed)}
@@ -34,7 +34,7 @@ func (t *trial) addresses(info fwk.NodeInfo) []Reason {
 
 func (t *trial) awaitedDaemons(info fwk.NodeInfo) []Reason {
 	var reasons []Reason
-	for _, set := range t.exam.Profile.Gate.AwaitedDaemonSets(t.Context(), info) {
+	for _, set := range t.diagnosis.Profile.Gate.AwaitedDaemonSets(t.Context(), info) {
 		reasons = append(reasons, Reason{
 			Text: fmt.Sprintf("waits for a Ready pod of DaemonSet %s", cluster.NameOf(set)), Temporary: true,
 			advice: "See what holds the DaemonSet up: kubectl berth" + strings.TrimPrefix(t.kubectl.On("explain", set), "kubectl"),
@@ -55,7 +55,7 @@ func (t *trial) ports(info fwk.NodeInfo) []Reason {
 				continue
 			}
 			topic := fmt.Sprintf("host port %d/%s", port.HostPort, port.Protocol)
-			reason := Reason{Text: fmt.Sprintf("%s is taken by %s", topic, cluster.NameOf(resident.GetPod())), topic: topic, Temporary: !t.IsFixture(resident.GetPod())}
+			reason := Reason{Text: fmt.Sprintf("%s is taken by %s", topic, cluster.NameOf(resident.GetPod())), topic: topic, Temporary: !t.IsDaemonOrStatic(resident.GetPod())}
 			if !t.pod.Spec.HostNetwork {
 				reason.remedies = just(dropHostPort(port.HostPort))
 			}

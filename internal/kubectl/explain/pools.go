@@ -15,15 +15,15 @@ import (
 )
 
 func (t *trial) pools(node *v1.Node) []Reason {
-	site, applicant := t.Pools.SiteOf(node), t.Applicant(t.pod)
+	nodePools, membership := t.Pools.PoolsOf(node), t.Membership(t.pod)
 	var reasons []Reason
-	for _, pool := range site.Pools {
-		if applicant.InPool(pool) == rules.TierClosed {
+	for _, pool := range nodePools.Pools {
+		if membership.TierIn(pool) == rules.TierClosed {
 			reasons = append(reasons, t.outsider(pool))
 		}
 	}
-	for _, taint := range site.Taints {
-		if applicant.InTaintPool(&taint) == rules.TierClosed {
+	for _, taint := range nodePools.Taints {
+		if membership.TierInTaintPool(&taint) == rules.TierClosed {
 			reasons = append(reasons, Reason{
 				Text: fmt.Sprintf("is in pool %s, which takes only pods that tolerate %s by name", taint.Value, taint.ToString()),
 				echo: !tolerates(t.pod.Spec.Tolerations, taint),
@@ -34,11 +34,11 @@ func (t *trial) pools(node *v1.Node) []Reason {
 			})
 		}
 	}
-	if applicant.Standing(site) == rules.TierOwnPool {
+	if membership.PoolTier(nodePools) == rules.TierOwnPool {
 		return reasons
 	}
-	for _, pool := range applicant.Own {
-		if pool.Required && !slices.Contains(site.Pools, pool) {
+	for _, pool := range membership.Own {
+		if pool.Required && !slices.Contains(nodePools.Pools, pool) {
 			reasons = append(reasons, t.confined(pool))
 		}
 	}

@@ -20,7 +20,7 @@ import (
 )
 
 func (t *trial) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
-	lacking := noderesources.Fits(t.pod, info, t.exam.Profile.Handle().SharedDRAManager(), noderesources.ResourceRequestsOptions{
+	lacking := noderesources.Fits(t.pod, info, t.diagnosis.Profile.Handle().SharedDRAManager(), noderesources.ResourceRequestsOptions{
 		EnablePodLevelResources:   utilfeature.DefaultFeatureGate.Enabled(features.PodLevelResources),
 		EnableDRAExtendedResource: utilfeature.DefaultFeatureGate.Enabled(features.DRAExtendedResource),
 	})
@@ -49,7 +49,7 @@ func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo)
 	// What comes with the node never leaves it.
 	usable := lack.Capacity
 	for _, resident := range info.GetPods() {
-		if t.IsFixture(resident.GetPod()) {
+		if t.IsDaemonOrStatic(resident.GetPod()) {
 			usable -= amountOf(resourcehelper.PodRequests(resident.GetPod(), resourcehelper.PodResourcesOptions{}), name)
 		}
 	}

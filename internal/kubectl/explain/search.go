@@ -260,7 +260,7 @@ func (e *Explainer) addNodeLike(node *v1.Node) step {
 		}
 		summary = "add a worker the size of " + node.Name
 	}
-	if pools := e.Pools.SiteOf(added).Names(); len(pools) > 0 {
+	if pools := e.Pools.PoolsOf(added).Names(); len(pools) > 0 {
 		summary += " to pool " + text.List(pools)
 	}
 	return step{kind: AddNode, cost: costMoney, summary: summary, newNode: added}

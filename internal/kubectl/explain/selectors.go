@@ -160,7 +160,7 @@ func (t *trial) labelNode(node *v1.Node, key, value string) []step {
 	labelled := node.DeepCopy()
 	label(labelled)
 	if strings.Contains(key, "kubernetes.io/") || strings.Contains(key, "k8s.io/") ||
-		t.Pools.SiteOf(labelled).Key() != t.Pools.SiteOf(node).Key() || t.Policy().IsControlPlane(labelled) != t.Policy().IsControlPlane(node) {
+		t.Pools.PoolsOf(labelled).Key() != t.Pools.PoolsOf(node).Key() || t.Policy().IsControlPlane(labelled) != t.Policy().IsControlPlane(node) {
 		return nil
 	}
 	return []step{editing(step{

@@ -51,7 +51,7 @@ func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
 	switch rank := e.Tiers(pod)(node); {
 	case rank == rules.TierControlPlane:
 		x.Hints = append(x.Hints, "That is a control-plane node. kubectl berth rebalance says whether the pod has a better place.")
-	case rank != rules.TierOwnPool && !e.IsFixture(pod) && len(e.Applicant(pod).Own) > 0:
+	case rank != rules.TierOwnPool && !e.IsDaemonOrStatic(pod) && len(e.Membership(pod).Own) > 0:
 		x.Hints = append(x.Hints, "That is outside its pool. kubectl berth rebalance says whether it can go back.")
 	}
 }
@@ -104,7 +104,7 @@ func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", node)
 	x.Blockers = []Reason{{Rule: podcidr.Name, Temporary: account.Addresses > 0,
 		Text: fmt.Sprintf("%s has %s (%s) for %s", node, text.Count(account.Addresses, "pod IP"), text.AddressSource(account.Plan), text.Count(account.Held, "pod"))}}
-	if e.IsFixture(pod) {
+	if e.IsDaemonOrStatic(pod) {
 		x.Hints = append(x.Hints, "The pod belongs on this node, so another must leave it, or the node must be given a larger range.")
 		return
 	}

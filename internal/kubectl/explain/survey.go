@@ -56,13 +56,13 @@ type NodeGroup struct {
 // trial is one pod before the plugins, in the cluster as it stands.
 type trial struct {
 	*Explainer
-	pod   *v1.Pod
-	owner cluster.Object
-	exam  *offline.Exam
+	pod       *v1.Pod
+	owner     cluster.Object
+	diagnosis *offline.Diagnosis
 }
 
 func (e *Explainer) try(pod *v1.Pod) *trial {
-	return &trial{e, pod, workload.Owner(e.State, pod), e.Examine(pod)}
+	return &trial{e, pod, workload.Owner(e.State, pod), e.Diagnose(pod)}
 }
 
 // survey returns the groups of nodes, closest first.
@@ -75,7 +75,7 @@ func (t *trial) survey() []NodeGroup {
 	each := make([]NodeGroup, len(nodes))
 	for i, info := range nodes {
 		node := info.Node()
-		each[i] = NodeGroup{Names: []string{node.Name}, ControlPlane: t.Policy().IsControlPlane(node), Pools: t.Pools.SiteOf(node).Names(), Reasons: t.reasons(info)}
+		each[i] = NodeGroup{Names: []string{node.Name}, ControlPlane: t.Policy().IsControlPlane(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info)}
 	}
 	slices.SortStableFunc(each, func(a, b NodeGroup) int { return cmp.Compare(a.distance(), b.distance()) })
 
@@ -116,7 +116,7 @@ func (g NodeGroup) key() string {
 // reasons words every refusal of one node.
 func (t *trial) reasons(info fwk.NodeInfo) []Reason {
 	var all []Reason
-	for _, status := range t.exam.Refusals(info) {
+	for _, status := range t.diagnosis.Refusals(info) {
 		all = append(all, labelled(status, t.word(status, info))...)
 	}
 	return all

@@ -69,8 +69,8 @@ func (t *trial) taints(node *v1.Node) []Reason {
 }
 
 func (t *trial) blockingTaints(node *v1.Node) []v1.Taint {
-	if rule := t.exam.Profile.Taints; rule != nil {
-		return rule.BlockingTaints(t.Context(), t.exam.State, t.pod, node)
+	if rule := t.diagnosis.Profile.Taints; rule != nil {
+		return rule.BlockingTaints(t.Context(), t.diagnosis.State, t.pod, node)
 	}
 	// Where no plugin has lifted anything, TaintLift is the stock rule.
 	if rule := t.Berth.Taints; rule != nil {
@@ -93,15 +93,15 @@ func (t *trial) taint(node *v1.Node, taint v1.Taint) Reason {
 	}
 	reason.remedies = func() []step {
 		var steps []step
-		site, master := t.Pools.SiteOf(node), t.Policy().Lifts(node, &taint)
-		applicant := t.Applicant(t.pod)
-		if t.exam.Profile == t.Stock && (master || applicant.Lifts(site, &taint)) {
+		nodePools, master := t.Pools.PoolsOf(node), t.Policy().Lifts(node, &taint)
+		membership := t.Membership(t.pod)
+		if t.diagnosis.Profile == t.Stock && (master || membership.Lifts(nodePools, &taint)) {
 			use := t.useScheduler(t.Berth.Name)
 			use.summary += ", which needs no toleration there"
 			steps = append(steps, use)
 		}
 		// A toleration would get an outsider past a pool's taint, but it would still be an outsider.
-		if len(site.Pools) == 0 || applicant.Standing(site) != rules.TierClosed {
+		if len(nodePools.Pools) == 0 || membership.PoolTier(nodePools) != rules.TierClosed {
 			steps = append(steps, t.tolerate(node, taint, wrong, slip != ""))
 		}
 		return steps

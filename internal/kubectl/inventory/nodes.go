@@ -53,7 +53,7 @@ func Nodes(s *offline.Scheduler) []Node {
 	rows := []Node{}
 	for _, info := range s.Nodes() {
 		node := info.Node()
-		row := Node{Name: node.Name, ControlPlane: s.Policy().IsControlPlane(node), Cordoned: node.Spec.Unschedulable, Pools: s.Pools.SiteOf(node).Names()}
+		row := Node{Name: node.Name, ControlPlane: s.Policy().IsControlPlane(node), Cordoned: node.Spec.Unschedulable, Pools: s.Pools.PoolsOf(node).Names()}
 		for _, taint := range node.Spec.Taints {
 			row.Taints = append(row.Taints, taint.ToString())
 		}

@@ -47,7 +47,7 @@ type Placed struct {
 // tally is a Pool while it is being counted.
 type tally struct {
 	Pool
-	isMember   func(*pools.Applicant) bool
+	isMember   func(*pools.Membership) bool
 	nodes      sets.Set[string]
 	namespaces sets.Set[string]
 }
@@ -63,11 +63,11 @@ func Pools(s *offline.Scheduler) []Pool {
 				t.MilliCPU, t.Memory = t.MilliCPU.plus(cpu), t.Memory.plus(memory)
 			}
 		}
-		site := s.Pools.SiteOf(node)
+		nodePools := s.Pools.PoolsOf(node)
 		for _, pod := range s.Guests(info) {
-			applicant, placed := s.Applicant(pod), Placed{pod.Namespace, pod.Name, node.Name}
+			membership, placed := s.Membership(pod), Placed{pod.Namespace, pod.Name, node.Name}
 			for _, t := range tallies {
-				t.count(applicant, site, placed)
+				t.count(membership, nodePools, placed)
 			}
 		}
 	}
@@ -80,8 +80,8 @@ func Pools(s *offline.Scheduler) []Pool {
 	return rows
 }
 
-func (t *tally) count(applicant *pools.Applicant, site pools.Site, placed Placed) {
-	member, inside := t.isMember(applicant), t.nodes.Has(placed.Node)
+func (t *tally) count(membership *pools.Membership, nodePools pools.NodePools, placed Placed) {
+	member, inside := t.isMember(membership), t.nodes.Has(placed.Node)
 	if member {
 		t.namespaces.Insert(placed.Namespace)
 	}
@@ -90,12 +90,12 @@ func (t *tally) count(applicant *pools.Applicant, site pools.Site, placed Placed
 		t.MembersInside++
 	case inside:
 		t.OutsidersInside = append(t.OutsidersInside, placed)
-	case member && applicant.Standing(site) != rules.TierOwnPool:
+	case member && membership.PoolTier(nodePools) != rules.TierOwnPool:
 		t.Spilled = append(t.Spilled, placed)
 	}
 }
 
-func newTally(name, source string, taint v1.Taint, isMember func(*pools.Applicant) bool) *tally {
+func newTally(name, source string, taint v1.Taint, isMember func(*pools.Membership) bool) *tally {
 	return &tally{
 		Pool: Pool{
 			Name: name, Source: source, Taint: taint.ToString(), Placement: v1alpha1.PlacementPreferred, Outsiders: v1alpha1.OutsidersRefuse,
@@ -109,7 +109,7 @@ func findPools(s *offline.Scheduler) []*tally {
 	var tallies []*tally
 	byPool, byTaint := map[*pools.Pool]*tally{}, map[string]*tally{}
 	for _, pool := range s.Pools.All() {
-		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Applicant) bool { return a.InPool(pool) == rules.TierOwnPool })
+		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Membership) bool { return a.TierIn(pool) == rules.TierOwnPool })
 		if pool.Required {
 			t.Placement = v1alpha1.PlacementRequired
 		}
@@ -125,14 +125,14 @@ func findPools(s *offline.Scheduler) []*tally {
 		byPool[pool], tallies = t, append(tallies, t)
 	}
 	for _, node := range cluster.All[*v1.Node](s.State) {
-		site := s.Pools.SiteOf(node)
-		for _, pool := range site.Pools {
+		nodePools := s.Pools.PoolsOf(node)
+		for _, pool := range nodePools.Pools {
 			byPool[pool].nodes.Insert(node.Name)
 		}
-		for _, taint := range site.Taints {
+		for _, taint := range nodePools.Taints {
 			t := byTaint[taint.ToString()]
 			if t == nil {
-				t = newTally(taint.Value, "Taint", taint, func(a *pools.Applicant) bool { return a.InTaintPool(&taint) == rules.TierOwnPool })
+				t = newTally(taint.Value, "Taint", taint, func(a *pools.Membership) bool { return a.TierInTaintPool(&taint) == rules.TierOwnPool })
 				if taint.Effect == v1.TaintEffectPreferNoSchedule {
 					t.Outsiders = v1alpha1.OutsidersLastResort
 				}

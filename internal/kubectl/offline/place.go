@@ -49,7 +49,7 @@ func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Und
 	s.refresh()
 	result, err := s.search.SchedulePod(s.ctx, profile.framework, state, &framework.QueuedPodInfo{PodInfo: info})
 	if err != nil {
-		// A plugin's error leaves the pod Pending too, and Examine reports it.
+		// A plugin's error leaves the pod Pending too, and Diagnose reports it.
 		unfit, _ := errors.AsType[*framework.FitError](err)
 		return "", Nothing, unfit
 	}

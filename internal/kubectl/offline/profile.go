@@ -83,17 +83,17 @@ func (s *Scheduler) Addresses(info fwk.NodeInfo) podips.Account {
 	return s.Berth.Addresses.AddressAccount(s.ctx, info)
 }
 
-// Applicant returns what the pools make of a pod.
-func (s *Scheduler) Applicant(pod *v1.Pod) *pools.Applicant {
+// Membership returns what the pools make of a pod.
+func (s *Scheduler) Membership(pod *v1.Pod) *pools.Membership {
 	var labels map[string]string
 	if namespace := cluster.Get[*v1.Namespace](s.State, "", pod.Namespace); namespace != nil {
 		labels = namespace.Labels
 	}
-	return s.Pools.ApplicantFor(pod, labels)
+	return s.Pools.MembershipOf(pod, labels)
 }
 
-// IsFixture reports whether the pod comes with its node: it is a static pod, or a live DaemonSet's.
-func (s *Scheduler) IsFixture(pod *v1.Pod) bool {
+// IsDaemonOrStatic reports whether the pod comes with its node: it is a static pod, or a live DaemonSet's.
+func (s *Scheduler) IsDaemonOrStatic(pod *v1.Pod) bool {
 	if owner := rules.DaemonSetRef(pod); owner != nil {
 		set := cluster.Get[*appsv1.DaemonSet](s.State, pod.Namespace, owner.Name)
 		return (set != nil && rules.DaemonSetControls(set, pod)) || s.State.Hides("daemonsets.apps")
@@ -116,14 +116,14 @@ func (s *Scheduler) Tiers(pod *v1.Pod) func(*v1.Node) rules.Tier {
 			plugin.PreFilter(s.ctx, state, pod, nodes)
 		}
 	}
-	return plugin.SteeringOf(state).Tier
+	return plugin.RankingOf(state).Tier
 }
 
 // Guests returns a node's pods other than its fixtures, in order of namespace and name.
 func (s *Scheduler) Guests(info fwk.NodeInfo) []*v1.Pod {
 	var guests []*v1.Pod
 	for _, resident := range info.GetPods() {
-		if pod := resident.GetPod(); !s.IsFixture(pod) {
+		if pod := resident.GetPod(); !s.IsDaemonOrStatic(pod) {
 			guests = append(guests, pod)
 		}
 	}

@@ -15,9 +15,9 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-// patience is how long a scheduler may be silent, on its lease or on a pod, and still be taken to run. It allows
+// maxSilence is how long a scheduler may be silent, on its lease or on a pod, and still be taken to run. It allows
 // for a clock that is somewhat wrong.
-const patience = 2 * time.Minute
+const maxSilence = 2 * time.Minute
 
 // Unserved says why no scheduler seems to serve the pod, or returns "". Nothing registers a scheduler, so this goes
 // by leases, Berth's Deployment, and whether any pod of that name has been tried.
@@ -35,7 +35,7 @@ func (s *Scheduler) Unserved(pod *v1.Pod) string {
 		return ""
 	}
 
-	ignored := !pod.CreationTimestamp.IsZero() && state.Now.Sub(pod.CreationTimestamp.Time) > patience && len(pod.Spec.SchedulingGates) == 0
+	ignored := !pod.CreationTimestamp.IsZero() && state.Now.Sub(pod.CreationTimestamp.Time) > maxSilence && len(pod.Spec.SchedulingGates) == 0
 	switch {
 	case tried(pod):
 		return ""
@@ -66,7 +66,7 @@ func (s *Scheduler) AssumeRunning() {
 func (s *Scheduler) holdsLease(name string) bool {
 	return len(cluster.Where(s.State, func(lease *coordinationv1.Lease) bool {
 		known := lease.Name == configv1.SchedulerDefaultLockObjectName || lease.Name == s.Config.LeaderElection.ResourceName
-		return !known && strings.Contains(lease.Name, name) && s.silence(lease) < patience
+		return !known && strings.Contains(lease.Name, name) && s.silence(lease) < maxSilence
 	})) > 0
 }
 
@@ -75,7 +75,7 @@ func (s *Scheduler) berthStopped() (why string, known bool) {
 	election, deployment := s.Config.LeaderElection, s.State.Berth.Deployment
 	lease := cluster.Get[*coordinationv1.Lease](s.State, election.ResourceNamespace, election.ResourceName)
 	switch {
-	case lease != nil && s.silence(lease) < patience && lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity != "":
+	case lease != nil && s.silence(lease) < maxSilence && lease.Spec.HolderIdentity != nil && *lease.Spec.HolderIdentity != "":
 		return "", true
 	case deployment != nil && deployment.Status.AvailableReplicas == 0:
 		return fmt.Sprintf("Berth is not running: Deployment %s has no available pod", cluster.NameOf(deployment)), true
@@ -87,7 +87,7 @@ func (s *Scheduler) berthStopped() (why string, known bool) {
 
 func (s *Scheduler) silence(lease *coordinationv1.Lease) time.Duration {
 	if lease.Spec.RenewTime == nil {
-		return patience
+		return maxSilence
 	}
 	return s.State.Now.Sub(lease.Spec.RenewTime.Time)
 }

@@ -92,22 +92,22 @@ func MakePlan(s *offline.Scheduler, options Options) Plan {
 func misplaced(s *offline.Scheduler, namespace string) []Move {
 	var moves []Move
 	for _, node := range cluster.All[*v1.Node](s.State) {
-		site, master := s.Pools.SiteOf(node), s.Policy().IsControlPlane(node)
+		nodePools, master := s.Pools.PoolsOf(node), s.Policy().IsControlPlane(node)
 		for _, pod := range s.Guests(s.Node(node.Name)) {
 			if (namespace != "" && pod.Namespace != namespace) || pod.DeletionTimestamp != nil {
 				continue
 			}
-			applicant := s.Applicant(pod)
-			member := len(applicant.Own) > 0 || applicant.ClaimsTaintPool()
-			if !master && !member && site.Key() == "" {
+			membership := s.Membership(pod)
+			member := len(membership.Own) > 0 || membership.ClaimsTaintPool()
+			if !master && !member && nodePools.Key() == "" {
 				continue
 			}
 			move := Move{Namespace: pod.Namespace, Name: pod.Name, From: node.Name, pod: pod, fromTier: s.Tiers(pod)(node)}
-			switch standing := applicant.Standing(site); {
+			switch poolTier := membership.PoolTier(nodePools); {
 			case move.fromTier == rules.TierOwnPool, move.fromTier == rules.TierShared && !member:
 				continue
-			case standing > rules.TierShared:
-				move.Why = "outsider in pool " + text.List(site.Names())
+			case poolTier > rules.TierShared:
+				move.Why = "outsider in pool " + text.List(nodePools.Names())
 			case master && move.fromTier > rules.TierShared:
 				move.Why = "on a control-plane node"
 			default:

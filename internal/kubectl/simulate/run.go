@@ -72,14 +72,14 @@ func (s *Scenario) Run(ctx context.Context, by Scheduler, kubectl fix.Kubectl) (
 
 	// A node's DaemonSets are Ready before anything else comes, which is what a DaemonSetGate waits for.
 	served := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" && scheduler.Unserved(pod) != "" })
-	outcomes := scheduler.PlaceAll(slices.DeleteFunc(slices.Clone(served), func(pod *v1.Pod) bool { return !scheduler.IsFixture(pod) }))
+	outcomes := scheduler.PlaceAll(slices.DeleteFunc(slices.Clone(served), func(pod *v1.Pod) bool { return !scheduler.IsDaemonOrStatic(pod) }))
 	for pod, outcome := range outcomes {
 		if ready := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name).DeepCopy(); ready != nil && outcome.Node != "" {
 			ready.Status.Conditions = append(ready.Status.Conditions, v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue})
 			scheduler.Put(ready)
 		}
 	}
-	maps.Copy(outcomes, scheduler.PlaceAll(slices.DeleteFunc(served, scheduler.IsFixture)))
+	maps.Copy(outcomes, scheduler.PlaceAll(slices.DeleteFunc(served, scheduler.IsDaemonOrStatic)))
 
 	run, explainer := Run{Scheduler: by, Pods: []Placement{}}, explain.New(scheduler, kubectl)
 	var stuck []*v1.Pod
@@ -101,7 +101,7 @@ func (s *Scenario) placement(scheduler *offline.Scheduler, pod *v1.Pod, outcome 
 		Namespace: pod.Namespace, Name: pod.Name, Workload: cluster.Ref(workload.Owner(s.state, pod)),
 		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node,
 	}
-	if outcome.Node != "" && !scheduler.IsFixture(pod) {
+	if outcome.Node != "" && !scheduler.IsDaemonOrStatic(pod) {
 		placement.Tier = scheduler.Tiers(pod)(scheduler.Node(outcome.Node).Node()).String()
 	}
 	for _, victim := range outcome.Victims {

@@ -25,9 +25,9 @@ const (
 	probeTimeout   = 10 * time.Second
 	// slowLoad is how long the first pods wait for a resource to load, before they are told that it has not.
 	slowLoad = time.Minute
-	// patience is how many probes in a row must miss a CRD that still had objects. Deleting a CRD deletes its
+	// missesBeforeAbsent is how many probes in a row must miss a CRD that still had objects. Deleting a CRD deletes its
 	// objects first, so a miss without that is more likely a server that is starting.
-	patience = 30
+	missesBeforeAbsent = 30
 )
 
 // source describes a cluster-scoped custom resource, and how its objects become a value.
@@ -109,7 +109,7 @@ func (f *follower[Item, Value]) step(ctx context.Context) {
 			f.report(ctx, fmt.Errorf("looking for %s: %w", f.name(), err))
 		}
 	case !served:
-		if f.misses++; f.store.size() == 0 || f.misses >= patience {
+		if f.misses++; f.store.size() == 0 || f.misses >= missesBeforeAbsent {
 			f.forget(ctx, nil)
 		}
 	default:
@@ -139,7 +139,7 @@ func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
 
 // load starts a watch, and marks the store incomplete until catchUp sees the watch through.
 func (f *follower[Item, Value]) load(ctx context.Context) {
-	f.store.setFault(f.notLoaded())
+	f.store.setErr(f.notLoaded())
 	put := func(stored *object) { f.store.put(stored.Name, f.parse(stored.Name, stored.Spec)) }
 	var err error
 	if f.watch, err = startWatch(ctx, f.config, f.kind, put, f.store.remove); err != nil {
@@ -172,7 +172,7 @@ func (f *follower[Item, Value]) forget(ctx context.Context, fault error) {
 }
 
 func (f *follower[Item, Value]) report(ctx context.Context, fault error) {
-	if f.store.setFault(fault) && fault != nil && ctx.Err() == nil {
+	if f.store.setErr(fault) && fault != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(fault, "Can't read a custom resource", "resource", f.name())
 	}
 }

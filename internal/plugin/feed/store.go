@@ -84,8 +84,8 @@ func (s *store[Item, Value]) size() int {
 	return len(s.items)
 }
 
-// setFault records why the items are incomplete, or nil, and reports whether that is news.
-func (s *store[Item, Value]) setFault(fault error) bool {
+// setErr records why the items are incomplete, or nil, and reports whether that is news.
+func (s *store[Item, Value]) setErr(fault error) bool {
 	return s.edit(func() bool {
 		same := (fault == nil) == (s.fault == nil) && (fault == nil || fault.Error() == s.fault.Error())
 		s.fault = fault

@@ -87,10 +87,10 @@ func (p *poller) run(ctx context.Context, nodes func(context.Context) []string) 
 func (p *poller) poll(ctx context.Context, names []string) {
 	limited, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	faults := make([]error, len(names))
+	errs := make([]error, len(names))
 	workqueue.ParallelizeUntil(limited, pollWorkers, len(names), func(i int) {
 		metrics, err := p.client.Get(limited, names[i], metav1.GetOptions{})
-		switch faults[i] = err; {
+		switch errs[i] = err; {
 		case err == nil:
 			p.record(names[i], SampleOf(metrics))
 		case apierrors.IsNotFound(err):
@@ -102,10 +102,10 @@ func (p *poller) poll(ctx context.Context, names []string) {
 		return !known.FreshAt(time.Now()) || !slices.Contains(names, name)
 	})
 
-	first := slices.IndexFunc(faults, func(err error) bool { return err != nil })
+	first := slices.IndexFunc(errs, func(err error) bool { return err != nil })
 	switch logger := klog.FromContext(ctx); {
 	case first >= 0 && !p.failing && ctx.Err() == nil:
-		logger.Info("No live usage for a control-plane node: without a fresh sample the formula alone decides", "node", names[first], "cause", faults[first])
+		logger.Info("No live usage for a control-plane node: without a fresh sample the formula alone decides", "node", names[first], "cause", errs[first])
 	case first < 0 && p.failing:
 		logger.Info("Live usage is available again")
 	}

@@ -47,23 +47,23 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 		pool.Taint.Key, pool.Taint.Value = spec.Taint.Key, string(spec.Taint.Value)
 	}
 
-	var faults field.ErrorList
+	var errs field.ErrorList
 	compile := func(selector *v1alpha1.Selector, path *field.Path) labels.Selector {
 		compiled, err := metav1.LabelSelectorAsSelector(selector.LabelSelector())
 		if err != nil {
-			faults = append(faults, field.Invalid(path, field.OmitValueType{}, err.Error()))
+			errs = append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
 			return labels.Nothing()
 		}
 		return compiled
 	}
 	if pool.nodes = compile(&spec.NodeSelector, path.Child("nodeSelector")); pool.nodes.Empty() {
 		pool.nodes = labels.Nothing()
-		faults = append(faults, field.Required(path.Child("nodeSelector"), "an empty selector would reserve every node"))
+		errs = append(errs, field.Required(path.Child("nodeSelector"), "an empty selector would reserve every node"))
 	}
 	for i, entry := range spec.Members {
 		path := path.Child("members").Index(i)
 		if entry.NamespaceSelector == nil {
-			faults = append(faults, field.Required(path.Child("namespaceSelector"), "use {} for every namespace"))
+			errs = append(errs, field.Required(path.Child("namespaceSelector"), "use {} for every namespace"))
 		}
 		compiled := member{namespaces: compile(entry.NamespaceSelector, path.Child("namespaceSelector")), pods: labels.Everything()}
 		if entry.PodSelector != nil {
@@ -71,10 +71,10 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 		}
 		pool.members = append(pool.members, compiled)
 	}
-	faults = append(faults, oneOf(path.Child("placement"), spec.Placement, v1alpha1.PlacementPreferred, v1alpha1.PlacementRequired)...)
-	faults = append(faults, oneOf(path.Child("outsiders"), spec.Outsiders, v1alpha1.OutsidersRefuse, v1alpha1.OutsidersLastResort)...)
-	if len(faults) > 0 {
-		pool.closeFor(faults.ToAggregate())
+	errs = append(errs, oneOf(path.Child("placement"), spec.Placement, v1alpha1.PlacementPreferred, v1alpha1.PlacementRequired)...)
+	errs = append(errs, oneOf(path.Child("outsiders"), spec.Outsiders, v1alpha1.OutsidersRefuse, v1alpha1.OutsidersLastResort)...)
+	if len(errs) > 0 {
+		pool.closeFor(errs.ToAggregate())
 	}
 	if cause, malformed := object.Annotations[MalformedAnnotation]; malformed {
 		pool.closeFor(errors.New(cause))

@@ -57,8 +57,8 @@ func TestTierInPoolObjects(t *testing.T) {
 			}
 			set := pools.NewSet(all...)
 			pod := kit.Pod("p", "", "").Label("app", "web").Tolerations(kit.Tolerating("dedicated=p:NoSchedule")).Obj()
-			site := set.SiteOf(kit.Node("n", "1", "1").Label("pool", "a").Obj())
-			if got := set.ApplicantFor(pod, labels.Set{"team": "me"}).Tier(site); got != tc.want {
+			nodePools := set.PoolsOf(kit.Node("n", "1", "1").Label("pool", "a").Obj())
+			if got := set.MembershipOf(pod, labels.Set{"team": "me"}).Tier(nodePools); got != tc.want {
 				t.Errorf("got %v, want %v", got, tc.want)
 			}
 		})
@@ -84,8 +84,8 @@ func TestTierInTaintPools(t *testing.T) {
 		{"gpu=a:NoSchedule", v1.Toleration{Key: "gpu", Value: "a"}, rules.TierShared},
 	} {
 		set := pools.NewSet()
-		site := set.SiteOf(kit.Node("n", "1", "1").Taints(kit.Taints(tc.taint)).Obj())
-		if got := set.ApplicantFor(kit.Pod("p", "", "").Tolerations([]v1.Toleration{tc.toleration}).Obj(), nil).Tier(site); got != tc.want {
+		nodePools := set.PoolsOf(kit.Node("n", "1", "1").Taints(kit.Taints(tc.taint)).Obj())
+		if got := set.MembershipOf(kit.Pod("p", "", "").Tolerations([]v1.Toleration{tc.toleration}).Obj(), nil).Tier(nodePools); got != tc.want {
 			t.Errorf("%s with %+v: got %v, want %v", tc.taint, tc.toleration, got, tc.want)
 		}
 	}

@@ -67,20 +67,20 @@ func Decode(source string, data []byte) (*Draft, error) {
 // validateArgs also refuses a misspelt plugin name, whose args kube-scheduler would silently ignore.
 func validateArgs(versioned *configv1.KubeSchedulerConfiguration) error {
 	known := slices.Concat(slices.Sorted(maps.Keys(berthPlugins)), slices.Sorted(maps.Keys(plugins.NewInTreeRegistry())))
-	var faults []error
+	var errs []error
 	for i, profile := range versioned.Profiles {
 		for j, entry := range profile.PluginConfig {
 			path := field.NewPath("profiles").Index(i).Child("pluginConfig").Index(j)
 			if plugin, ours := berthPlugins[entry.Name]; ours {
 				if err := plugin.validate(path.Child("args"), &runtime.Unknown{Raw: entry.Args.Raw}); err != nil {
-					faults = append(faults, fmt.Errorf("%s: %w", entry.Name, err))
+					errs = append(errs, fmt.Errorf("%s: %w", entry.Name, err))
 				}
 			} else if !slices.Contains(known, entry.Name) {
-				faults = append(faults, field.NotSupported(path.Child("name"), entry.Name, known))
+				errs = append(errs, field.NotSupported(path.Child("name"), entry.Name, known))
 			}
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // Kubeconfig returns the draft's clientConnection.kubeconfig.

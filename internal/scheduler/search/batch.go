@@ -65,7 +65,7 @@ func (bs *batches) of(signature fwk.PodSignature, state fwk.CycleState, nodes in
 	if len(b.passed) != nodes {
 		*b = batch{passed: make([]int64, nodes), scored: make([]int64, nodes), names: make([]string, nodes)}
 	}
-	if classifiers := plugin.SteeringOf(state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
+	if classifiers := plugin.RankingOf(state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
 		b.reset()
 		b.classifiers = classifiers
 	}

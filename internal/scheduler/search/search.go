@@ -112,16 +112,16 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 		return result, nil
 	}
 
-	steering := plugin.SteeringOf(state)
-	steering.Narrow()
+	ranking := plugin.RankingOf(state)
+	ranking.Narrow()
 	var tiers tiers
 	if allowed.AllNodes() {
 		a.nodes = all
 		a.batch = s.batches.of(queued.PodSignature, state, len(all))
-		tiers = s.tiersOfAll(profile.ProfileName(), all, steering)
+		tiers = s.tiersOfAll(profile.ProfileName(), all, ranking)
 	} else {
 		a.nodes = s.named(allowed.NodeNames)
-		tiers = tiersOfEach(a.nodes, steering)
+		tiers = tiersOfEach(a.nodes, ranking)
 		unfit.Diagnosis.NodeToStatus.SetAbsentNodesStatus(fwk.NewStatus(fwk.UnschedulableAndUnresolvable,
 			fmt.Sprintf("node(s) didn't satisfy plugin(s) %v", sets.List(restrictors))))
 	}

@@ -23,10 +23,10 @@ func (ts *tiers) positions(t rules.Tier, buffers *scratch) []int32 {
 }
 
 // tiersOfEach ranks every node by itself, which suits a short list.
-func tiersOfEach(nodes []fwk.NodeInfo, steering *plugin.Steering) tiers {
+func tiersOfEach(nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
 	var byTier [len(tiers{})][]int32
 	for i, info := range nodes {
-		t := steering.Tier(info.Node())
+		t := ranking.Tier(info.Node())
 		byTier[t] = append(byTier[t], int32(i))
 	}
 	var sorted tiers
@@ -37,18 +37,18 @@ func tiersOfEach(nodes []fwk.NodeInfo, steering *plugin.Steering) tiers {
 }
 
 // tiersOfAll ranks one node of each class, so a pod costs as many rankings as there are pools and roles.
-func (s *Search) tiersOfAll(profile string, nodes []fwk.NodeInfo, steering *plugin.Steering) tiers {
-	classifiers := steering.Classifiers()
+func (s *Search) tiersOfAll(profile string, nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
+	classifiers := ranking.Classifiers()
 	if len(classifiers) == 0 {
 		// A DaemonSet's pod has none, and must not cost the others their index.
-		return tiersOfEach(nodes, steering)
+		return tiersOfEach(nodes, ranking)
 	}
 	if s.indexes[profile] == nil {
 		s.indexes[profile] = &index{}
 	}
 	var sorted tiers
 	for _, group := range s.indexes[profile].refresh(nodes, classifiers) {
-		t := steering.Tier(nodes[group[0]].Node())
+		t := ranking.Tier(nodes[group[0]].Node())
 		sorted[t] = append(sorted[t], group)
 	}
 	return sorted

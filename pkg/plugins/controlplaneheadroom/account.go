@@ -96,7 +96,7 @@ func (pl *controlPlaneHeadroom) followUsage(ctx context.Context) error {
 	pl.usage, err = feed.Usage(ctx, pl.handle.KubeConfig(), controlPlane, func() {
 		pl.samplesSeen.Add(1)
 		if pl.awaitsSample.Swap(false) {
-			pl.waker.Wake()
+			pl.requeuer.Wake()
 		}
 	})
 	return err
@@ -106,6 +106,6 @@ func (pl *controlPlaneHeadroom) followUsage(ctx context.Context) error {
 func (pl *controlPlaneHeadroom) awaitSample(seen int64) {
 	pl.awaitsSample.Store(true)
 	if pl.samplesSeen.Load() != seen {
-		pl.waker.Wake()
+		pl.requeuer.Wake()
 	}
 }

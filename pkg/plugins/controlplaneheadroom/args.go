@@ -40,14 +40,14 @@ func (r resources) amount() headroom.Amount {
 }
 
 func (r resources) validate(path *field.Path) field.ErrorList {
-	var faults field.ErrorList
+	var errs field.ErrorList
 	if r.CPU.Sign() < 0 {
-		faults = append(faults, field.Invalid(path.Child("cpu"), r.CPU.String(), "must be 0 or more"))
+		errs = append(errs, field.Invalid(path.Child("cpu"), r.CPU.String(), "must be 0 or more"))
 	}
 	if r.Memory.Sign() < 0 {
-		faults = append(faults, field.Invalid(path.Child("memory"), r.Memory.String(), "must be 0 or more"))
+		errs = append(errs, field.Invalid(path.Child("memory"), r.Memory.String(), "must be 0 or more"))
 	}
-	return faults
+	return errs
 }
 
 // ValidateArgs checks the plugin's args without building it. path is where they stand in the config.
@@ -70,8 +70,8 @@ func parseArgs(path *field.Path, raw runtime.Object) (*headroom.Policy, error) {
 		LiftTaints:            defaults.LiftTaints,
 		NodeLabels:            defaults.NodeLabels,
 	}
-	if faults := append(plugin.DecodeArgs(path, raw, &a), a.validate(path)...); len(faults) > 0 {
-		return nil, faults.ToAggregate()
+	if errs := append(plugin.DecodeArgs(path, raw, &a), a.validate(path)...); len(errs) > 0 {
+		return nil, errs.ToAggregate()
 	}
 	return &headroom.Policy{
 		Use:                   a.Use,
@@ -88,18 +88,18 @@ func parseArgs(path *field.Path, raw runtime.Object) (*headroom.Policy, error) {
 }
 
 func (a *args) validate(path *field.Path) field.ErrorList {
-	faults := plugin.OneOf(path.Child("use"), a.Use, headroom.Never, headroom.NoWorkers, headroom.Overflow, headroom.Always)
+	errs := plugin.OneOf(path.Child("use"), a.Use, headroom.Never, headroom.NoWorkers, headroom.Overflow, headroom.Always)
 	if a.MaxUtilizationPercent < 1 || a.MaxUtilizationPercent > 100 {
-		faults = append(faults, field.Invalid(path.Child("maxUtilizationPercent"), a.MaxUtilizationPercent, "must be from 1 to 100"))
+		errs = append(errs, field.Invalid(path.Child("maxUtilizationPercent"), a.MaxUtilizationPercent, "must be from 1 to 100"))
 	}
-	faults = append(faults, a.Baseline.validate(path.Child("baseline"))...)
-	faults = append(faults, a.UnsizedPod.validate(path.Child("unsizedPod"))...)
-	faults = append(faults, plugin.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
-	faults = append(faults, plugin.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, validation.IsDNS1123Label)...)
-	faults = append(faults, plugin.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
-	faults = append(faults, plugin.Each(path.Child("nodeLabels"), a.NodeLabels, validation.IsQualifiedName)...)
+	errs = append(errs, a.Baseline.validate(path.Child("baseline"))...)
+	errs = append(errs, a.UnsizedPod.validate(path.Child("unsizedPod"))...)
+	errs = append(errs, plugin.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
+	errs = append(errs, plugin.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, validation.IsDNS1123Label)...)
+	errs = append(errs, plugin.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
+	errs = append(errs, plugin.Each(path.Child("nodeLabels"), a.NodeLabels, validation.IsQualifiedName)...)
 	if len(a.NodeLabels) == 0 {
-		faults = append(faults, field.Required(path.Child("nodeLabels"), "with no label key no node is guarded: list one, or disable the plugin"))
+		errs = append(errs, field.Required(path.Child("nodeLabels"), "with no label key no node is guarded: list one, or disable the plugin"))
 	}
-	return faults
+	return errs
 }

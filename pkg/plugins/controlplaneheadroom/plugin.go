@@ -22,14 +22,14 @@ import (
 )
 
 type controlPlaneHeadroom struct {
-	handle    fwk.Handle
-	policy    *headroom.Policy
-	nodes     corelisters.NodeLister
-	pods      corelisters.PodLister
-	exemption *plugin.Exemption
-	waker     *plugin.Waker
-	notices   *plugin.EventSender
-	ledgers   plugin.Memo[types.UID, *ledger]
+	handle     fwk.Handle
+	policy     *headroom.Policy
+	nodes      corelisters.NodeLister
+	pods       corelisters.PodLister
+	daemonPods *plugin.DaemonPods
+	requeuer   *plugin.Requeuer
+	notices    *plugin.EventSender
+	ledgers    plugin.Memo[types.UID, *ledger]
 	// usage is nil unless the policy asks for live usage.
 	usage feed.Feed[feed.Samples]
 	// samplesSeen counts changes to usage, and awaitsSample is set while a pod that only a sample refused waits for one.
@@ -102,14 +102,14 @@ func (r roles) Class(node *v1.Node) string {
 func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
 	guest := pl.policy.Vet(pod)
 	return []fwk.SignFragment{
-		plugin.SignExemption(pod),
+		plugin.SignDaemonPod(pod),
 		{Key: "berth.dev/Charge", Value: guest.Charge},
 		{Key: "berth.dev/UnfitGuest", Value: len(guest.Violations) > 0 || guest.LacksMemoryLimit},
 	}, nil
 }
 
 func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if pl.exemption.Covers(pod) {
+	if pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	s := &state{
@@ -121,7 +121,7 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	s.samples = pl.samples(ctx)
 	pl.ledgers.Trim(len(nodes))
 	cycleState.Write(stateKey, s)
-	plugin.Steer(cycleState, s)
+	plugin.AddRanker(cycleState, s)
 	return nil, nil
 }
 
@@ -132,7 +132,7 @@ func (pl *controlPlaneHeadroom) hasWorkers(nodes []fwk.NodeInfo) bool {
 	}
 	// The scheduler announces a node's deletion before its cache drops the node, so this retry may be too early.
 	if _, err := pl.nodes.Get(nodes[worker].Node().Name); err != nil {
-		pl.waker.Wake()
+		pl.requeuer.Wake()
 	}
 	return true
 }
@@ -195,7 +195,7 @@ func (*controlPlaneHeadroom) ScoreExtensions() fwk.ScoreExtensions { return nil 
 // PostBind tells the pod's owner when it has overflowed on to a control-plane node.
 func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
 	node, err := pl.nodes.Get(nodeName)
-	if err == nil && plugin.SteeringOf(cycleState).Bound(pl.handle.ProfileName(), node) == rules.TierControlPlane {
+	if err == nil && plugin.RankingOf(cycleState).RecordPlacement(pl.handle.ProfileName(), node) == rules.TierControlPlane {
 		pl.notices.Send(pl.handle.EventRecorder(), pod, "PlacedOnControlPlane",
 			"Placed on control-plane node "+nodeName+", because no other node could take the pod")
 	}
@@ -209,10 +209,10 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	pl := &controlPlaneHeadroom{handle: handle, policy: policy, nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), notices: plugin.NewEventSender(ctx)}
-	if pl.waker, err = plugin.NewWaker(ctx, handle); err != nil {
+	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
-	if pl.exemption, err = plugin.NewExemption(handle, pl.waker); err != nil {
+	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
 		return nil, err
 	}
 	if policy.LiveUsage && policy.Use != headroom.Never {

@@ -24,14 +24,14 @@ func ValidateArgs(path *field.Path, raw runtime.Object) error {
 
 func parseArgs(path *field.Path, raw runtime.Object) ([]types.NamespacedName, error) {
 	var a args
-	faults := plugin.DecodeArgs(path, raw, &a)
+	errs := plugin.DecodeArgs(path, raw, &a)
 	var names []types.NamespacedName
 	for i, entry := range a.DaemonSets {
 		namespace, name, _ := strings.Cut(entry, "/")
 		if len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Subdomain(name)) > 0 {
-			faults = append(faults, field.Invalid(path.Child("daemonSets").Index(i), entry, "must be namespace/name, such as kube-system/cilium"))
+			errs = append(errs, field.Invalid(path.Child("daemonSets").Index(i), entry, "must be namespace/name, such as kube-system/cilium"))
 		}
 		names = append(names, types.NamespacedName{Namespace: namespace, Name: name})
 	}
-	return names, faults.ToAggregate()
+	return names, errs.ToAggregate()
 }

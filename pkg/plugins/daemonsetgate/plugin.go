@@ -21,10 +21,10 @@ import (
 )
 
 type daemonSetGate struct {
-	handle    fwk.Handle
-	names     []types.NamespacedName
-	sets      appslisters.DaemonSetLister
-	exemption *plugin.Exemption
+	handle     fwk.Handle
+	names      []types.NamespacedName
+	sets       appslisters.DaemonSetLister
+	daemonPods *plugin.DaemonPods
 }
 
 var (
@@ -52,12 +52,12 @@ type state struct {
 func (s *state) Clone() fwk.StateData { return s }
 
 func (*daemonSetGate) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	return []fwk.SignFragment{plugin.SignExemption(pod)}, nil
+	return []fwk.SignFragment{plugin.SignDaemonPod(pod)}, nil
 }
 
 func (pl *daemonSetGate) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	sets := pl.gates()
-	if len(sets) == 0 || pl.exemption.Covers(pod) {
+	if len(sets) == 0 || pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	cycleState.Write(stateKey, &state{sets})
@@ -90,7 +90,7 @@ func (pl *daemonSetGate) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 			})
 		}),
 		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update, pl.isSchedulableAfterAssignedPodChange),
-		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.StandingChanged),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.MembershipChanged),
 	}, nil
 }
 
@@ -146,23 +146,23 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if len(names) == 0 {
 		return pl, nil
 	}
-	waker, err := plugin.NewWaker(ctx, handle)
+	requeuer, err := plugin.NewRequeuer(ctx, handle)
 	if err != nil {
 		return nil, err
 	}
-	if pl.exemption, err = plugin.NewExemption(handle, waker); err != nil {
+	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
 		return nil, err
 	}
 	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
 	pl.sets = sets.Lister()
-	if err := pl.follow(ctx, sets.Informer(), waker); err != nil {
+	if err := pl.follow(ctx, sets.Informer(), requeuer); err != nil {
 		return nil, err
 	}
 	return pl, nil
 }
 
 // follow retries pods when a named DaemonSet changes, and logs the names that match none.
-func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInformer, waker *plugin.Waker) error {
+func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInformer, requeuer *plugin.Requeuer) error {
 	logMissing := func(name types.NamespacedName) {
 		klog.FromContext(ctx).Info("DaemonSetGate names a DaemonSet that does not exist, so it holds nothing back", "daemonSet", name.String())
 	}
@@ -190,7 +190,7 @@ func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInform
 		}
 		// The generation moves with the spec and when deletion starts, and not with the status.
 		if before == nil || after == nil || before.UID != after.UID || before.Generation != after.Generation {
-			waker.Wake()
+			requeuer.Wake()
 		}
 	})
 }

@@ -17,7 +17,7 @@ func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(pod *v1.Pod, before, after *v1.Node) bool {
 			return pl.isSchedulableAfterNodeChange(ctx, pod, before, after)
 		}),
-		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.StandingChanged),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.MembershipChanged),
 	}, nil
 }
 
@@ -26,18 +26,18 @@ func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *
 	if err != nil {
 		return false // Loading the pools wakes every pod.
 	}
-	applicant, err := pl.applicant(set, pod)
+	membership, err := pl.membership(set, pod)
 	if err != nil {
 		return false // So does seeing its namespace.
 	}
-	admits := func(node *v1.Node) bool { return node != nil && applicant.Tier(set.SiteOf(node)) != rules.TierClosed }
+	admits := func(node *v1.Node) bool { return node != nil && membership.Tier(set.PoolsOf(node)) != rules.TierClosed }
 	return admits(after) && !admits(before)
 }
 
-func wakeOnNamespaceChange(namespaces cache.SharedInformer, waker *plugin.Waker) error {
+func wakeOnNamespaceChange(namespaces cache.SharedInformer, requeuer *plugin.Requeuer) error {
 	return plugin.OnChange(namespaces, func(before, after *v1.Namespace) {
 		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
-			waker.WakeNamespace(after.Name)
+			requeuer.WakeNamespace(after.Name)
 		}
 	})
 }

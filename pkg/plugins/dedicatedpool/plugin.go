@@ -22,13 +22,13 @@ import (
 )
 
 type dedicatedPool struct {
-	handle     fwk.Handle
-	pools      feed.Feed[*pools.Set]
-	nodes      corelisters.NodeLister
-	namespaces corelisters.NamespaceLister
-	exemption  *plugin.Exemption
-	notices    *plugin.EventSender
-	sites      plugin.Memo[siteInput, pools.Site]
+	handle      fwk.Handle
+	pools       feed.Feed[*pools.Set]
+	nodes       corelisters.NodeLister
+	namespaces  corelisters.NamespaceLister
+	daemonPods  *plugin.DaemonPods
+	notices     *plugin.EventSender
+	poolsByNode plugin.Memo[nodePoolsInput, pools.NodePools]
 }
 
 var (
@@ -62,40 +62,40 @@ type atlas struct {
 	set    *pools.Set
 }
 
-type siteInput struct {
+type nodePoolsInput struct {
 	node *v1.Node
 	set  *pools.Set
 }
 
-func (a atlas) site(node *v1.Node) pools.Site {
+func (a atlas) nodePools(node *v1.Node) pools.NodePools {
 	if len(a.set.All()) == 0 && len(node.Spec.Taints) == 0 {
-		return pools.Site{}
+		return pools.NodePools{}
 	}
-	return a.plugin.sites.Get(node.Name, siteInput{node, a.set}, func(in siteInput) pools.Site { return in.set.SiteOf(in.node) })
+	return a.plugin.poolsByNode.Get(node.Name, nodePoolsInput{node, a.set}, func(in nodePoolsInput) pools.NodePools { return in.set.PoolsOf(in.node) })
 }
 
-func (a atlas) Class(node *v1.Node) string { return a.site(node).Key() }
+func (a atlas) Class(node *v1.Node) string { return a.nodePools(node).Key() }
 
 // state is the plugin's view of one pod.
 type state struct {
 	atlas
-	applicant *pools.Applicant
+	membership *pools.Membership
 }
 
 func (s *state) Clone() fwk.StateData { return s }
 
 func (s *state) Classifier() plugin.Classifier { return s.atlas }
 
-func (s *state) Tier(node *v1.Node) rules.Tier { return s.applicant.Tier(s.site(node)) }
+func (s *state) Tier(node *v1.Node) rules.Tier { return s.membership.Tier(s.nodePools(node)) }
 
 func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
-	return s.applicant.Lifts(s.site(node), taint)
+	return s.membership.Lifts(s.nodePools(node), taint)
 }
 
 // SignPod signs the inputs to membership, since pools and namespaces may change while the pod is queued.
 func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
 	return []fwk.SignFragment{
-		plugin.SignExemption(pod),
+		plugin.SignDaemonPod(pod),
 		{Key: "v1.Pod.Namespace", Value: pod.Namespace},
 		{Key: fwk.LabelsSignerName, Value: pod.Labels},
 		{Key: fwk.TolerationsSignerName, Value: fwk.TolerationsSigner(pod)},
@@ -103,34 +103,34 @@ func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 }
 
 func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if pl.exemption.Covers(pod) {
+	if pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	set, err := pl.pools.Current(ctx)
 	if err != nil {
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotLoaded)
 	}
-	applicant, err := pl.applicant(set, pod)
+	membership, err := pl.membership(set, pod)
 	if err != nil {
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNamespace)
 	}
-	pl.sites.Trim(len(nodes))
-	s := &state{atlas{pl, set}, applicant}
+	pl.poolsByNode.Trim(len(nodes))
+	s := &state{atlas{pl, set}, membership}
 	cycleState.Write(stateKey, s)
-	plugin.Steer(cycleState, s)
+	plugin.AddRanker(cycleState, s)
 	return nil, nil
 }
 
 // applicant fails for a namespace that the informer hasn't seen: taking it as unlabelled would let it match NotIn.
-func (pl *dedicatedPool) applicant(set *pools.Set, pod *v1.Pod) (*pools.Applicant, error) {
+func (pl *dedicatedPool) membership(set *pools.Set, pod *v1.Pod) (*pools.Membership, error) {
 	if len(set.All()) == 0 {
-		return set.ApplicantFor(pod, nil), nil
+		return set.MembershipOf(pod, nil), nil
 	}
 	namespace, err := pl.namespaces.Get(pod.Namespace)
 	if err != nil {
 		return nil, err
 	}
-	return set.ApplicantFor(pod, namespace.Labels), nil
+	return set.MembershipOf(pod, namespace.Labels), nil
 }
 
 // PreFilterExtensions is nil because no other pod changes the answer.
@@ -141,12 +141,12 @@ func (*dedicatedPool) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	switch site := s.site(info.Node()); {
-	case s.applicant.Tier(site) != rules.TierClosed:
+	switch nodePools := s.nodePools(info.Node()); {
+	case s.membership.Tier(nodePools) != rules.TierClosed:
 		return nil
-	case s.applicant.Standing(site) != rules.TierClosed:
+	case s.membership.PoolTier(nodePools) != rules.TierClosed:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonConfined)
-	case len(site.Taints) > 0:
+	case len(nodePools.Taints) > 0:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonTainted)
 	default:
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonOutsider)
@@ -170,7 +170,7 @@ func (pl *dedicatedPool) PostBind(_ context.Context, cycleState fwk.CycleState, 
 		return
 	}
 	node, err := pl.nodes.Get(nodeName)
-	if err != nil || plugin.SteeringOf(cycleState).Bound(pl.handle.ProfileName(), node) == rules.TierOwnPool {
+	if err != nil || plugin.RankingOf(cycleState).RecordPlacement(pl.handle.ProfileName(), node) == rules.TierOwnPool {
 		return
 	}
 	if own := pl.ownPools(s); len(own) > 0 {
@@ -182,14 +182,14 @@ func (pl *dedicatedPool) PostBind(_ context.Context, cycleState fwk.CycleState, 
 // ownPools names the pod's pools, of both kinds.
 func (pl *dedicatedPool) ownPools(s *state) []string {
 	var names []string
-	for _, pool := range s.applicant.Own {
+	for _, pool := range s.membership.Own {
 		names = append(names, pool.Name)
 	}
-	if s.applicant.ClaimsTaintPool() {
+	if s.membership.ClaimsTaintPool() {
 		nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
 		for _, node := range nodes {
-			for _, taint := range s.site(node).Taints {
-				if s.applicant.InTaintPool(&taint) == rules.TierOwnPool {
+			for _, taint := range s.nodePools(node).Taints {
+				if s.membership.TierInTaintPool(&taint) == rules.TierOwnPool {
 					names = append(names, taint.Value)
 				}
 			}
@@ -210,23 +210,23 @@ func abridge(names []string) string {
 
 // MayEvict reports whether preemptor may evict victim from the node. berth-scheduler hands it to DefaultPreemption.
 func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
-	if pl.exemption.Covers(preemptor) {
+	if pl.daemonPods.Has(preemptor) {
 		return true
 	}
 	set, err := pl.pools.Current(ctx)
 	if err != nil {
 		return false
 	}
-	site := atlas{pl, set}.site(node)
-	if site.Key() == "" {
+	nodePools := atlas{pl, set}.nodePools(node)
+	if nodePools.Key() == "" {
 		return true
 	}
-	evictor, err := pl.applicant(set, preemptor)
+	evictor, err := pl.membership(set, preemptor)
 	if err != nil {
 		return false
 	}
-	resident, err := pl.applicant(set, victim)
-	return err == nil && evictor.MayEvict(resident, site)
+	resident, err := pl.membership(set, victim)
+	return err == nil && evictor.MayEvict(resident, nodePools)
 }
 
 // Pools returns the pools as the plugin sees them, for reports and readiness. It does not wait for them to load.
@@ -244,19 +244,19 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err := ValidateArgs(field.NewPath("args"), raw); err != nil {
 		return nil, err
 	}
-	waker, err := plugin.NewWaker(ctx, handle)
+	requeuer, err := plugin.NewRequeuer(ctx, handle)
 	if err != nil {
 		return nil, err
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	pl := &dedicatedPool{handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), notices: plugin.NewEventSender(ctx)}
-	if pl.exemption, err = plugin.NewExemption(handle, waker); err != nil {
+	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
 		return nil, err
 	}
-	if pl.pools, err = feed.Pools(ctx, handle.KubeConfig(), waker.Wake); err != nil {
+	if pl.pools, err = feed.Pools(ctx, handle.KubeConfig(), requeuer.Wake); err != nil {
 		return nil, err
 	}
-	if err := wakeOnNamespaceChange(core.Namespaces().Informer(), waker); err != nil {
+	if err := wakeOnNamespaceChange(core.Namespaces().Informer(), requeuer); err != nil {
 		return nil, err
 	}
 	return pl, nil

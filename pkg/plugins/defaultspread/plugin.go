@@ -20,9 +20,9 @@ import (
 type defaultSpread struct {
 	handle fwk.Handle
 	// siblings selects the pods that a pod should be spread from.
-	siblings func(*v1.Pod) labels.Selector
-	censuses censuses
-	places   places
+	siblings      func(*v1.Pod) labels.Selector
+	podCountCache podCountCache
+	places        places
 }
 
 var (
@@ -70,12 +70,12 @@ func (pl *defaultSpread) PreScore(_ context.Context, cycleState fwk.CycleState, 
 	if err != nil {
 		return fwk.AsStatus(fmt.Errorf("listing nodes: %w", err))
 	}
-	var counts *census
+	var counts *podCounts
 	if cycleState.IsPodGroupSchedulingCycle() {
 		// Such a cycle adds pods to the snapshot without moving a node's generation.
-		counts = newCensus(pod, selector)
+		counts = newPodCounts(pod, selector)
 	} else {
-		counts = pl.censuses.of(pod, selector)
+		counts = pl.podCountCache.of(pod, selector)
 	}
 	counts.refresh(nodes)
 	pl.places.trim(len(nodes))
@@ -84,7 +84,7 @@ func (pl *defaultSpread) PreScore(_ context.Context, cycleState fwk.CycleState, 
 }
 
 // crowding weighs each count by the logarithm of the number of domains, as PodTopologySpread does.
-func (pl *defaultSpread) crowding(counts *census, candidates []fwk.NodeInfo) fwk.NodeScoreList {
+func (pl *defaultSpread) crowding(counts *podCounts, candidates []fwk.NodeInfo) fwk.NodeScoreList {
 	places := make([]place, len(candidates))
 	for i, info := range candidates {
 		places[i] = pl.places.of(info.Node())

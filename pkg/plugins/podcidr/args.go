@@ -22,10 +22,10 @@ func ValidateArgs(path *field.Path, raw runtime.Object) error {
 
 func parseArgs(path *field.Path, raw runtime.Object) (podips.Policy, error) {
 	a := args{IPAM: podips.Auto}
-	faults := plugin.DecodeArgs(path, raw, &a)
-	faults = append(faults, plugin.OneOf(path.Child("ipam"), a.IPAM, podips.Auto, podips.HostLocal, podips.Disabled)...)
+	errs := plugin.DecodeArgs(path, raw, &a)
+	errs = append(errs, plugin.OneOf(path.Child("ipam"), a.IPAM, podips.Auto, podips.HostLocal, podips.Disabled)...)
 	if a.Reserved < 0 {
-		faults = append(faults, field.Invalid(path.Child("reserved"), a.Reserved, "must be 0 or more"))
+		errs = append(errs, field.Invalid(path.Child("reserved"), a.Reserved, "must be 0 or more"))
 	}
-	return podips.Policy(a), faults.ToAggregate()
+	return podips.Policy(a), errs.ToAggregate()
 }

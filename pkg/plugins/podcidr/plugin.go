@@ -17,11 +17,11 @@ import (
 )
 
 type podCIDR struct {
-	handle fwk.Handle
-	policy podips.Policy
-	nodes  corelisters.NodeLister
-	waker  *plugin.Waker
-	plans  plugin.Memo[planInput, podips.Plan]
+	handle   fwk.Handle
+	policy   podips.Policy
+	nodes    corelisters.NodeLister
+	requeuer *plugin.Requeuer
+	plans    plugin.Memo[planInput, podips.Plan]
 	// cilium is nil unless the policy detects CNIs.
 	cilium feed.Feed[feed.CiliumNodes]
 }
@@ -106,7 +106,7 @@ func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Po
 
 	// The waker may have fired before the scheduler's cache took in the node's change.
 	if latest, err := pl.nodes.Get(node.Name); err == nil && latest != node && !pl.policy.Plan(latest, s.cilium[node.Name]).Equal(plan) {
-		pl.waker.Wake()
+		pl.requeuer.Wake()
 	}
 	switch {
 	case plan.Malformed != nil:
@@ -167,17 +167,17 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	}
 	nodes := handle.SharedInformerFactory().Core().V1().Nodes()
 	pl := &podCIDR{handle: handle, policy: policy, nodes: nodes.Lister()}
-	if pl.waker, err = plugin.NewWaker(ctx, handle); err != nil {
+	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
 	if policy.IPAM == podips.Auto {
-		if pl.cilium, err = feed.Cilium(ctx, handle.KubeConfig(), pl.waker.Wake); err != nil {
+		if pl.cilium, err = feed.Cilium(ctx, handle.KubeConfig(), pl.requeuer.Wake); err != nil {
 			return nil, err
 		}
 	}
 	err = plugin.OnChange(nodes.Informer(), func(before, after *v1.Node) {
 		if before != nil && after != nil && !pl.planNow(ctx, before).Equal(pl.planNow(ctx, after)) {
-			pl.waker.Wake()
+			pl.requeuer.Wake()
 		}
 	})
 	if err != nil {

@@ -48,7 +48,7 @@ func (pl *taintLift) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWi
 		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeTaint|fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
 			return pl.isSchedulableAfterNodeChange(logger, pod, before, after)
 		}),
-		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.StandingChanged),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.MembershipChanged),
 	}, nil
 }
 
@@ -73,8 +73,8 @@ func (pl *taintLift) BlockingTaints(ctx context.Context, state fwk.CycleState, p
 	if len(node.Spec.Taints) == 0 {
 		return nil
 	}
-	steering := plugin.SteeringOf(state)
-	return slices.DeleteFunc(pl.untolerated(klog.FromContext(ctx), pod, node), func(taint v1.Taint) bool { return steering.Lifts(node, &taint) })
+	ranking := plugin.RankingOf(state)
+	return slices.DeleteFunc(pl.untolerated(klog.FromContext(ctx), pod, node), func(taint v1.Taint) bool { return ranking.Lifts(node, &taint) })
 }
 
 func (pl *taintLift) untolerated(logger klog.Logger, pod *v1.Pod, node *v1.Node) []v1.Taint {

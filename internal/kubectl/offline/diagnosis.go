@@ -9,9 +9,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
-// Exam asks every plugin about one pod, where the scheduler stops at the first that refuses. It holds until the
+// Diagnosis asks every plugin about one pod, where the scheduler stops at the first that refuses. It holds until the
 // cluster next changes.
-type Exam struct {
+type Diagnosis struct {
 	Profile *Profile
 	// State is what the PreFilter plugins wrote.
 	State fwk.CycleState
@@ -30,10 +30,10 @@ type narrowing struct {
 	nodes  sets.Set[string]
 }
 
-// Examine starts an Exam.
-func (s *Scheduler) Examine(pod *v1.Pod) *Exam {
+// Diagnose starts an Diagnosis.
+func (s *Scheduler) Diagnose(pod *v1.Pod) *Diagnosis {
 	s.refresh()
-	e := &Exam{Profile: s.ProfileOf(pod), State: framework.NewCycleState(), scheduler: s, pod: s.visible(pod), skipped: sets.New[string]()}
+	e := &Diagnosis{Profile: s.ProfileOf(pod), State: framework.NewCycleState(), scheduler: s, pod: s.visible(pod), skipped: sets.New[string]()}
 	e.Blockers = s.holds(e.Profile, e.pod)
 	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
 	for _, plugin := range e.Profile.preFilters {
@@ -51,7 +51,7 @@ func (s *Scheduler) Examine(pod *v1.Pod) *Exam {
 }
 
 // Refusals returns the status of each plugin that refuses the node. A plugin that fails counts as refusing.
-func (e *Exam) Refusals(info fwk.NodeInfo) []*fwk.Status {
+func (e *Diagnosis) Refusals(info fwk.NodeInfo) []*fwk.Status {
 	var refusals []*fwk.Status
 	skipped := e.skipped.Clone()
 	e.State.SetSkipFilterPlugins(skipped)

@@ -13,7 +13,7 @@ const workloadsKept = 128
 
 // census counts one workload's pods by node and zone. It tracks nodes by generation: a number that the scheduler
 // never reuses, and renews whenever a node or one of its pods changes.
-type census struct {
+type podCounts struct {
 	namespace string
 	selector  labels.Selector
 	eligible  nodeaffinity.RequiredNodeAffinity
@@ -32,15 +32,15 @@ type occupancy struct {
 	inZone bool
 }
 
-func newCensus(pod *v1.Pod, selector labels.Selector) *census {
-	return &census{
+func newPodCounts(pod *v1.Pod, selector labels.Selector) *podCounts {
+	return &podCounts{
 		namespace: pod.Namespace, selector: selector, eligible: nodeaffinity.GetRequiredNodeAffinity(pod),
 		occupied: map[int64]occupancy{}, perZone: map[string]int{},
 	}
 }
 
 // refresh recounts the nodes that changed since the last call.
-func (c *census) refresh(nodes []fwk.NodeInfo) {
+func (c *podCounts) refresh(nodes []fwk.NodeInfo) {
 	if len(nodes) != len(c.generations) {
 		c.generations = make([]int64, len(nodes))
 		clear(c.occupied)
@@ -60,14 +60,14 @@ func (c *census) refresh(nodes []fwk.NodeInfo) {
 	}
 }
 
-func (c *census) discount(generation int64) {
+func (c *podCounts) discount(generation int64) {
 	if stale := c.occupied[generation]; stale.inZone {
 		c.perZone[stale.zone] -= stale.siblings
 	}
 	delete(c.occupied, generation)
 }
 
-func (c *census) count(info fwk.NodeInfo) {
+func (c *podCounts) count(info fwk.NodeInfo) {
 	var found occupancy
 	for _, podInfo := range info.GetPods() {
 		if pod := podInfo.GetPod(); pod.Namespace == c.namespace && pod.DeletionTimestamp == nil && c.selector.Matches(labels.Set(pod.Labels)) {
@@ -85,12 +85,12 @@ func (c *census) count(info fwk.NodeInfo) {
 	c.occupied[info.GetGeneration()] = found
 }
 
-func (c *census) siblingsOn(info fwk.NodeInfo) int {
+func (c *podCounts) siblingsOn(info fwk.NodeInfo) int {
 	return c.occupied[info.GetGeneration()].siblings
 }
 
 // censuses keeps those of the workloads scheduled most recently. Only the scheduling cycle uses it.
-type censuses struct {
+type podCountCache struct {
 	recent *lru.Cache
 }
 
@@ -99,7 +99,7 @@ type workload struct {
 	namespace, selector, nodeSelector, nodeAffinity string
 }
 
-func (cs *censuses) of(pod *v1.Pod, selector labels.Selector) *census {
+func (cs *podCountCache) of(pod *v1.Pod, selector labels.Selector) *podCounts {
 	if cs.recent == nil {
 		cs.recent = lru.New(workloadsKept)
 	}
@@ -108,9 +108,9 @@ func (cs *censuses) of(pod *v1.Pod, selector labels.Selector) *census {
 		key.nodeAffinity = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.String()
 	}
 	if known, found := cs.recent.Get(key); found {
-		return known.(*census)
+		return known.(*podCounts)
 	}
-	fresh := newCensus(pod, selector)
+	fresh := newPodCounts(pod, selector)
 	cs.recent.Add(key, fresh)
 	return fresh
 }

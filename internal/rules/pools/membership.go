@@ -1,0 +1,168 @@
+package pools
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"berth.dev/berth/internal/rules"
+)
+
+// NodePools is the pools that one node is in. At most one of its fields is set, since a node that an object selects
+// follows the object alone.
+type NodePools struct {
+	Pools []*Pool
+	// Taints are the node's dedicated=<name> taints, each of which forms a pool.
+	Taints []v1.Taint
+}
+
+// PoolsOf finds a node's pools.
+func (s *Set) PoolsOf(node *v1.Node) NodePools {
+	var nodePools NodePools
+	for _, pool := range s.pools {
+		if pool.Selects(node) {
+			nodePools.Pools = append(nodePools.Pools, pool)
+		}
+	}
+	if len(nodePools.Pools) > 0 {
+		return nodePools
+	}
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == TaintKey && taint.Value != "" {
+			nodePools.Taints = append(nodePools.Taints, taint)
+		}
+	}
+	return nodePools
+}
+
+// Names returns the names of the site's pools, in order.
+func (s NodePools) Names() []string {
+	var names []string
+	for _, pool := range s.Pools {
+		names = append(names, pool.Name)
+	}
+	for _, taint := range s.Taints {
+		names = append(names, taint.Value)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Key is equal for two sites of one Set that treat every pod alike. It is empty for a node in no pool.
+func (s NodePools) Key() string {
+	var parts []string
+	for _, pool := range s.Pools {
+		parts = append(parts, pool.Name)
+	}
+	for _, taint := range s.Taints {
+		parts = append(parts, taint.ToString())
+	}
+	return strings.Join(parts, ",")
+}
+
+// Membership is a pod, with what the pools make of it.
+type Membership struct {
+	// Own is the pool objects that the pod is a member of.
+	Own []*Pool
+	// Required is set when one of them is Required.
+	Required    bool
+	tolerations []v1.Toleration
+}
+
+// MembershipOf finds the pools of a pod whose namespace has these labels.
+func (s *Set) MembershipOf(pod *v1.Pod, namespace labels.Set) *Membership {
+	membership := &Membership{tolerations: pod.Spec.Tolerations}
+	for _, pool := range s.pools {
+		if pool.HasMember(pod.Labels, namespace) {
+			membership.Own = append(membership.Own, pool)
+			membership.Required = membership.Required || pool.Required
+		}
+	}
+	return membership
+}
+
+// Tier ranks a site for the pod, taking account of a Required pool that confines it.
+func (a *Membership) Tier(nodePools NodePools) rules.Tier {
+	poolTier := a.PoolTier(nodePools)
+	if a.Required && poolTier != rules.TierOwnPool {
+		return rules.TierClosed
+	}
+	return poolTier
+}
+
+// PoolTier is what the site's own pools make of the pod. It is Closed if any of them refuses.
+func (a *Membership) PoolTier(nodePools NodePools) rules.Tier {
+	poolTier := rules.TierShared
+	for _, pool := range nodePools.Pools {
+		poolTier = rules.CombineTiers(poolTier, a.TierIn(pool))
+	}
+	for i := range nodePools.Taints {
+		poolTier = rules.CombineTiers(poolTier, a.TierInTaintPool(&nodePools.Taints[i]))
+	}
+	return poolTier
+}
+
+// TierIn returns the pod's standing in one pool: OwnPool, LastResort or Closed.
+func (a *Membership) TierIn(pool *Pool) rules.Tier {
+	switch {
+	case slices.Contains(a.Own, pool):
+		return rules.TierOwnPool
+	case pool.LastResort:
+		return rules.TierLastResort
+	default:
+		return rules.TierClosed
+	}
+}
+
+// TierInTaintPool returns the pod's standing in the pool that a taint forms: OwnPool, LastResort or Closed.
+func (a *Membership) TierInTaintPool(taint *v1.Taint) rules.Tier {
+	poolTier := rules.TierClosed
+	if taint.Effect == v1.TaintEffectPreferNoSchedule {
+		poolTier = rules.TierLastResort
+	}
+	for _, toleration := range a.tolerations {
+		// A toleration with no key is for agents that run everywhere, and says nothing of this pool.
+		if toleration.Key != taint.Key || (toleration.Effect != "" && toleration.Effect != taint.Effect) {
+			continue
+		}
+		switch toleration.Operator {
+		case "", v1.TolerationOpEqual:
+			if toleration.Value == taint.Value {
+				return rules.TierOwnPool
+			}
+		case v1.TolerationOpExists:
+			poolTier = rules.TierLastResort
+		}
+	}
+	return poolTier
+}
+
+// Lifts reports whether the pod may pass this taint of the site's node with no toleration.
+func (a *Membership) Lifts(nodePools NodePools, taint *v1.Taint) bool {
+	return slices.ContainsFunc(nodePools.Pools, func(pool *Pool) bool {
+		return pool.Taint.MatchTaint(taint) && pool.Taint.Value == taint.Value && a.TierIn(pool) != rules.TierClosed
+	})
+}
+
+// MayEvict reports whether the pod may preempt victim from the site: not from a pool of the victim's in which the
+// pod is an outsider.
+func (a *Membership) MayEvict(victim *Membership, nodePools NodePools) bool {
+	for _, pool := range nodePools.Pools {
+		if victim.TierIn(pool) == rules.TierOwnPool && a.TierIn(pool) != rules.TierOwnPool {
+			return false
+		}
+	}
+	for i := range nodePools.Taints {
+		if taint := &nodePools.Taints[i]; victim.TierInTaintPool(taint) == rules.TierOwnPool && a.TierInTaintPool(taint) != rules.TierOwnPool {
+			return false
+		}
+	}
+	return true
+}
+
+// ClaimsTaintPool reports whether the pod would be a member of a pool formed by some taint.
+func (a *Membership) ClaimsTaintPool() bool {
+	return slices.ContainsFunc(a.tolerations, func(t v1.Toleration) bool { return t.Key == TaintKey && t.Value != "" })
+}
