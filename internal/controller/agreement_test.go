@@ -23,13 +23,13 @@ var (
 	celValues = []string{"", "true", "variables.member"}
 )
 
-type dice struct{ *rand.Rand }
+type generator struct{ *rand.Rand }
 
-func pick[T any](d dice, from ...T) T {
+func pick[T any](d generator, from ...T) T {
 	return from[d.IntN(len(from))]
 }
 
-func (d dice) labels() labelSet {
+func (d generator) labels() labelSet {
 	labels := labelSet{}
 	for range d.IntN(5) {
 		labels[pick(d, celKeys...)] = pick(d, celValues...)
@@ -37,7 +37,7 @@ func (d dice) labels() labelSet {
 	return labels
 }
 
-func (d dice) selector(least int) *v1alpha1.Selector {
+func (d generator) selector(least int) *v1alpha1.Selector {
 	selector := &v1alpha1.Selector{MatchLabels: valueSet{}}
 	value := func() v1alpha1.LabelValue { return v1alpha1.LabelValue(pick(d, celValues...)) }
 	for range least + d.IntN(3-least) {
@@ -54,7 +54,7 @@ func (d dice) selector(least int) *v1alpha1.Selector {
 	return selector
 }
 
-func (d dice) toleration(taint v1.Taint) v1.Toleration {
+func (d generator) toleration(taint v1.Taint) v1.Toleration {
 	toleration := v1.Toleration{Key: taint.Key, Effect: pick(d, "", v1.TaintEffectNoSchedule, v1.TaintEffectNoExecute, v1.TaintEffectPreferNoSchedule)}
 	switch d.IntN(6) {
 	case 0:
@@ -70,7 +70,7 @@ func (d dice) toleration(taint v1.Taint) v1.Toleration {
 // testAgreement compares the server's verdicts with the scheduler's rules. Under Warn, one request shows the verdict
 // of every pool.
 func testAgreement(f *fixture) {
-	d := dice{rand.New(rand.NewPCG(6, 1))}
+	d := generator{rand.New(rand.NewPCG(6, 1))}
 	var objects []*v1alpha1.DedicatedPool
 	for _, name := range celNames {
 		pool := newPool(name, v1alpha1.EnforcementWarn)
@@ -96,7 +96,8 @@ func testAgreement(f *fixture) {
 
 	pools, seen := admission.Compile(objects), map[string]int{}
 	check := func(what string, pool *admission.Pool, object client.Object, got, want bool) {
-		if seen[fmt.Sprint(what, want)]++; got != want {
+		seen[fmt.Sprint(what, want)]++
+		if got != want {
 			f.Fatalf("%s is %t, and the rules say %t\npool: %+v\nobject: %+v", what, got, want, pool.Object.Spec, object)
 		}
 	}

@@ -17,9 +17,9 @@ const asExpected = "AsExpected"
 func (r *report) conditions() []metav1.Condition {
 	conditions := []metav1.Condition{r.enforced(), r.missingRights()}
 	for _, condition := range []metav1.Condition{r.noNodes(), r.overlap(), r.taintConflict(), r.coversAllWorkers()} {
-		if !r.view.sees(nodeKind) {
+		if !r.view.synced(nodeKind) {
 			condition.Status, condition.Reason = metav1.ConditionUnknown, v1alpha1.ReasonMissingRights
-			condition.Message = r.view.missing.among(toRead(nodeKind)...).explain()
+			condition.Message = r.view.missing.intersect(readRights(nodeKind)...).explain()
 		}
 		conditions = append(conditions, condition)
 	}
@@ -43,7 +43,7 @@ func (r *report) noNodes() metav1.Condition {
 
 func (r *report) overlap() metav1.Condition {
 	return warning(v1alpha1.ConditionOverlap, len(r.overlaps) > 0, "SharesNodes",
-		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", some("pool", r.overlaps)))
+		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", nameList("pool", r.overlaps)))
 }
 
 func (r *report) coversAllWorkers() metav1.Condition {
@@ -55,29 +55,29 @@ func (r *report) taintConflict() metav1.Condition {
 	if len(r.blocked) > 0 {
 		return warning(v1alpha1.ConditionTaintConflict, true, "KeyInUse", fmt.Sprintf(
 			"The taint %s can't go on %s: a node has one value for a key and effect. Remove the other taint, or give this pool another spec.taint.key.",
-			r.pool.Taint.ToString(), some("node", r.blocked)))
+			r.pool.Taint.ToString(), nameList("node", r.blocked)))
 	}
 	var others []string
-	for _, other := range r.pool.Sharers {
+	for _, other := range r.pool.SameTaint {
 		if other.HasMembersBeyond(r.pool) || r.pool.HasMembersBeyond(other) {
 			others = append(others, other.Name)
 		}
 	}
 	return warning(v1alpha1.ConditionTaintConflict, len(others) > 0, "TaintShared", fmt.Sprintf(
 		"%s is also the taint of %s, with other members. Other schedulers can't tell such pools apart: give each its own spec.taint.",
-		r.pool.Taint.ToString(), some("pool", others)))
+		r.pool.Taint.ToString(), nameList("pool", others)))
 }
 
-// missingRights names only the rights that this pool has a use for.
+// missingRights names only the rights that this pool needs.
 func (r *report) missingRights() metav1.Condition {
-	needed := slices.Concat(toRead(nodeKind, podKind, namespaceKind), r.policies.missing)
+	needed := slices.Concat(readRights(nodeKind, podKind, namespaceKind), r.policies.missing)
 	if r.pool.Enforced() {
-		needed = append(needed, toRead(policyKinds...)...)
+		needed = append(needed, readRights(policyKinds...)...)
 	}
-	if r.pool.Enforced() || len(r.lapsed) > 0 {
+	if r.pool.Enforced() || len(r.staleTainted) > 0 {
 		needed = append(needed, patchNodes)
 	}
-	missing := r.view.missing.among(needed...)
+	missing := r.view.missing.intersect(needed...)
 	return warning(v1alpha1.ConditionMissingRights, len(missing) > 0, "Forbidden", missing.explain())
 }
 
@@ -85,28 +85,29 @@ func (r *report) enforced() metav1.Condition {
 	condition := metav1.Condition{Type: v1alpha1.ConditionEnforced, Status: metav1.ConditionFalse}
 	switch {
 	case !r.pool.Enforced():
-		condition.Reason, condition.Message = r.notEnforced()
+		condition.Reason, condition.Message = r.enforcementOff()
 	case r.pool.Invalid != nil:
 		condition.Reason, condition.Message = v1alpha1.ReasonInvalidSpec, r.pool.Invalid.Error()
-	case !r.view.sees(nodeKind):
+	case !r.view.synced(nodeKind):
 		condition.Status, condition.Reason = metav1.ConditionUnknown, v1alpha1.ReasonMissingRights
-		condition.Message = r.view.missing.among(toRead(nodeKind)...).explain()
+		condition.Message = r.view.missing.intersect(readRights(nodeKind)...).explain()
 	default:
-		if condition.Reason, condition.Message = r.shortfall(); condition.Reason == "" {
+		condition.Reason, condition.Message = r.whyNotEnforced()
+		if condition.Reason == "" {
 			condition.Status = metav1.ConditionTrue
-			condition.Reason, condition.Message = r.inForce()
+			condition.Reason, condition.Message = r.enforcementOn()
 		}
 	}
 	return condition
 }
 
-func (r *report) notEnforced() (reason, message string) {
+func (r *report) enforcementOff() (reason, message string) {
 	var left []string
-	if len(r.lapsed) > 0 {
-		left = append(left, "the taint on "+some("node", r.lapsed))
+	if len(r.staleTainted) > 0 {
+		left = append(left, "the taint on "+nameList("node", r.staleTainted))
 	}
 	if len(r.policies.leftover) > 0 {
-		left = append(left, some("policy", r.policies.leftover))
+		left = append(left, nameList("policy", r.policies.leftover))
 	}
 	if len(left) > 0 {
 		return v1alpha1.ReasonCleanupPending, "spec.enforcement is None, but these are still in place: " + strings.Join(left, "; ") + "."
@@ -114,52 +115,52 @@ func (r *report) notEnforced() (reason, message string) {
 	return v1alpha1.ReasonNotRequested, "spec.enforcement is None, so only the pods that Berth schedules follow the pool."
 }
 
-// shortfall returns the first thing that keeps an enforced pool from holding, if there is one.
-func (r *report) shortfall() (reason, message string) {
+// whyNotEnforced returns the first reason why enforcement is not in effect, or "" if it is.
+func (r *report) whyNotEnforced() (reason, message string) {
 	var undone []string
 	needed := r.policies.missing
 	if len(r.policies.absent) > 0 {
-		undone = append(undone, "Not installed: "+some("policy", r.policies.absent)+".")
+		undone = append(undone, "Not installed: "+nameList("policy", r.policies.absent)+".")
 	}
 	if len(r.policies.outdated) > 0 {
-		undone = append(undone, "Out of date: "+some("policy", r.policies.outdated)+".")
+		undone = append(undone, "Out of date: "+nameList("policy", r.policies.outdated)+".")
 	}
 	if len(r.untainted) > 0 {
-		undone = append(undone, fmt.Sprintf("Without the taint %s: %s.", r.pool.Taint.ToString(), some("node", r.untainted)))
+		undone = append(undone, fmt.Sprintf("Without the taint %s: %s.", r.pool.Taint.ToString(), nameList("node", r.untainted)))
 	}
 	// With no mutating policy, nothing else would taint the next node.
 	if len(r.untainted) > 0 || !r.view.mutating {
 		needed = append(slices.Clip(needed), patchNodes)
 	}
-	if r.policies.unanswered != nil {
-		needed = slices.Concat(needed, toRead(policyKinds...))
+	if r.policies.probeErr != nil {
+		needed = slices.Concat(needed, readRights(policyKinds...))
 	}
-	var intruders []string
-	for _, other := range r.pool.Sharers {
+	var widerPools []string
+	for _, other := range r.pool.SameTaint {
 		if other.Enforced() && other.HasMembersBeyond(r.pool) {
-			intruders = append(intruders, other.Name)
+			widerPools = append(widerPools, other.Name)
 		}
 	}
 
-	switch missing := r.view.missing.among(needed...); {
+	switch missing := r.view.missing.intersect(needed...); {
 	case len(missing) > 0:
 		return v1alpha1.ReasonMissingRights, strings.Join(append(undone, missing.explain()), " ")
-	case r.policies.failure != nil:
-		return v1alpha1.ReasonPolicyWriteFailed, r.policies.failure.Error()
-	case r.policies.unanswered != nil:
-		return v1alpha1.ReasonPoliciesPending, fmt.Sprintf("Waiting: %v. A policy takes about a second to act, if its admission plugin is on.", r.policies.unanswered)
+	case r.policies.writeErr != nil:
+		return v1alpha1.ReasonPolicyWriteFailed, r.policies.writeErr.Error()
+	case r.policies.probeErr != nil:
+		return v1alpha1.ReasonPoliciesPending, fmt.Sprintf("Waiting: %v. A policy takes about a second to act, if its admission plugin is on.", r.policies.probeErr)
 	case len(r.untainted) > 0:
 		return v1alpha1.ReasonTaintsPending, strings.Join(undone, " ")
 	case len(r.blocked) > 0:
 		return v1alpha1.ReasonTaintConflict, r.taintConflict().Message
-	case len(intruders) > 0:
-		return v1alpha1.ReasonTaintConflict, fmt.Sprintf("The members of %s may tolerate this pool's taint, which is theirs too. Give each pool its own spec.taint.", some("pool", intruders))
+	case len(widerPools) > 0:
+		return v1alpha1.ReasonTaintConflict, fmt.Sprintf("The members of %s may tolerate this pool's taint, which is theirs too. Give each pool its own spec.taint.", nameList("pool", widerPools))
 	default:
 		return "", ""
 	}
 }
 
-func (r *report) inForce() (reason, message string) {
+func (r *report) enforcementOn() (reason, message string) {
 	message = "An outsider's pod that tolerates the taint or names one of the nodes is denied."
 	if r.pool.Object.Spec.Enforcement == v1alpha1.EnforcementWarn {
 		message = "An outsider's pod that tolerates the taint or names one of the nodes draws a warning."
@@ -173,15 +174,15 @@ func (r *report) inForce() (reason, message string) {
 			"and its taint, and members on other schedulers need the toleration for %s in their own spec.", r.pool.Taint.ToString())
 	}
 	if len(r.controlPlane) > 0 {
-		message += fmt.Sprintf(" Berth does not taint the control plane: %s.", some("node", r.controlPlane))
+		message += fmt.Sprintf(" Berth does not taint the control plane: %s.", nameList("node", r.controlPlane))
 	}
 	return reason, message
 }
 
 var plurals = map[string]string{"node": "nodes", "pool": "pools", "policy": "policies"}
 
-// some reads as "node a", or "nodes a, b, c and 4 more".
-func some(noun string, names []string) string {
+// nameList returns "node a", or "nodes a, b, c and 4 more".
+func nameList(noun string, names []string) string {
 	if len(names) > 1 {
 		noun = plurals[noun]
 	}

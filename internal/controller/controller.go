@@ -43,8 +43,8 @@ type Options struct {
 	HealthAddress, MetricsAddress string
 	// OwnerRole, if set, names the ClusterRole that owns the policy that belongs to no pool.
 	OwnerRole string
-	// SurveyPeriod is how often the controller asks what the server offers, and what it may do there.
-	SurveyPeriod time.Duration
+	// RefreshPeriod is how often the controller checks which resources the server has, and its own rights.
+	RefreshPeriod time.Duration
 }
 
 // DefaultOptions returns the options of a controller that is installed in the namespace.
@@ -54,7 +54,7 @@ func DefaultOptions(namespace string) Options {
 		LeaseNamespace: namespace,
 		HealthAddress:  "0",
 		MetricsAddress: "0",
-		SurveyPeriod:   10 * time.Second,
+		RefreshPeriod:  10 * time.Second,
 	}
 }
 
@@ -81,28 +81,28 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 	}
 
 	writer := client.WithFieldOwner(mgr.GetClient(), name)
-	watcher := newObserver(clientset, mgr.GetCache(), opts)
-	taints := &taintReconciler{observer: watcher, writer: writer, settings: opts.Settings}
+	watches := newWatcher(clientset, mgr.GetCache(), opts)
+	taints := &taintReconciler{watcher: watches, writer: writer, settings: opts.Settings}
 	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers})
 	if err != nil {
 		return err
 	}
-	pools := &poolReconciler{observer: watcher, writer: writer, settings: opts.Settings, prober: prober{writer: writer}}
+	pools := &poolReconciler{watcher: watches, writer: writer, settings: opts.Settings, prober: prober{writer: writer, passedAt: map[string]time.Time{}}}
 	poolLoop, err := controller.New("pools", mgr, controller.Options{
 		Reconciler: pools,
-		// Its one request stands for every pool, and has no name worth logging.
+		// Its single request covers every pool, so it has no name to log.
 		LogConstructor: func(*reconcile.Request) klog.Logger { return mgr.GetLogger().WithValues("controller", "pools") },
 	})
 	if err != nil {
 		return err
 	}
-	if err := watcher.subscribe(taintLoop, taints.handlerFor); err != nil {
+	if err := watches.subscribe(taintLoop, taints.handlerFor); err != nil {
 		return err
 	}
-	if err := watcher.subscribe(poolLoop, pools.handlerFor); err != nil {
+	if err := watches.subscribe(poolLoop, pools.handlerFor); err != nil {
 		return err
 	}
-	if err := mgr.Add(watcher); err != nil {
+	if err := mgr.Add(watches); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)
@@ -114,7 +114,7 @@ func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (man
 	if err := builder.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	holdsResources := fields.AndSelectors(
+	runningPods := fields.AndSelectors(
 		fields.OneTermNotEqualSelector(nodeNameField, ""),
 		fields.OneTermNotEqualSelector("status.phase", string(v1.PodSucceeded)),
 		fields.OneTermNotEqualSelector("status.phase", string(v1.PodFailed)),
@@ -124,12 +124,12 @@ func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (man
 		Logger:      klog.FromContext(ctx),
 		BaseContext: func() context.Context { return context.WithoutCancel(ctx) },
 		Cache: cache.Options{
-			// Only the observer starts informers: one that may not list would hold up its reader for ever.
+			// Only the watcher starts informers: one that RBAC forbids would block its reader forever.
 			ReaderFailOnMissingInformer:  true,
 			DefaultUnsafeDisableDeepCopy: new(true),
 			DefaultTransform:             cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&v1.Pod{}:  {Field: holdsResources, Transform: trimPod},
+				&v1.Pod{}:  {Field: runningPods, Transform: trimPod},
 				&v1.Node{}: {Transform: trimNode},
 			},
 		},

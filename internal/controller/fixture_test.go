@@ -87,7 +87,7 @@ type running struct {
 
 func (f *fixture) run(access sandbox.Access) running {
 	opts := controller.DefaultOptions(admission.DefaultNamespace)
-	opts.SurveyPeriod = 500 * time.Millisecond
+	opts.RefreshPeriod = 500 * time.Millisecond
 	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(0)))
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), logger))
 	done := make(chan error, 1)
@@ -216,7 +216,8 @@ func (f *fixture) awaitPolicies(want ...string) {
 					got = append(got, item.Name)
 				}
 			}
-			if slices.Sort(got); !slices.Equal(got, want) {
+			slices.Sort(got)
+			if !slices.Equal(got, want) {
 				return fmt.Errorf("%s has %q, want %q", suffix, got, want)
 			}
 		}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,29 +17,23 @@ import (
 	"berth.dev/berth/internal/controller/admission"
 )
 
-// policyState is what became of one pool's policies in a pass.
+// policyState is the outcome of syncing one pool's policies.
 type policyState struct {
 	// written is set if an object was created or changed.
 	written bool
 	// absent, outdated and leftover name the policies that could not be created, updated and deleted.
 	absent, outdated, leftover []string
-	// missing is the rights that would have taken.
+	// missing is the rights that those writes lacked.
 	missing rights
-	// failure is the first write that the server refused.
-	failure error
-	// unanswered says which policy does not act yet.
-	unanswered error
+	// writeErr is the first write that the server refused.
+	writeErr error
+	// probeErr names a policy that is stored but not in effect yet.
+	probeErr error
 }
 
 // stored reports whether, as far as can be seen, the server holds the policies as they should be.
 func (s *policyState) stored() bool {
-	return len(s.absent) == 0 && len(s.outdated) == 0 && s.failure == nil
-}
-
-func (s *policyState) fail(err error) {
-	if s.failure == nil {
-		s.failure = err
-	}
+	return len(s.absent) == 0 && len(s.outdated) == 0 && s.writeErr == nil
 }
 
 type policyKey struct {
@@ -50,7 +45,7 @@ type policyKey struct {
 type policyPass struct {
 	view   *view
 	writer client.Writer
-	// unclaimed is the stored objects that ensure has not been asked for.
+	// unclaimed is the stored objects that no call to ensure has covered.
 	unclaimed map[policyKey]client.Object
 }
 
@@ -75,7 +70,7 @@ func (p *policyPass) ensure(ctx context.Context, policy admission.Policy, owners
 		stored, found := p.unclaimed[key]
 		delete(p.unclaimed, key)
 		switch {
-		case !p.view.sees(key.kind):
+		case !p.view.synced(key.kind):
 		case !found:
 			wanted.SetOwnerReferences(owners)
 			p.write(ctx, "create", key, state, &state.absent, func() error {
@@ -86,7 +81,7 @@ func (p *policyPass) ensure(ctx context.Context, policy admission.Policy, owners
 			updated := stored.DeepCopyObject().(client.Object)
 			copySpec(wanted, updated)
 			// Labels and owners do not change what a policy does, so one that was applied by hand is good without them.
-			if p.view.may(right{verb: "patch", kind: key.kind}) {
+			if p.view.allowed(right{verb: "patch", kind: key.kind}) {
 				updated.SetLabels(labels.Merge(stored.GetLabels(), wanted.GetLabels()))
 				updated.SetAnnotations(labels.Merge(stored.GetAnnotations(), wanted.GetAnnotations()))
 				if owners != nil {
@@ -123,10 +118,10 @@ func (p *policyPass) prune(ctx context.Context, stateOf func(pool string) *polic
 
 // write makes one call if it has the right. If not, or if the call fails, it adds the policy's name to undone.
 func (p *policyPass) write(ctx context.Context, verb string, key policyKey, state *policyState, undone *[]string, call func() error) {
-	if needed := (right{verb: verb, kind: key.kind}); !p.view.may(needed) {
+	if needed := (right{verb: verb, kind: key.kind}); !p.view.allowed(needed) {
 		state.missing = append(state.missing, needed)
 	} else if err := call(); err != nil {
-		state.fail(fmt.Errorf("could not %s %s/%s: %w", verb, key.kind.Resource, key.name, err))
+		state.writeErr = cmp.Or(state.writeErr, fmt.Errorf("could not %s %s/%s: %w", verb, key.kind.Resource, key.name, err))
 	} else {
 		state.written = true
 		klog.FromContext(ctx).Info("Wrote an admission policy", "verb", verb, "object", key.kind.Resource+"/"+key.name)

@@ -24,27 +24,27 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-// How long a pass waits for more events. A change of nodes makes the API server compile a policy again, and pods
-// come and go all day.
+// How long events of each kind are batched. A node change makes the API server recompile a policy, and pods change
+// all the time.
 const (
 	poolDelay = 50 * time.Millisecond
 	nodeDelay = 500 * time.Millisecond
 	podDelay  = 2 * time.Second
 )
 
-// firstProbeDelay doubles with each pass that leaves a probe unanswered.
+// firstProbeDelay doubles with each pass in which a probe fails.
 const firstProbeDelay = 100 * time.Millisecond
 
 // poolReconciler writes the policies and the status of all pools in one pass, since each pool's depend on the others.
 type poolReconciler struct {
-	observer *observer
+	watcher  *watcher
 	writer   client.Client
 	settings admission.Settings
 	prober   prober
 
 	probeDelay time.Duration
-	// strays names the policies of no pool that were last logged as being beyond the controller's rights.
-	strays []string
+	// orphans names the ownerless policies that the controller last logged as unable to update or delete.
+	orphans []string
 }
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -79,8 +79,8 @@ func onlyVersionDiffers(before, after client.Object) bool {
 
 // Reconcile implements reconcile.Reconciler.
 func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	v := r.observer.current.Load()
-	// Pods take longest to load, and only one figure waits for them.
+	v := r.watcher.current.Load()
+	// Pods take longest to load, and only status.requested needs them.
 	if slices.ContainsFunc(allKinds, func(k *kind) bool { return k != podKind && v.loading(k) }) {
 		return reconcile.Result{}, nil
 	}
@@ -93,7 +93,7 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	}
 	slices.SortFunc(nodes, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
 
-	// The opt-in policy, and what deleted pools have left, belong to no pool.
+	// The opt-in policy and the policies of deleted pools belong to no pool.
 	var unowned policyState
 	if v.mutating {
 		pass.ensure(ctx, admission.OptIn(), v.owners, &unowned)
@@ -110,25 +110,26 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 			return &unowned
 		})
 	}
-	r.logStrays(ctx, &unowned)
+	r.logOrphans(ctx, &unowned)
 
-	failures, waiting := []error{unowned.failure}, false
+	errs, waiting := []error{unowned.writeErr}, false
 	for _, pool := range pools {
 		report := newReport(v, r.settings, pool, pools, nodes)
 		if state := states[pool.Name]; state != nil {
 			report.policies = *state
-			failures, waiting = append(failures, state.failure), waiting || state.unanswered != nil
+			errs = append(errs, state.writeErr)
+			waiting = waiting || state.probeErr != nil
 		}
-		failures = append(failures, r.writeStatus(ctx, report, namespaces))
+		errs = append(errs, r.writeStatus(ctx, report, namespaces))
 	}
 	if ctx.Err() != nil {
 		return reconcile.Result{}, nil // The writes failed because the controller is stopping.
 	}
-	if err := errors.Join(failures...); err != nil || !waiting {
+	if err := errors.Join(errs...); err != nil || !waiting {
 		r.probeDelay = 0
 		return reconcile.Result{}, err
 	}
-	r.probeDelay = min(max(2*r.probeDelay, firstProbeDelay), r.observer.period)
+	r.probeDelay = min(max(2*r.probeDelay, firstProbeDelay), r.watcher.period)
 	return reconcile.Result{RequeueAfter: r.probeDelay}, nil
 }
 
@@ -138,7 +139,7 @@ func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, pool *ad
 	if !pool.Enforced() {
 		return state
 	}
-	if pool.Invalid != nil || !v.sees(nodeKind) {
+	if pool.Invalid != nil || !v.synced(nodeKind) {
 		return nil
 	}
 	owners := []metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: "DedicatedPool", Name: pool.Name, UID: pool.Object.UID}}
@@ -149,24 +150,24 @@ func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, pool *ad
 	if state.written || !state.stored() {
 		r.prober.forget(policies)
 	}
-	if state.stored() && v.may(patchStatus) {
-		state.unanswered = r.prober.check(ctx, (*storedPool)(pool.Object), policies)
+	if state.stored() && v.allowed(patchStatus) {
+		state.probeErr = r.prober.check(ctx, (*storedPool)(pool.Object), policies)
 	}
 	return state
 }
 
-// logStrays reports what has no pool in whose conditions to say it.
-func (r *poolReconciler) logStrays(ctx context.Context, state *policyState) {
-	strays := slices.Sorted(slices.Values(slices.Concat(state.outdated, state.leftover)))
-	if len(strays) > 0 && !slices.Equal(strays, r.strays) {
+// logOrphans logs problems with policies that have no pool, and so no condition to report them in.
+func (r *poolReconciler) logOrphans(ctx context.Context, state *policyState) {
+	orphans := slices.Sorted(slices.Values(slices.Concat(state.outdated, state.leftover)))
+	if len(orphans) > 0 && !slices.Equal(orphans, r.orphans) {
 		klog.FromContext(ctx).Info("Policies that belong to no pool are out of date, and could not be changed", "toUpdate", state.outdated, "toDelete", state.leftover)
 	}
-	r.strays = strays
+	r.orphans = orphans
 }
 
 func (r *poolReconciler) writeStatus(ctx context.Context, report *report, namespaces []*v1.Namespace) error {
 	stored := (*storedPool)(report.pool.Object)
-	if !report.view.may(patchStatus) {
+	if !report.view.allowed(patchStatus) {
 		return nil
 	}
 	var pods []*v1.Pod

@@ -12,33 +12,30 @@ import (
 	"berth.dev/berth/internal/controller/admission"
 )
 
-// answerLife is how long a policy that has answered, and has not changed since, is taken to act.
-const answerLife = time.Minute
+// probeTTL is how long a successful probe of an unchanged policy is trusted.
+const probeTTL = time.Minute
 
-// prober finds out by dry runs whether policies act.
+// prober finds out by dry runs whether policies are in effect.
 type prober struct {
 	writer client.StatusClient
-	// answered holds when each probe was last answered.
-	answered map[string]time.Time
+	// passedAt holds when each probe last succeeded.
+	passedAt map[string]time.Time
 }
 
-// check returns an error that names the first policy that does not act.
+// check returns an error that names the first policy that is not in effect.
 func (p *prober) check(ctx context.Context, pool *storedPool, policies []admission.Policy) error {
-	maps.DeleteFunc(p.answered, func(_ string, at time.Time) bool { return time.Since(at) > answerLife })
+	maps.DeleteFunc(p.passedAt, func(_ string, at time.Time) bool { return time.Since(at) > probeTTL })
 	for _, policy := range policies {
-		if _, fresh := p.answered[policy.Probe.String()]; fresh {
+		if _, fresh := p.passedAt[policy.Probe.String()]; fresh {
 			continue
 		}
-		question := pool.clone()
-		question.Status.Conditions = policy.Probe.Question()
+		request := pool.clone()
+		request.Status.Conditions = policy.Probe.Conditions()
 		var warnings []string
-		err := p.writer.Status().Patch(context.WithValue(ctx, warningsKey{}, &warnings), question, client.MergeFrom(pool), client.DryRunAll)
+		err := p.writer.Status().Patch(context.WithValue(ctx, warningsKey{}, &warnings), request, client.MergeFrom(pool), client.DryRunAll)
 		switch {
-		case policy.Probe.Answered(question.Status.Conditions, warnings, err):
-			if p.answered == nil {
-				p.answered = map[string]time.Time{}
-			}
-			p.answered[policy.Probe.String()] = time.Now()
+		case policy.Probe.Succeeded(request.Status.Conditions, warnings, err):
+			p.passedAt[policy.Probe.String()] = time.Now()
 		case err != nil:
 			return fmt.Errorf("the probe of policy %s failed: %w", policy.Definition.GetName(), err)
 		default:
@@ -48,10 +45,10 @@ func (p *prober) check(ctx context.Context, pool *storedPool, policies []admissi
 	return nil
 }
 
-// forget makes the next check ask again.
+// forget makes the next check probe the policies again.
 func (p *prober) forget(policies []admission.Policy) {
 	for _, policy := range policies {
-		delete(p.answered, policy.Probe.String())
+		delete(p.passedAt, policy.Probe.String())
 	}
 }
 

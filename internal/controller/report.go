@@ -17,7 +17,7 @@ import (
 // maxMessage keeps a server's error within what a condition may hold.
 const maxMessage = 4096
 
-// report is the facts of one pool, from which its status is worded.
+// report holds the facts from which one pool's status is built.
 type report struct {
 	view     *view
 	pool     *admission.Pool
@@ -27,20 +27,20 @@ type report struct {
 	coversAll bool
 	// overlaps names the other pools that select one of the nodes.
 	overlaps []string
-	// Of the pool's nodes, controlPlane are never tainted, untainted have room for the taint, and blocked have
-	// its key and effect with another value.
+	// These name some of the pool's nodes: controlPlane are never tainted, untainted still need the taint, and
+	// blocked have its key and effect with another value.
 	controlPlane, untainted, blocked []string
-	// lapsed names the nodes that Berth is yet to take the pool's taint off.
-	lapsed []string
+	// staleTainted names the nodes from which Berth still has to remove the pool's taint.
+	staleTainted []string
 }
 
 func newReport(v *view, settings admission.Settings, pool *admission.Pool, all []*admission.Pool, nodes []*v1.Node) *report {
 	r := &report{view: v, pool: pool, coversAll: settings.CoversAllWorkers(pool, nodes)}
 	for _, node := range nodes {
-		held := taintInPlaceOf(node, pool.Taint)
-		if held != nil && held.Value == pool.Taint.Value && admission.Added(node, held) {
-			if after := taintInPlaceOf(settings.Retaint(node, all), pool.Taint); after == nil || after.Value != held.Value {
-				r.lapsed = append(r.lapsed, node.Name)
+		existing := findTaint(node, pool.Taint)
+		if existing != nil && existing.Value == pool.Taint.Value && admission.Added(node, existing) {
+			if after := findTaint(settings.Retaint(node, all), pool.Taint); after == nil || after.Value != existing.Value {
+				r.staleTainted = append(r.staleTainted, node.Name)
 			}
 		}
 		if !pool.Selects(node) {
@@ -50,10 +50,10 @@ func newReport(v *view, settings admission.Settings, pool *admission.Pool, all [
 		switch {
 		case settings.IsControlPlane(node):
 			r.controlPlane = append(r.controlPlane, node.Name)
-		case held == nil:
+		case existing == nil:
 			r.untainted = append(r.untainted, node.Name)
-		case held.Value != pool.Taint.Value:
-			r.blocked = append(r.blocked, fmt.Sprintf("%s (%s)", node.Name, held.ToString()))
+		case existing.Value != pool.Taint.Value:
+			r.blocked = append(r.blocked, fmt.Sprintf("%s (%s)", node.Name, existing.ToString()))
 		}
 	}
 	for _, other := range all {
@@ -64,8 +64,8 @@ func newReport(v *view, settings admission.Settings, pool *admission.Pool, all [
 	return r
 }
 
-// taintInPlaceOf returns the node's taint that has this one's key and effect. A node can have only one.
-func taintInPlaceOf(node *v1.Node, taint v1.Taint) *v1.Taint {
+// findTaint returns the node's taint that has this one's key and effect. A node can have only one.
+func findTaint(node *v1.Node, taint v1.Taint) *v1.Taint {
 	for i := range node.Spec.Taints {
 		if node.Spec.Taints[i].MatchTaint(&taint) {
 			return &node.Spec.Taints[i]
@@ -78,13 +78,13 @@ func taintInPlaceOf(node *v1.Node, taint v1.Taint) *v1.Taint {
 func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, namespaces []*v1.Namespace, pods []*v1.Pod) {
 	last := *status
 	*status = v1alpha1.DedicatedPoolStatus{ObservedGeneration: r.pool.Object.Generation, Conditions: last.Conditions}
-	if r.view.sees(namespaceKind) {
+	if r.view.synced(namespaceKind) {
 		status.MemberNamespaces = count(namespaces, func(namespace *v1.Namespace) bool { return r.pool.HasNamespace(namespace.Labels) })
 	}
-	if r.view.sees(nodeKind) {
-		status.Nodes, status.ReadyNodes = count(r.nodes, func(*v1.Node) bool { return true }), count(r.nodes, isReady)
+	if r.view.synced(nodeKind) {
+		status.Nodes, status.ReadyNodes = new(int32(len(r.nodes))), count(r.nodes, isReady)
 		status.Allocatable = sum(r.nodes, func(node *v1.Node) v1.ResourceList { return node.Status.Allocatable })
-		if r.view.sees(podKind) {
+		if r.view.synced(podKind) {
 			status.Requested = sum(pods, func(pod *v1.Pod) v1.ResourceList { return pod.Spec.Resources.Requests })
 		} else if r.view.loading(podKind) {
 			status.Requested = last.Requested

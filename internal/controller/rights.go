@@ -78,12 +78,12 @@ func rightsOn(kinds []*kind, verbs ...string) rights {
 	return all
 }
 
-func toRead(kinds ...*kind) rights {
+func readRights(kinds ...*kind) rights {
 	return rightsOn(kinds, "list", "watch")
 }
 
-// among returns those of the wanted rights that are in the list.
-func (rs rights) among(wanted ...right) rights {
+// intersect returns the rights that are in both lists.
+func (rs rights) intersect(wanted ...right) rights {
 	return slices.DeleteFunc(slices.Clone(rs), func(r right) bool { return !slices.Contains(wanted, r) })
 }
 
@@ -109,18 +109,18 @@ func (rs rights) explain() string {
 	if slices.Contains(rs, patchNodes) {
 		text += " To let it keep taints, set the chart's controller.manageTaints=true."
 	}
-	if len(rs.among(rightsOn(policyKinds, "create", "patch", "delete")...)) > 0 {
+	if len(rs.intersect(rightsOn(policyKinds, "create", "patch", "delete")...)) > 0 {
 		text += " Set the chart's controller.managePolicies=true, or apply the output of `kubectl berth policies` yourself."
 	}
 	return text
 }
 
-// missingRights asks rather than tries, so that a right is reported before the day it is needed, and the audit log
+// missingRights uses access reviews, so that a missing right is reported before it is needed, and the audit log
 // does not fill with refusals.
 func missingRights(ctx context.Context, clientset kubernetes.Interface, policies []*kind) (rights, error) {
 	var missing rights
 	for _, r := range slices.Concat(
-		toRead(poolKind, nodeKind, podKind, namespaceKind), rights{patchStatus, patchNodes},
+		readRights(poolKind, nodeKind, podKind, namespaceKind), rights{patchStatus, patchNodes},
 		rightsOn(policies, "list", "watch", "create", "patch", "delete"),
 	) {
 		review, err := clientset.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{

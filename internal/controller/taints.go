@@ -15,9 +15,9 @@ import (
 	"berth.dev/berth/internal/controller/admission"
 )
 
-// taintReconciler gives one node at a time the taints of its enforced pools, and takes back those that have lapsed.
+// taintReconciler gives one node at a time the taints of its enforced pools, and removes those that no pool needs any more.
 type taintReconciler struct {
-	observer *observer
+	watcher  *watcher
 	writer   client.Writer
 	settings admission.Settings
 }
@@ -35,15 +35,15 @@ func (r *taintReconciler) handlerFor(k *kind) handler.EventHandler {
 
 // staleNodes looks at every node, and so also finds the taints of pools that were deleted while nothing watched.
 func (r *taintReconciler) staleNodes(ctx context.Context, _ client.Object) []reconcile.Request {
-	v := r.observer.current.Load()
+	v := r.watcher.current.Load()
 	pools, known, poolErr := v.pools(ctx)
 	nodes, nodeErr := list[*v1.Node](ctx, v, nodeKind)
 	if err := errors.Join(poolErr, nodeErr); err != nil {
-		klog.FromContext(ctx).Error(err, "Could not look for nodes with the wrong taints; the next survey will")
+		klog.FromContext(ctx).Error(err, "Could not look for nodes with the wrong taints; the next refresh will")
 	}
 	var requests []reconcile.Request
 	for _, node := range nodes {
-		if known && v.may(patchNodes) && r.settings.Retaint(node, pools) != node {
+		if known && v.allowed(patchNodes) && r.settings.Retaint(node, pools) != node {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(node)})
 		}
 	}
@@ -52,8 +52,8 @@ func (r *taintReconciler) staleNodes(ctx context.Context, _ client.Object) []rec
 
 // Reconcile implements reconcile.Reconciler.
 func (r *taintReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	v := r.observer.current.Load()
-	if !v.sees(nodeKind) || !v.may(patchNodes) {
+	v := r.watcher.current.Load()
+	if !v.synced(nodeKind) || !v.allowed(patchNodes) {
 		return reconcile.Result{}, nil
 	}
 	pools, known, err := v.pools(ctx)
@@ -78,8 +78,8 @@ func (r *taintReconciler) Reconcile(ctx context.Context, request reconcile.Reque
 	case r.settings.Retaint(wanted, pools) != wanted:
 		// A policy acts for a second after it is deleted. The write then changes nothing, so no event will follow.
 		logger.V(1).Info("Admission undid a change to the node's taints, as an outdated policy of Berth's would")
-		// One that someone else must delete can last for days, and each survey tries again anyway.
-		if v.may(right{verb: "delete", kind: mutatingKinds[0]}) {
+		// If only an administrator can delete the policy, that may take days, so leave the retry to the next refresh.
+		if v.allowed(right{verb: "delete", kind: mutatingKinds[0]}) {
 			return reconcile.Result{RequeueAfter: retryPeriod}, nil
 		}
 	default:

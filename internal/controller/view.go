@@ -14,14 +14,14 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-// view is what one survey found that the controller can see and do. It never changes.
+// view is what the controller could read and write at the last refresh. It is immutable.
 type view struct {
 	// mutating is set where MutatingAdmissionPolicy is served as v1.
 	mutating bool
 	// noCRD is set once the CRD has been absent for long enough to conclude that there are no pools.
 	noCRD   bool
 	missing rights
-	// owners are those of the policy that belongs to no pool.
+	// owners own the namespace opt-in policy.
 	owners []metav1.OwnerReference
 
 	// reader shares its objects with the cache: copy one before changing it.
@@ -29,7 +29,7 @@ type view struct {
 	informers map[*kind]cache.Informer
 }
 
-func (v *view) may(r right) bool {
+func (v *view) allowed(r right) bool {
 	return !slices.Contains(v.missing, r)
 }
 
@@ -41,8 +41,8 @@ func (v *view) policyKinds() []*kind {
 	return validatingKinds
 }
 
-// sees reports whether the cache holds every object of the kind.
-func (v *view) sees(k *kind) bool {
+// synced reports whether the cache holds every object of the kind.
+func (v *view) synced(k *kind) bool {
 	return v.informers[k] != nil && v.informers[k].HasSynced()
 }
 
@@ -51,9 +51,9 @@ func (v *view) loading(k *kind) bool {
 	return v.informers[k] != nil && !v.informers[k].HasSynced()
 }
 
-// pools returns every pool. Unless known is set nothing may be removed, for its pool may well exist.
+// pools returns every pool. If known is false the list may be incomplete, so callers must not remove anything.
 func (v *view) pools(ctx context.Context) (all []*admission.Pool, known bool, err error) {
-	if !v.sees(poolKind) {
+	if !v.synced(poolKind) {
 		return nil, v.noCRD, nil
 	}
 	stored, err := list[*storedPool](ctx, v, poolKind)
@@ -64,9 +64,9 @@ func (v *view) pools(ctx context.Context) (all []*admission.Pool, known bool, er
 	return admission.Compile(objects), err == nil, err
 }
 
-// list returns the objects of a kind, or none if the view does not see them.
+// list returns the objects of a kind, or none if its informer has not synced.
 func list[T client.Object](ctx context.Context, v *view, k *kind, opts ...client.ListOption) ([]T, error) {
-	if !v.sees(k) {
+	if !v.synced(k) {
 		return nil, nil
 	}
 	into := k.list.DeepCopyObject().(client.ObjectList)

@@ -30,7 +30,7 @@ type Object interface {
 // stored copy compares equal.
 type Policy struct {
 	Definition, Binding Object
-	// Probe tells whether the policy acts. Only a pool's policies have one.
+	// Probe tells whether the policy is in effect. Only a pool's policies have one.
 	Probe *Probe
 }
 

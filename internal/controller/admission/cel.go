@@ -20,10 +20,10 @@ const maxExpression = 50_000
 
 // Expressions that several policies use.
 var (
-	objectLabels  = "object.metadata.?labels.orValue({})"
-	fromKubelet   = quote(user.NodesGroup) + " in request.userInfo.?groups.orValue([])"
-	claimsMirror  = quote(v1.MirrorPodAnnotationKey) + " in object.metadata.?annotations.orValue({})"
-	claimsDaemons = `object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "DaemonSet" && o.?controller.orValue(false))`
+	objectLabels        = "object.metadata.?labels.orValue({})"
+	fromKubelet         = quote(user.NodesGroup) + " in request.userInfo.?groups.orValue([])"
+	hasMirrorAnnotation = quote(v1.MirrorPodAnnotationKey) + " in object.metadata.?annotations.orValue({})"
+	ownedByDaemonSet    = `object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "DaemonSet" && o.?controller.orValue(false))`
 )
 
 // quote is the only way that a name, key or value gets into an expression. Go's escapes are all CEL's too.

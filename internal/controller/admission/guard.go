@@ -31,10 +31,10 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 		}
 	}
 	mayTolerate := []string{"variables.member"}
-	for _, sharer := range pool.Sharers {
+	for _, other := range pool.SameTaint {
 		// Berth gives these pods the toleration, so it can't refuse them for having it.
-		if sharer.Enforced() {
-			mayTolerate = append(mayTolerate, memberTerms(sharer)...)
+		if other.Enforced() {
+			mayTolerate = append(mayTolerate, memberTerms(other)...)
 		}
 	}
 	refusal := func(expression, message string) admissionv1.Validation {
@@ -78,7 +78,7 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 	}
 }
 
-// guardConditions exempt by who asks, since anyone can write an owner reference or the mirror annotation.
+// guardConditions exempt pods by the requesting user, since anyone can write an owner reference or the mirror annotation.
 func guardConditions() []admissionv1.MatchCondition {
 	return []admissionv1.MatchCondition{
 		{Name: "created-or-given-a-toleration", Expression: `request.operation == "CREATE" ||
@@ -86,8 +86,8 @@ object.spec.?tolerations.orValue([]).size() > oldObject.spec.?tolerations.orValu
 		{Name: "not-from-the-daemonset-controller", Expression: fmt.Sprintf("request.userInfo.username != %s &&\n!(request.userInfo.username == %s && %s)",
 			quote(serviceaccount.MakeUsername(metav1.NamespaceSystem, "daemon-set-controller")),
 			// Without --use-service-account-credentials, all of Kubernetes' controllers are this one user.
-			quote(user.KubeControllerManager), claimsDaemons)},
-		{Name: "not-a-mirror-pod", Expression: fmt.Sprintf("!(%s && %s)", fromKubelet, claimsMirror)},
+			quote(user.KubeControllerManager), ownedByDaemonSet)},
+		{Name: "not-a-mirror-pod", Expression: fmt.Sprintf("!(%s && %s)", fromKubelet, hasMirrorAnnotation)},
 	}
 }
 

@@ -42,7 +42,7 @@ variables.annotations.size() == 0
   : JSONPatch{op: "add", path: %s, value: variables.record}]`,
 			appendTo("taints", fmt.Sprintf(`{"key": %s, "value": %s, "effect": %s}`, key, quote(pool.Taint.Value), effect)),
 			quote(RecordAnnotation), quote("/metadata/annotations/"+strings.ReplaceAll(RecordAnnotation, "/", "~1"))),
-	}.probed(pool)
+	}.withProbe(pool)
 }
 
 // toleration is the policy that lets a member of any scheduler past the pool's taint.
@@ -52,14 +52,14 @@ func toleration(pool *Pool) Policy {
 		meta:  poolMeta("toleration", pool),
 		match: matching("pods", admissionv1.Create),
 		conditions: []admissionv1.MatchCondition{
-			{Name: "not-a-mirror-pod", Expression: "!(" + claimsMirror + ")"},
+			{Name: "not-a-mirror-pod", Expression: "!(" + hasMirrorAnnotation + ")"},
 			{Name: "lacks-the-toleration", Expression: fmt.Sprintf(`!object.spec.?tolerations.orValue([]).exists(t,
   t.?key.orValue("") == %s && t.?operator.orValue("") in ["", "Equal"] && t.?value.orValue("") == %s && t.?effect.orValue("") in ["", %s])`, key, value, effect)},
 		},
 		variables: membership(pool),
 		patch: fmt.Sprintf("!variables.member ? [] : [%s]",
 			appendTo("tolerations", fmt.Sprintf(`{"key": %s, "operator": "Equal", "value": %s, "effect": %s}`, key, value, effect))),
-	}.probed(pool)
+	}.withProbe(pool)
 }
 
 // OptIn returns the mutating policy that sends the new pods of a namespace with ScheduleLabel to Berth.
@@ -74,11 +74,11 @@ func OptIn() Policy {
 	return mutation{
 		meta:  metav1.ObjectMeta{Name: "berth-schedule", Labels: map[string]string{RoleLabel: "schedule"}},
 		match: match,
-		// What a pod says of itself is enough here: a forged owner gains no more than the label that opts out.
+		// The pod's own metadata is trusted here: a forged owner only opts the pod out, which a label can do too.
 		conditions: []admissionv1.MatchCondition{
 			{Name: "default-scheduler", Expression: `object.spec.?schedulerName.orValue("") in ` + list([]string{"", v1.DefaultSchedulerName})},
-			{Name: "not-a-daemonset-pod", Expression: "!" + claimsDaemons},
-			{Name: "not-a-mirror-pod", Expression: "!(" + claimsMirror + ")"},
+			{Name: "not-a-daemonset-pod", Expression: "!" + ownedByDaemonSet},
+			{Name: "not-a-mirror-pod", Expression: "!(" + hasMirrorAnnotation + ")"},
 		},
 		patch: fmt.Sprintf(`[JSONPatch{op: "add", path: "/spec/schedulerName", value: %s}]`, quote(schedulerName)),
 	}.policy()

@@ -23,8 +23,8 @@ type Pool struct {
 	Object *v1alpha1.DedicatedPool
 	// Invalid says why no policy can be built for the pool. The CRD refuses such pools, but a file or a looser schema may hold one.
 	Invalid error
-	// Sharers are the other valid pools that have the same taint.
-	Sharers []*Pool
+	// SameTaint are the other valid pools that have the same taint.
+	SameTaint []*Pool
 }
 
 // Compile returns the pools in order of name.
@@ -38,7 +38,7 @@ func Compile(objects []*v1alpha1.DedicatedPool) []*Pool {
 	for _, pool := range all {
 		for _, other := range all {
 			if other != pool && other.Invalid == nil && other.Taint == pool.Taint {
-				pool.Sharers = append(pool.Sharers, other)
+				pool.SameTaint = append(pool.SameTaint, other)
 			}
 		}
 	}

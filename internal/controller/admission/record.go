@@ -5,14 +5,15 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// RecordAnnotation lists the taints that Berth added to a node, as key=value:NoSchedule, between commas. It is on
+// RecordAnnotation lists the taints that Berth added to a node, as comma-separated key=value:NoSchedule. It is on
 // the node so that it outlives the pool.
 const RecordAnnotation = "berth.dev/added-taints"
 
 // Added reports whether this taint of the node is one that Berth added. A kubelet can write the annotation, so it
-// is not believed about a taint that no pool could have.
+// is ignored for a taint that no pool could have.
 func Added(node *v1.Node, taint *v1.Taint) bool {
 	return taint.Effect == v1.TaintEffectNoSchedule &&
 		slices.Contains(strings.Split(node.Annotations[RecordAnnotation], ","), taint.ToString()) && !reserved(taint.Key)
@@ -27,8 +28,9 @@ func (s Settings) Retaint(node *v1.Node, all []*Pool) *v1.Node {
 		switch {
 		case !pool.Enforced() || s.IsControlPlane(node):
 		case pool.Invalid != nil:
-			// A pool that can't be read is no reason to open its nodes. The fault may be in its selector or in its taint.
-			kept, keepAll = append(kept, pool.Taint), keepAll || pool.Selects(node)
+			// A pool that can't be read is no reason to open its nodes. Either its selector or its taint may be the invalid part.
+			kept = append(kept, pool.Taint)
+			keepAll = keepAll || pool.Selects(node)
 		case pool.Selects(node):
 			wanted, kept = append(wanted, pool.Taint), append(kept, pool.Taint)
 		}
@@ -56,11 +58,9 @@ func (s Settings) Retaint(node *v1.Node, all []*Pool) *v1.Node {
 	}
 	node = node.DeepCopy()
 	node.Spec.Taints = taints
-	if delete(node.Annotations, RecordAnnotation); len(record) > 0 {
-		if node.Annotations == nil {
-			node.Annotations = map[string]string{}
-		}
-		node.Annotations[RecordAnnotation] = strings.Join(record, ",")
+	delete(node.Annotations, RecordAnnotation)
+	if len(record) > 0 {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, RecordAnnotation, strings.Join(record, ","))
 	}
 	return node
 }

@@ -24,8 +24,8 @@ import (
 
 const (
 	pollInterval = 500 * time.Millisecond
-	// planLife is how long a plan is followed before the cluster is read again.
-	planLife = 30 * time.Second
+	// planTTL is how long a plan is followed before the cluster is read again.
+	planTTL = 30 * time.Second
 )
 
 // Applier carries plans out, one eviction at a time.
@@ -46,10 +46,10 @@ type Result struct {
 	Stopped string `json:"stopped,omitempty"`
 }
 
-// stop is a reason to evict nothing more, as against a failure to run.
-type stop struct{ why string }
+// stopError ends a run early, and is reported as Result.Stopped instead of as a failure.
+type stopError string
 
-func (s stop) Error() string { return s.why }
+func (s stopError) Error() string { return string(s) }
 
 // Apply evicts until a fresh plan is empty. It stops at the first replacement that does not come up, or that is
 // no better placed, so it can't loop.
@@ -70,8 +70,8 @@ func (a *Applier) Apply(ctx context.Context) (Result, error) {
 			}
 			err = a.follow(ctx, plan.Moves, &result)
 		}
-		if stopped, ok := errors.AsType[stop](err); ok {
-			result.Stopped = stopped.why
+		if stopped, ok := errors.AsType[stopError](err); ok {
+			result.Stopped = stopped.Error()
 			return result, nil
 		}
 		if err != nil {
@@ -93,7 +93,7 @@ func (a *Applier) plan(ctx context.Context, options Options, made []Move) (Plan,
 	for _, move := range made {
 		pod, node := cluster.Get[*v1.Pod](s.State, move.Namespace, move.pod.Name), cluster.Get[*v1.Node](s.State, "", move.To)
 		if pod != nil && pod.UID == move.pod.UID && node != nil && s.Tiers(pod)(node) >= move.fromTier {
-			return Plan{}, stop{fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the config used here", cluster.NameOf(pod), move.To)}
+			return Plan{}, stopError(fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the config used here", cluster.NameOf(pod), move.To))
 		}
 	}
 	return MakePlan(s, options), nil
@@ -105,7 +105,7 @@ func (a *Applier) follow(ctx context.Context, moves []Move, result *Result) erro
 	evicted := sets.New[types.UID]()
 	for _, move := range moves {
 		// A plan's second move of one pod is of a replacement whose name it could not know.
-		if evicted.Has(move.pod.UID) || (len(evicted) > 0 && time.Since(started) > planLife) {
+		if evicted.Has(move.pod.UID) || (len(evicted) > 0 && time.Since(started) > planTTL) {
 			return nil
 		}
 		evicted.Insert(move.pod.UID)
@@ -122,10 +122,12 @@ func (a *Applier) follow(ctx context.Context, moves []Move, result *Result) erro
 		}
 		replacement, err := a.awaitReplacement(ctx, move.pod, before)
 		planned := move.To
-		if move.To = ""; replacement != nil {
+		move.To = ""
+		if replacement != nil {
 			move.To, move.pod = replacement.Spec.NodeName, replacement
 		}
-		if result.Moves = append(result.Moves, move); err != nil {
+		result.Moves = append(result.Moves, move)
+		if err != nil {
 			return err
 		}
 		a.Progress(fmt.Sprintf("      %s is Ready on %s", replacement.Name, move.To))
@@ -160,7 +162,7 @@ func (a *Applier) evict(ctx context.Context, pod *v1.Pod) error {
 	case err == nil:
 		return nil
 	case waiting && wait.Interrupted(err):
-		return stop{fmt.Sprintf("the disruption budget of %s allowed no eviction within %s", cluster.NameOf(pod), a.Timeout)}
+		return stopError(fmt.Sprintf("the disruption budget of %s allowed no eviction within %s", cluster.NameOf(pod), a.Timeout))
 	default:
 		return fmt.Errorf("evicting %s: %w", cluster.NameOf(pod), err)
 	}
@@ -199,7 +201,7 @@ func (a *Applier) awaitReplacement(ctx context.Context, evicted *v1.Pod, before 
 		return replacement != nil && podutil.IsPodReady(replacement) && !has(now, evicted.UID), err
 	})
 	if wait.Interrupted(err) {
-		err = stop{fmt.Sprintf("%s was not replaced by a Ready pod within %s", cluster.NameOf(evicted), a.Timeout)}
+		err = stopError(fmt.Sprintf("%s was not replaced by a Ready pod within %s", cluster.NameOf(evicted), a.Timeout))
 	}
 	return replacement, err
 }

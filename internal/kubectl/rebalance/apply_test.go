@@ -45,7 +45,7 @@ func TestEvictionWaitsForTheBudget(t *testing.T) {
 				Progress: func(line string) { progress = append(progress, line) },
 			}
 			err := applier.evict(t.Context(), &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
-			if _, stopped := errors.AsType[stop](err); stopped != test.wantStop || (!stopped && err != nil) {
+			if _, stopped := errors.AsType[stopError](err); stopped != test.wantStop || (!stopped && err != nil) {
 				t.Errorf("got error %v, want a stop: %t", err, test.wantStop)
 			}
 			if want := []string{"      waiting for its disruption budget"}; !slices.Equal(progress, want) {

@@ -44,7 +44,7 @@ func obstacle(s *offline.Scheduler, move Move, options Options) (why string, bud
 	return "", false
 }
 
-// notRecreated says why evicting the pod would not bring back its like.
+// notRecreated says why evicting the pod would not produce an equivalent replacement.
 func notRecreated(state *cluster.State, pod *v1.Pod) string {
 	controller, ref := workload.Controller(state, pod), metav1.GetControllerOfNoCopy(pod)
 	switch {

@@ -37,7 +37,7 @@ type Move struct {
 	Why  string `json:"why"`
 	From string `json:"from"`
 	To   string `json:"to"`
-	// Obstacle says why it stays all the same.
+	// Obstacle says why it is not moved.
 	Obstacle string `json:"obstacle,omitempty"`
 
 	pod      *v1.Pod
@@ -72,15 +72,20 @@ func MakePlan(s *offline.Scheduler, options Options) Plan {
 			if unplaced.Has(move.pod.UID) {
 				continue
 			}
-			to, undo := better(s, move)
-			if move.To = to; to == "" {
+			to, undo := tryMove(s, move)
+			if to == "" {
 				plan.Waiting++
 				continue
 			}
 			undo()
-			if move.Obstacle, move.budgeted = obstacle(s, move, options); move.Obstacle != "" {
+			move.To = to
+			move.Obstacle, move.budgeted = obstacle(s, move, options)
+			if move.Obstacle != "" {
 				plan.Spared = append(plan.Spared, move)
-			} else if move.To, _ = better(s, move); move.To != "" {
+				continue
+			}
+			move.To, _ = tryMove(s, move)
+			if move.To != "" {
 				plan.Moves = append(plan.Moves, move)
 			}
 		}
@@ -120,8 +125,8 @@ func misplaced(s *offline.Scheduler, namespace string) []Move {
 	return moves
 }
 
-// better makes the move if Berth would give the pod's replacement a better tier, and returns the node or "".
-func better(s *offline.Scheduler, move Move) (string, offline.Undo) {
+// tryMove makes the move if Berth would give the pod's replacement a better tier, and returns the node or "".
+func tryMove(s *offline.Scheduler, move Move) (string, offline.Undo) {
 	replacement := workload.Replacement(move.pod)
 	if !s.IsBerth(replacement.Spec.SchedulerName) {
 		replacement.Spec.SchedulerName = s.Berth.Name
@@ -143,7 +148,8 @@ func better(s *offline.Scheduler, move Move) (string, offline.Undo) {
 
 	undo := s.Remove(move.pod)
 	node, unplace := s.Place(replacement)
-	if undo = undo.Then(unplace); !improves(node) {
+	undo = undo.Then(unplace)
+	if !improves(node) {
 		undo()
 		return "", offline.Nothing
 	}

@@ -1,0 +1,213 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"berth.dev/berth/internal/kube"
+)
+
+const (
+	nodeNameField = "spec.nodeName"
+	// retryPeriod is how soon a refresh is repeated if it failed, or found no CRD.
+	retryPeriod    = time.Second
+	refreshTimeout = 30 * time.Second
+	syncPoll       = 50 * time.Millisecond
+)
+
+// watcher runs an informer for each kind that the server serves and RBAC lets the controller read. Both can change
+// at any time, and a controller that declared its watches up front would fail to start without one of them.
+type watcher struct {
+	clientset kubernetes.Interface
+	cache     cache.Cache
+	ownerRole string
+	period    time.Duration
+
+	current     atomic.Pointer[view]
+	subscribers []subscriber
+
+	// Only Start's goroutine uses the rest.
+	informers                        map[*kind]cache.Informer
+	rightsCheckedAt, crdMissingSince time.Time
+}
+
+type subscriber struct {
+	loop controller.Controller
+	// handlerFor returns nil for a kind that the loop has no use for.
+	handlerFor func(*kind) handler.EventHandler
+	wake       chan event.GenericEvent
+}
+
+func newWatcher(clientset kubernetes.Interface, informers cache.Cache, opts Options) *watcher {
+	w := &watcher{clientset: clientset, cache: informers, ownerRole: opts.OwnerRole, period: opts.RefreshPeriod, informers: map[*kind]cache.Informer{}}
+	w.current.Store(&view{})
+	return w
+}
+
+// subscribe sends a loop the events of every watched kind. A new view can change anything, so it is sent as a pool
+// event, which makes the loop check everything.
+func (w *watcher) subscribe(loop controller.Controller, handlerFor func(*kind) handler.EventHandler) error {
+	wake := make(chan event.GenericEvent, 1)
+	w.subscribers = append(w.subscribers, subscriber{loop, handlerFor, wake})
+	return loop.Watch(source.Channel(wake, handlerFor(poolKind)))
+}
+
+func (w *watcher) wake() {
+	for _, s := range w.subscribers {
+		select {
+		case s.wake <- event.GenericEvent{Object: poolKind.object}:
+		default:
+		}
+	}
+}
+
+// Start implements manager.Runnable.
+func (w *watcher) Start(ctx context.Context) error {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := w.refresh(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Could not check the API server's resources and rights; trying again")
+		}
+	}, min(w.period, retryPeriod))
+	return nil
+}
+
+// refresh publishes a new view once a period, and on every call while the CRD is missing.
+func (w *watcher) refresh(ctx context.Context) error {
+	due := time.Since(w.rightsCheckedAt) >= w.period
+	if !due && w.crdMissingSince.IsZero() {
+		return nil
+	}
+	bounded, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	next := *w.current.Load()
+	if err := w.checkCRD(bounded, &next); err != nil {
+		return err
+	}
+	if due {
+		if err := w.checkRights(bounded, &next); err != nil {
+			return err
+		}
+	}
+	for _, k := range allKinds {
+		wanted := len(next.missing.intersect(readRights(k)...)) == 0
+		switch {
+		case k == poolKind:
+			wanted = wanted && !next.noCRD && (w.crdMissingSince.IsZero() || w.informers[k] != nil)
+		case slices.Contains(mutatingKinds, k):
+			wanted = wanted && next.mutating
+		}
+		// On an error the old view stays, since the new one would lack this kind with no missing right to explain it.
+		if err := w.setWatched(ctx, k, wanted); err != nil {
+			return fmt.Errorf("watching %s: %w", k.Resource, err)
+		}
+	}
+	if due {
+		w.rightsCheckedAt = time.Now()
+	}
+	next.reader, next.informers = w.cache, maps.Clone(w.informers)
+	w.current.Store(&next)
+	w.wake()
+	return nil
+}
+
+func (w *watcher) checkCRD(ctx context.Context, next *view) error {
+	served, err := kube.Serves(ctx, w.clientset.Discovery(), poolKind.GroupVersionResource)
+	switch logger := klog.FromContext(ctx); {
+	case err != nil:
+		return err
+	case !served && w.crdMissingSince.IsZero():
+		logger.Info("Waiting for the DedicatedPool CRD to be installed", "crd", poolKind.GroupResource().String())
+		w.crdMissingSince = time.Now()
+	case served && !w.crdMissingSince.IsZero():
+		logger.Info("The DedicatedPool CRD is installed")
+		w.crdMissingSince = time.Time{}
+	}
+	// One answer from an API server that is starting must not strip every pool's taint.
+	next.noCRD = !served && time.Since(w.crdMissingSince) >= w.period
+	return nil
+}
+
+func (w *watcher) checkRights(ctx context.Context, next *view) (err error) {
+	logger, first, last := klog.FromContext(ctx), w.rightsCheckedAt.IsZero(), *next
+	next.mutating, err = kube.Serves(ctx, w.clientset.Discovery(), mutatingKinds[0].GroupVersionResource)
+	if err != nil {
+		return err
+	}
+	if !next.mutating && (first || last.mutating) {
+		logger.Info("MutatingAdmissionPolicy v1 is not served: nodes are tainted after they register, and no pod is given a toleration or a schedulerName")
+	}
+	next.missing, err = missingRights(ctx, w.clientset, next.policyKinds())
+	if err != nil {
+		return err
+	}
+	if first || !slices.Equal(last.missing, next.missing) {
+		logger.Info("Checked rights; work that needs a missing one is skipped", "missing", next.missing.String())
+	}
+	if w.ownerRole == "" {
+		return nil
+	}
+	switch role, err := w.clientset.RbacV1().ClusterRoles().Get(ctx, w.ownerRole, metav1.GetOptions{}); {
+	case err == nil:
+		next.owners = []metav1.OwnerReference{{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole", Name: role.Name, UID: role.UID}}
+	case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err):
+		return err
+	case first || next.owners != nil:
+		logger.Error(err, "The opt-in policy gets no owner, so uninstalling will not remove it", "clusterRole", w.ownerRole)
+		next.owners = nil
+	}
+	return nil
+}
+
+func (w *watcher) setWatched(ctx context.Context, k *kind, wanted bool) error {
+	if wanted == (w.informers[k] != nil) {
+		return nil
+	}
+	if !wanted {
+		delete(w.informers, k)
+		return w.cache.RemoveInformer(ctx, k.object)
+	}
+	informer, err := w.cache.GetInformer(ctx, k.object, cache.BlockUntilSynced(false))
+	if err != nil {
+		return err
+	}
+	if k == podKind {
+		byNode := func(pod client.Object) []string { return []string{pod.(*v1.Pod).Spec.NodeName} }
+		if err := w.cache.IndexField(ctx, k.object, nodeNameField, byNode); err != nil {
+			return err
+		}
+	}
+	for _, s := range w.subscribers {
+		if events := s.handlerFor(k); events != nil {
+			if err := s.loop.Watch(&source.Informer{Informer: informer, Handler: events}); err != nil {
+				return err
+			}
+		}
+	}
+	w.informers[k] = informer
+	// The loops do nothing while a kind loads, and an empty kind sends no event when it is done.
+	go func() {
+		done := func(context.Context) (bool, error) { return informer.HasSynced() || informer.IsStopped(), nil }
+		if wait.PollUntilContextCancel(ctx, syncPoll, false, done) == nil {
+			w.wake()
+		}
+	}()
+	return nil
+}
