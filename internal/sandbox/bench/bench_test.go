@@ -21,7 +21,7 @@ import (
 // TestMain lets the test binary act as either scheduler.
 func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && (os.Args[1] == "stock" || os.Args[1] == "berth") {
-		command := schedulerapp.NewCommand
+		command := scheduler.NewCommand
 		if os.Args[1] == "stock" {
 			command = func() *cobra.Command { return stockapp.NewSchedulerCommand() }
 		}
