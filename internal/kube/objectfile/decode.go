@@ -5,124 +5,186 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	goruntime "runtime"
+	"runtime"
 	"strings"
-	"sync"
 
-	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
 )
 
-var errItems = errors.New(`"items" is not a list`)
+// maxObjectBytes is well over the 3 MiB that an API server accepts.
+const maxObjectBytes = 8 << 20
+
+var (
+	errItems       = errors.New(`"items" is not a list`)
+	errLargeObject = errors.New("one object, or a YAML list with anchors or in flow style, is over the limit of 8 MiB")
+)
 
 func mayBeList(kind string) bool {
 	return kind == "" || strings.HasSuffix(kind, "List")
 }
 
-// item is one object on its way from JSON to a typed value.
+// item is a piece of a file, most often one object, on its way to typed values.
 type item struct {
-	position Position
-	kind     metav1.TypeMeta
-	data     []byte
-	source   *yaml.Node // Nil if the file is JSON.
+	line           int
+	data           []byte
+	isYAML, inList bool
 
-	value Value
-	notes []string
-	err   error
+	values []Value
+	notes  []string
+	errs   []error
+	// untyped holds the objects that take their kind from the list, whose own kind may come after them.
+	untyped [][]byte
 }
 
 // decoder decodes one file's items on all processors while the file is still being read.
 type decoder struct {
 	file    string
 	items   []*item
-	queue   chan *item
-	workers sync.WaitGroup
+	workers errgroup.Group
+	// listStart is the index of the first item after the last list.
+	listStart int
 }
 
 func newDecoder(file string) *decoder {
-	d := &decoder{file: file, queue: make(chan *item, 256)}
-	for range goruntime.GOMAXPROCS(0) {
-		d.workers.Go(func() {
-			for it := range d.queue {
-				it.err = it.decode()
-				it.data, it.source = nil, nil
-			}
-		})
-	}
+	d := &decoder{file: file}
+	d.workers.SetLimit(2 * runtime.GOMAXPROCS(0))
 	return d
 }
 
-// add gives an object its place in the order. It is not decoded until it is started.
-func (d *decoder) add(line int, data []byte) *item {
-	it := &item{position: Position{d.file, line}, kind: typeOf(data), data: data}
+func (d *decoder) add(it *item) {
 	d.items = append(d.items, it)
-	return it
+	d.workers.Go(func() error {
+		data, err := it.data, error(nil)
+		it.data = nil
+		if it.isYAML {
+			data, err = toJSON(Position{d.file, it.line}, data)
+		}
+		if err != nil {
+			it.errs = append(it.errs, err)
+		} else {
+			d.decode(it, data, metav1.TypeMeta{})
+		}
+		return nil
+	})
 }
 
-// start queues an item. One with no kind takes it from its list: a PodList holds Pods.
-func (d *decoder) start(it *item, list metav1.TypeMeta) {
-	if kind := strings.TrimSuffix(list.Kind, "List"); kind != "" && it.kind.Kind == "" {
-		it.kind = metav1.TypeMeta{APIVersion: list.APIVersion, Kind: kind}
+// endList takes what a list holds beside its items, and decodes those that waited for it: a PodList holds Pods.
+func (d *decoder) endList(header []byte) {
+	list := typeOf(header)
+	for _, it := range d.wait()[d.listStart:] {
+		it.inList = false
+		d.workers.Go(func() error {
+			for _, data := range it.untyped {
+				d.decode(it, data, list)
+			}
+			it.untyped = nil
+			return nil
+		})
 	}
-	d.queue <- it
+	d.listStart = len(d.wait())
 }
 
-// fail records a fault that spoils one object only.
-func (d *decoder) fail(err error) {
-	d.items = append(d.items, &item{err: err})
+func (d *decoder) wait() []*item {
+	_ = d.workers.Wait() // Each item keeps its own errors.
+	return d.items
 }
 
 func (d *decoder) errorAt(line int, err error) error {
 	return &Error{Position{d.file, line}, err}
 }
 
-func (d *decoder) wait() []*item {
-	close(d.queue)
-	d.workers.Wait()
-	return d.items
+// decode adds to the item what a JSON value holds: an object, or the objects of an array or a list.
+func (d *decoder) decode(it *item, data []byte, list metav1.TypeMeta) {
+	var err error
+	switch kind := typeOf(data); {
+	case string(data) == "null":
+	case data[0] == '[':
+		var elements []json.RawMessage
+		err = json.Unmarshal(data, &elements)
+		for _, element := range elements {
+			d.decode(it, element, list)
+		}
+	case data[0] != '{':
+		err = fmt.Errorf("want a Kubernetes object, found %.60s", data)
+	case kind.Kind == "" && it.inList:
+		it.untyped = append(it.untyped, data)
+	case kind.Kind == "" && strings.TrimSuffix(list.Kind, "List") != "":
+		err = it.decodeObject(data, metav1.TypeMeta{APIVersion: list.APIVersion, Kind: strings.TrimSuffix(list.Kind, "List")})
+	case mayBeList(kind.Kind) || kind.APIVersion == "":
+		err = d.decodeOther(it, data, kind)
+	default:
+		err = it.decodeObject(data, kind)
+	}
+	if err != nil {
+		it.errs = append(it.errs, d.errorAt(it.line, err))
+	}
 }
 
-func (it *item) decode() error {
-	if !bytes.HasPrefix(it.data, []byte("{")) {
-		return &Error{it.position, fmt.Errorf("want a Kubernetes object, found %.60s", it.data)}
+// decodeOther tells a list from an object that lacks its type, and from a document that never was an object, such as a
+// chart's values or the lines that Helm prints before its manifests.
+func (d *decoder) decodeOther(it *item, data []byte, kind metav1.TypeMeta) error {
+	var fields struct{ Items, Metadata, Spec json.RawMessage }
+	switch err := json.Unmarshal(data, &fields); {
+	case err != nil:
+		return err
+	case fields.Items != nil && mayBeList(kind.Kind):
+		if fields.Items[0] != '[' && string(fields.Items) != "null" {
+			return errItems
+		}
+		it.inList = false
+		d.decode(it, fields.Items, kind)
+	case kind.Kind != "" && kind.APIVersion != "":
+		return it.decodeObject(data, kind)
+	case fields.Metadata == nil && fields.Spec == nil:
+		it.notes = append(it.notes, "skipped a document that is not a Kubernetes object")
+	case kind.Kind == "":
+		return errors.New(`the object has no "kind"`)
+	default:
+		return fmt.Errorf(`the %s has no "apiVersion"`, kind.Kind)
 	}
-	if it.kind.Kind == "" || it.kind.APIVersion == "" {
-		return it.decodeUntyped()
-	}
-	value, err := newValue(it.kind)
-	if err != nil {
-		it.notes = append(it.notes, fmt.Sprintf("skipped %s %s: %v", it.kind.APIVersion, it.kind.Kind, err))
-		return nil
-	}
-	unknown, err := kjson.UnmarshalStrict(it.data, value, kjson.DisallowUnknownFields)
-	if err != nil {
-		return it.blameField(err)
-	}
-	for _, field := range unknown {
-		it.notes = append(it.notes, fmt.Sprintf("%s: ignored %v", it.kind.Kind, field))
-	}
-	value.GetObjectKind().SetGroupVersionKind(it.kind.GroupVersionKind())
-	value.SetManagedFields(nil) // They can double an object's size, and say nothing about it.
-	Default(value)
-	it.value = value
 	return nil
 }
 
-// decodeUntyped tells an object that lacks its type from a document that never was one, such as
-// a chart's values or the lines that Helm prints before its manifests.
-func (it *item) decodeUntyped() error {
-	var object struct{ Metadata, Spec json.RawMessage }
-	if err := json.Unmarshal(it.data, &object); err != nil {
-		return &Error{it.position, err}
-	}
-	switch {
-	case object.Metadata == nil && object.Spec == nil:
-		it.notes = append(it.notes, "skipped a document that is not a Kubernetes object")
+func (it *item) decodeObject(data []byte, kind metav1.TypeMeta) error {
+	value, err := newValue(kind)
+	if err != nil {
+		it.notes = append(it.notes, fmt.Sprintf("skipped %s %s: %v", kind.APIVersion, kind.Kind, err))
 		return nil
-	case it.kind.Kind == "":
-		return &Error{it.position, errors.New(`the object has no "kind"`)}
-	default:
-		return &Error{it.position, fmt.Errorf(`the %s has no "apiVersion"`, it.kind.Kind)}
 	}
+	unknown, err := kjson.UnmarshalStrict(data, value, kjson.DisallowUnknownFields)
+	if err != nil {
+		var named struct{ Metadata struct{ Name string } }
+		_ = json.Unmarshal(data, &named) // The name may be what is wrong.
+		return fmt.Errorf("%s %q: %w", kind.Kind, named.Metadata.Name, err)
+	}
+	for _, field := range unknown {
+		it.notes = append(it.notes, fmt.Sprintf("%s: ignored %v", kind.Kind, field))
+	}
+	value.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
+	value.SetManagedFields(nil) // They can double an object's size, and say nothing about it.
+	Default(value)
+	it.values = append(it.values, value)
+	return nil
+}
+
+// typeOf reads an object only as far as its apiVersion and kind, which tend to come first.
+func typeOf(object []byte) metav1.TypeMeta {
+	var kind metav1.TypeMeta
+	in := json.NewDecoder(bytes.NewReader(object))
+	if token, _ := in.Token(); token != json.Delim('{') {
+		return kind
+	}
+	for err := error(nil); err == nil && (kind.Kind == "" || kind.APIVersion == "") && in.More(); {
+		switch key, _ := in.Token(); key {
+		case "kind":
+			err = in.Decode(&kind.Kind)
+		case "apiVersion":
+			err = in.Decode(&kind.APIVersion)
+		default:
+			err = in.Decode(&json.RawMessage{})
+		}
+	}
+	return kind
 }

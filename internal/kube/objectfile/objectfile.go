@@ -61,7 +61,7 @@ func (n Note) String() string {
 	return fmt.Sprintf("%s: %s", n.Position, n.Text)
 }
 
-// Error is a fault in the input.
+// Error is a mistake in the input.
 type Error struct {
 	Position Position
 	Err      error
@@ -77,8 +77,8 @@ type Contents struct {
 }
 
 // Read reads each path: a file, "-" for stdin, or a directory, whose .yaml, .yml and .json files
-// are read at any depth. The error joins an *Error for each fault, and comes with all that could
-// still be read. Notes and errors quote the input: print them through termtext.Safe.
+// are read at any depth. The error joins an *Error for each mistake, and comes with all that could
+// still be read. Notes and errors quote the input: print them through text.Safe.
 func Read(paths []string, stdin io.Reader) (Contents, error) {
 	r := reader{bytesLeft: MaxBytes}
 	for _, name := range paths {
@@ -102,14 +102,13 @@ func ReadFS(fsys fs.FS, paths ...string) (Contents, error) {
 	return r.result()
 }
 
-// maxErrors keeps a fault that is in every item of a long list from filling the screen.
+// maxErrors keeps a mistake that is in every item of a long list from filling the screen.
 const maxErrors = 20
 
 type reader struct {
-	contents   Contents
-	errs       []error
-	bytesLeft  int64
-	aliasBytes int
+	contents  Contents
+	errs      []error
+	bytesLeft int64
 }
 
 func (r *reader) result() (Contents, error) {
@@ -179,13 +178,15 @@ func (r *reader) file(name string, open func() (fs.File, error)) {
 
 func (r *reader) stream(name string, in io.Reader) {
 	source := &limitedReader{in: in, left: &r.bytesLeft}
-	items := newDecoder(name)
-	err := split(utf8Text(source), items, &r.aliasBytes)
+	decoder := newDecoder(name)
+	err := split(source, decoder)
+	items := decoder.wait()
 	if source.err != nil {
-		// The parsers report a failed read as bad syntax.
-		err = source.err
+		// What was read up to a failure is cut short, and only looks like bad syntax.
+		r.fail(name, source.err)
+		return
 	}
-	if !r.collect(items.wait()) && err == nil {
+	if !r.collect(name, items) && err == nil {
 		r.contents.Notes = append(r.contents.Notes, Note{Position{File: name}, "holds no objects", 1})
 	}
 	if err != nil {
@@ -193,22 +194,23 @@ func (r *reader) stream(name string, in io.Reader) {
 	}
 }
 
-// collect adds one file's items to the result, and reports whether it had any.
-func (r *reader) collect(items []*item) bool {
+// collect adds one file's items to the result, and reports whether they held anything.
+func (r *reader) collect(file string, items []*item) (found bool) {
 	noted := map[string]int{}
 	for _, it := range items {
-		if it.err != nil {
-			r.errs = append(r.errs, it.err)
-		} else if it.value != nil {
-			r.contents.Objects = append(r.contents.Objects, Object{it.value, it.position})
+		position := Position{file, it.line}
+		found = found || len(it.values)+len(it.notes)+len(it.errs) > 0
+		r.errs = append(r.errs, it.errs...)
+		for _, value := range it.values {
+			r.contents.Objects = append(r.contents.Objects, Object{value, position})
 		}
 		for _, text := range it.notes {
 			if _, ok := noted[text]; !ok {
 				noted[text] = len(r.contents.Notes)
-				r.contents.Notes = append(r.contents.Notes, Note{Position: it.position, Text: text})
+				r.contents.Notes = append(r.contents.Notes, Note{Position: position, Text: text})
 			}
 			r.contents.Notes[noted[text]].Count++
 		}
 	}
-	return len(items) > 0
+	return found
 }

@@ -51,9 +51,8 @@ func savedForms(t *testing.T, text string) map[string]string {
 	}
 	return map[string]string{
 		"plain": text, "CRLF": crlf, "BOM": "\ufeff" + text,
-		"UTF-16LE":        utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE no BOM": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16LE": utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE": utf16(unicode.BigEndian, unicode.UseBOM),
 	}
 }
 
@@ -83,6 +82,22 @@ func TestLayouts(t *testing.T) {
 		"JSON stream, array and comment": {
 			nodeJSON("a") + "\n# more\n[" + nodeJSON("b") + "]\n",
 			[]string{"stdin:1 *v1.Node a", "stdin:3 *v1.Node b"},
+		},
+		"indented items, an anchor and a list in a list": {
+			"items: # all\n  - " + nodeJSON("a") + "\n# b\n  - &b " + nodeJSON("b") + "\n  - {kind: List, items: [{<<: *b, metadata: {name: c}}]}\nkind: List\n",
+			[]string{"stdin:2 *v1.Node a", "stdin:4 *v1.Node b", "stdin:4 *v1.Node c"},
+		},
+		"YAML NodeList": {
+			"apiVersion: v1\nitems:\n- metadata:\n    name: a\n    finalizers:\n    - x\n-\n  metadata: {name: b}\nkind: NodeList\n",
+			[]string{"stdin:3 *v1.Node a", "stdin:7 *v1.Node b"},
+		},
+		"YAML array, directive and a document on its marker": {
+			"%YAML 1.1\n---\n- " + nodeJSON("a") + "\n--- " + nodeJSON("b"),
+			[]string{"stdin:3 *v1.Node a", "stdin:4 *v1.Node b"},
+		},
+		"long lines": {
+			"#" + strings.Repeat("x", 3*maxPiece) + "\n" + nodeYAML("a") + "#" + strings.Repeat("-", maxPiece-2) + "\n---\n" + nodeYAML("b"),
+			[]string{"stdin:2 *v1.Node a", "stdin:7 *v1.Node b"},
 		},
 		"flow style":   {"{apiVersion: v1, kind: Node, metadata: {name: a},}\n", []string{"stdin:1 *v1.Node a"}},
 		"joined files": {nodeYAML("a") + "\ufeff---\n" + nodeYAML("b"), []string{"stdin:1 *v1.Node a", "stdin:5 *v1.Node b"}},
@@ -168,7 +183,7 @@ func TestLimitImpliesRequest(t *testing.T) {
 	}
 }
 
-func TestFaults(t *testing.T) {
+func TestBadInput(t *testing.T) {
 	laughs := "a0: &a0 [x, x]\n"
 	for i := range 60 {
 		laughs += fmt.Sprintf("a%d: &a%d [*a%d, *a%d]\n", i+1, i+1, i, i)
@@ -182,31 +197,35 @@ func TestFaults(t *testing.T) {
 		"stray indent":      {nodeYAML("a") + "---\n---\nspec:\n  a: 1\n  b:\n    c: 1\n   d: 2\n", "stdin:10: bad YAML: did not find expected key", 1},
 		"no colon":          {"a: 1\nb\nc: 2\n", "stdin:2: bad YAML: could not find expected ':'", 0},
 		"first line":        {"a: b: c\n", "stdin:1: bad YAML", 0},
-		"open bracket":      {"a: 1\nb: [1, 2\n", "stdin:2: bad YAML", 0},
-		"template":          {"a: 1\nb: {{ .Values.b }}\n", "stdin:2: a key is not text", 0},
+		"open bracket":      {"a: 1\nb: [1, 2\n", "stdin:3: bad YAML", 0},
+		"template":          {"a: 1\nb: {{ .Values.b }}\n", "is this a template", 0},
 		"prose":             {"\nhello\n---\n" + nodeYAML("a"), `stdin:2: want a Kubernetes object, found "hello"`, 1},
 		"no kind":           {"apiVersion: v1\nmetadata: {}\n", `stdin:1: the object has no "kind"`, 0},
 		"no apiVersion":     {"kind: Pod\nmetadata: {}\n", `stdin:1: the Pod has no "apiVersion"`, 0},
-		"items in YAML":     {"kind: List\nitems: 3\n", `stdin:2: "items" is not a list`, 0},
+		"items in YAML":     {"kind: List\nitems: 3\n", `stdin:1: "items" is not a list`, 0},
 		"items in JSON":     {"{\"kind\": \"List\",\n\"items\": 3}", `stdin:2: "items" is not a list`, 0},
 		"JSON syntax":       {"{\"items\": [\n" + nodeJSON("a") + ",\n{\n\"a\": 1,\n\"b\": oops\n}]}", "stdin:5: invalid character 'o'", 1},
 		"JSON lacks a ,":    {"{\"items\": [\n" + nodeJSON("a") + "\n" + nodeJSON("b") + "]}", "stdin:3: ", 1},
 		"JSON cut short":    {"{\"items\": [\n" + nodeJSON("a") + ",\n{\"a", "stdin:3: the JSON ends early", 1},
 		"JSON left open":    {"{\"items\": [\n" + nodeJSON("a"), "stdin:2: the JSON ends early", 1},
-		"list for a map":    {nodeYAML("a") + "spec:\n- x: 1\n", `stdin:5: Node "a": spec is [{"x":1}]`, 0},
-		"number for text":   {"kind: Node\napiVersion: v1\nmetadata:\n  labels:\n    id: 7\n", `stdin:5: Node "": metadata.labels.id is 7`, 0},
+		"list for a map":    {nodeYAML("a") + "spec:\n- x: 1\n", `stdin:1: Node "a": json: cannot unmarshal array into Go struct field Node.spec`, 0},
+		"number for text":   {"kind: Node\napiVersion: v1\nmetadata:\n  labels:\n    id: 7\n", `stdin:1: Node "": json: cannot unmarshal number into Go struct field ObjectMeta.metadata.labels`, 0},
 		"quantity in YAML": {
 			"kind: Pod\napiVersion: v1\nmetadata: {name: a}\nspec:\n  containers:\n  - name: c\n  - resources:\n      limits:\n        memory: 1GB\n---\n" + nodeYAML("b"),
-			`stdin:9: Pod "a": spec.containers[1].resources.limits.memory is "1GB": quantities must match`, 1,
+			`stdin:1: Pod "a": quantities must match`, 1,
 		},
 		"quantity in JSON": {
 			"\n{\"kind\": \"Node\",\n\"apiVersion\": \"v1\",\n\"status\": {\n\"capacity\": {\n\"cpu\": \"two\"}}}",
-			`stdin:6: Node "": status.capacity.cpu is "two"`, 0,
+			`stdin:2: Node "": quantities`, 0,
 		},
-		"nested aliases": {laughs, "aliases expand", 0},
-		"large aliases":  {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 17) + "]", "stdin:2: YAML aliases expand", 0},
-		"alias loop":     {"a: &a [*a]", "stdin:1: YAML aliases expand", 0},
-		"many faults":    {strings.Repeat("x\n---\n", 25), "\nand 5 more errors", 0},
+		"nested aliases":      {laughs, "excessive aliasing", 0},
+		"large aliases":       {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 17) + "]", "stdin:1: YAML aliases expand", 0},
+		"alias loop":          {"a: &a [*a]", "contains itself", 0},
+		"UTF-16 with no mark": {"a\x00:\x00", "stdin: this is not UTF-8", 0},
+		"error in an item":    {"items:\n- " + nodeJSON("a") + "\n- a: 1\n  b: c: d\n", "stdin:4: bad YAML", 1},
+		"large YAML object":   {"a: " + strings.Repeat("x", maxObjectBytes), "stdin:1: one object", 0},
+		"large JSON object":   {`{"a": "` + strings.Repeat("x", maxObjectBytes), "stdin:1: one object", 0},
+		"many errors":         {strings.Repeat("x\n---\n", 25), "\nand 5 more errors", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			contents, err := readText(tc.text)

@@ -2,217 +2,134 @@ package objectfile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
+	"regexp"
 	"strconv"
 
-	"go.yaml.in/yaml/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	goyaml "go.yaml.in/yaml/v2"
+	"sigs.k8s.io/yaml"
 )
 
-const (
-	// yamlPadding is the number of lines that the parser sees before the input's first.
-	yamlPadding = 1
-	// maxAliasBytes is the most that aliases may add to the input of one call.
-	maxAliasBytes = 16 << 20
+var (
+	itemsKey  = regexp.MustCompile(`^items:\s*(#.*\s*)?$`)
+	itemStart = regexp.MustCompile(`^ *-\s`)
+	topKey    = regexp.MustCompile(`^[\w"']`)
+	anchor    = regexp.MustCompile(`(?m)(^|[-:\[{,])[ \t]*&[\w-]+\s`)
 )
 
-var errAliases = errors.New("YAML aliases expand to more than 16 MiB, or refer to themselves")
-
-// yamlSplitter turns documents into JSON. sigs.k8s.io/yaml does too, but loses the lines, and limits
-// the number of aliases without regard to their size.
-type yamlSplitter struct {
-	out        *decoder
-	aliasBytes *int
-	sizes      map[*yaml.Node]int // Of anchored nodes, once expanded.
-}
-
-func splitYAML(text io.Reader, out *decoder, aliasBytes *int) error {
-	s := yamlSplitter{out: out, aliasBytes: aliasBytes, sizes: map[*yaml.Node]int{}}
-	var seen bytes.Buffer
-	in := yaml.NewDecoder(io.TeeReader(text, &seen))
+// splitYAML reads one document. Parsing takes some 40 times a text's size, so a list is cut into its items, and each is
+// parsed by itself.
+func splitYAML(lines *lineReader, out *decoder) error {
+	document := &item{isYAML: true}
+	current := document
+	// dash is the column of the items' dashes. It is -1 until the first item.
+	dash, inItems := -1, true
+	flush := func() {
+		if current != document {
+			out.add(current)
+		}
+		current = document
+	}
 	for {
-		var document yaml.Node
-		if err := in.Decode(&document); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return locateYAMLError(out, err, &seen)
+		piece, atStart := lines.next()
+		if piece == nil {
+			break
 		}
-		for _, root := range document.Content {
-			if _, err := s.measure(root); err != nil {
-				return err
-			}
-			s.object(root, metav1.TypeMeta{})
-		}
-	}
-}
-
-// measure returns about how many bytes n expands to, and charges its aliases to the budget.
-func (s *yamlSplitter) measure(n *yaml.Node) (int, error) {
-	if n.Kind == yaml.AliasNode {
-		size, complete := s.sizes[n.Alias]
-		if !complete || *s.aliasBytes+size > maxAliasBytes {
-			return 0, s.out.errorAt(lineOf(n), errAliases)
-		}
-		*s.aliasBytes += size
-		return size, nil
-	}
-	const perNode = 16
-	total := perNode + len(n.Value)
-	for _, child := range n.Content {
-		size, err := s.measure(child)
-		if err != nil {
-			return 0, err
-		}
-		total += size
-	}
-	if n.Anchor != "" {
-		s.sizes[n] = total
-	}
-	return total, nil
-}
-
-// object hands n to the decoder, or its items if it is a list.
-func (s *yamlSplitter) object(n *yaml.Node, list metav1.TypeMeta) {
-	n = resolve(n)
-	if isNull(n) {
-		return
-	}
-	items := n
-	if kind := textOf(child(n, "kind")); child(n, "items") != nil && mayBeList(kind) {
-		items, list = child(n, "items"), metav1.TypeMeta{Kind: kind, APIVersion: textOf(child(n, "apiVersion"))}
-	}
-	switch {
-	case items.Kind == yaml.SequenceNode:
-		for _, element := range items.Content {
-			s.object(element, list)
-		}
-	case items == n:
-		data, err := s.appendJSON(nil, n)
-		if err != nil {
-			s.out.fail(err)
-			return
-		}
-		it := s.out.add(lineOf(n), data)
-		it.source = n
-		s.out.start(it, list)
-	case !isNull(items):
-		s.out.fail(s.out.errorAt(lineOf(items), errItems))
-	}
-}
-
-func (s *yamlSplitter) appendJSON(out []byte, n *yaml.Node) (_ []byte, err error) {
-	switch n = resolve(n); n.Kind {
-	case yaml.SequenceNode:
-		out = append(out, '[')
-		for i, element := range n.Content {
-			if i > 0 {
-				out = append(out, ',')
-			}
-			if out, err = s.appendJSON(out, element); err != nil {
-				return nil, err
-			}
-		}
-		return append(out, ']'), nil
-	case yaml.MappingNode:
-		out = append(out, '{')
-		for i, f := range fields(n) {
-			if f.key.Kind != yaml.ScalarNode {
-				return nil, s.out.errorAt(lineOf(f.key), errors.New("a key is not text: is this a template that is yet to be rendered?"))
-			}
-			if i > 0 {
-				out = append(out, ',')
-			}
-			if out, err = s.appendJSON(append(appendString(out, f.key.Value), ':'), f.value); err != nil {
-				return nil, err
-			}
-		}
-		return append(out, '}'), nil
-	default:
-		if out, err = appendScalar(out, n); err != nil {
-			return nil, s.out.errorAt(lineOf(n), fmt.Errorf("bad value %q: %w", n.Value, err))
-		}
-		return out, nil
-	}
-}
-
-func appendScalar(out []byte, n *yaml.Node) ([]byte, error) {
-	switch n.ShortTag() {
-	case "!!null", "!!bool", "!!int", "!!float", "!!binary":
-		var value any
-		if err := n.Decode(&value); err != nil {
-			return nil, err
-		}
-		data, err := json.Marshal(value)
-		return append(out, data...), err
-	}
-	// Kubernetes reads YAML 1.1, where a bare yes, no, on or off is a boolean. So does Decode, if asked for one.
-	if boolean := false; n.Style == 0 && len(n.Value) <= len("yes") && n.Decode(&boolean) == nil {
-		return strconv.AppendBool(out, boolean), nil
-	}
-	return appendString(out, n.Value), nil
-}
-
-type field struct{ key, value *yaml.Node }
-
-// fields returns a mapping's entries with "<<" merged in. Of two with one key the later wins, as in kubectl.
-func fields(mapping *yaml.Node) []field {
-	var all []field
-	index := map[string]int{}
-	set := func(f field) {
-		if i, ok := index[f.key.Value]; ok {
-			all[i] = f
-		} else {
-			index[f.key.Value], all = len(all), append(all, f)
-		}
-	}
-	for pair := range slices.Chunk(mapping.Content, 2) {
-		key, value := resolve(pair[0]), resolve(pair[1])
-		sources := []*yaml.Node{value}
-		if value.Kind == yaml.SequenceNode {
-			sources = value.Content
-		}
-		if key.Tag != "!!merge" || slices.ContainsFunc(sources, func(n *yaml.Node) bool { return resolve(n).Kind != yaml.MappingNode }) {
-			set(field{key, value})
+		content := bytes.TrimLeft(piece, " \t\r\n")
+		indent := len(piece) - len(content)
+		switch {
+		case !atStart && current.line == 0:
 			continue
-		}
-		for _, source := range slices.Backward(sources) {
-			for _, f := range fields(resolve(source)) {
-				set(f)
+		case !atStart:
+		case len(content) == 0 || content[0] == '#' || piece[0] == '%':
+			if current.line == 0 {
+				continue
 			}
-		}
-	}
-	return all
-}
-
-// child returns a mapping's value for key, or nil.
-func child(n *yaml.Node, key string) *yaml.Node {
-	if n.Kind == yaml.MappingNode {
-		for _, f := range fields(n) {
-			if f.key.Value == key {
-				return f.value
+		case inItems && (dash < 0 || indent == dash) && itemStart.Match(piece):
+			// Items may refer to an anchor in an earlier one, so from the first anchor on they stay together.
+			if dash >= 0 && !hasAnchor(current.data) || dash < 0 && !hasAnchor(document.data) {
+				flush()
+				current, dash = &item{isYAML: true, inList: true}, indent
+			} else {
+				inItems = false
 			}
+		case indent == 0 && topKey.Match(piece):
+			flush()
+			inItems = dash < 0 && itemsKey.Match(piece)
+		case dash < 0:
+			inItems = false
+		}
+		if current.line == 0 {
+			current.line = lines.number
+		}
+		current.data = append(current.data, piece...)
+		if len(current.data) > maxObjectBytes {
+			return out.errorAt(current.line, errLargeObject)
 		}
 	}
-	return nil
-}
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
+	flush()
+	if dash < 0 {
+		if document.line > 0 {
+			out.add(document)
+		}
+		return nil
 	}
-	return n
+	header, err := toJSON(Position{out.file, document.line}, document.data)
+	out.endList(header)
+	return err
 }
 
-func textOf(n *yaml.Node) string {
-	if n == nil {
-		return ""
+func hasAnchor(text []byte) bool {
+	return bytes.IndexByte(text, '&') >= 0 && anchor.Match(text)
+}
+
+var (
+	syntaxError = regexp.MustCompile(`(?s)^yaml: line (\d+): (.*)`)
+	// The library counts lines from 1 in its scanner's errors, and from 0 in these, its parser's.
+	parserError = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<)`)
+)
+
+// toJSON converts the text that starts at position, as kubectl does.
+func toJSON(position Position, text []byte) ([]byte, error) {
+	// The library leaves the number out of errors on its first line, so it is given one more.
+	text = append([]byte("\n"), text...)
+	// The library limits the number of aliases, but not their size.
+	var tree any
+	if hasAnchor(text) && goyaml.Unmarshal(text, &tree) == nil && textSize(tree) > maxObjectBytes {
+		return nil, &Error{position, errors.New("YAML aliases expand to more than 8 MiB")}
 	}
-	return n.Value
+	data, err := yaml.YAMLToJSON(text)
+	if err == nil {
+		return data, nil
+	}
+	problem := err.Error()
+	if match := syntaxError.FindStringSubmatch(problem); match != nil {
+		line, _ := strconv.Atoi(match[1])
+		problem = match[2]
+		if parserError.MatchString(problem) {
+			line++
+		}
+		position.Line += line - 2
+	}
+	if bytes.Contains(text, []byte("{{")) {
+		problem += "; is this a template that is yet to be rendered?"
+	}
+	return nil, &Error{position, fmt.Errorf("bad YAML: %s", problem)}
 }
 
-func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
-func lineOf(n *yaml.Node) int  { return n.Line - yamlPadding }
+func textSize(tree any) (size int) {
+	switch tree := tree.(type) {
+	case string:
+		return len(tree)
+	case []any:
+		for _, element := range tree {
+			size += textSize(element)
+		}
+	case map[any]any:
+		for key, value := range tree {
+			size += textSize(key) + textSize(value)
+		}
+	}
+	return size
+}
