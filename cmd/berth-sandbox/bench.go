@@ -100,8 +100,10 @@ func (b *benchCommand) findPrograms() error {
 	}
 	beside := func(name string) (string, error) { return exec.LookPath(filepath.Join(filepath.Dir(self), name)) }
 	if b.berth == "" {
-		if b.berth, err = beside("berth-scheduler"); err != nil {
-			if b.berth, err = exec.LookPath("berth-scheduler"); err != nil {
+		b.berth, err = beside("berth-scheduler")
+		if err != nil {
+			b.berth, err = exec.LookPath("berth-scheduler")
+			if err != nil {
 				return errors.New("berth-scheduler is neither beside this program nor on PATH: name it with --berth")
 			}
 		}
@@ -109,7 +111,8 @@ func (b *benchCommand) findPrograms() error {
 	b.Berth.Command, b.Stock.Command = []string{b.berth}, []string{b.stock}
 	// One on PATH could be of any version.
 	if b.stock == "" {
-		if b.Stock.Command[0], err = beside(stockName); err != nil {
+		b.Stock.Command[0], err = beside(stockName)
+		if err != nil {
 			b.Stock.Command = []string{self, stockName}
 			report(b.Progress, "note", "using the built-in kube-scheduler, whose peak memory includes the rest of this program")
 		}
@@ -125,7 +128,10 @@ func (b *benchCommand) write(stdout io.Writer, result bench.Report) error {
 	data = append(data, '\n')
 	if b.jsonPath == "-" {
 		_, err = stdout.Write(data)
-	} else if _, err = io.WriteString(stdout, result.Table(text.PainterFor(stdout))); b.jsonPath != "" {
+	} else {
+		_, err = io.WriteString(stdout, result.Table(text.PainterFor(stdout)))
+	}
+	if b.jsonPath != "" && b.jsonPath != "-" {
 		err = errors.Join(err, os.WriteFile(b.jsonPath, data, 0o644))
 	}
 	if b.chartPath != "" {

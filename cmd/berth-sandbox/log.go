@@ -29,7 +29,8 @@ func (l *logFlag) with(run func(log *os.File) error) (err error) {
 	if err != nil {
 		return fmt.Errorf("opening the log: %w", err)
 	}
-	if err = divertStderr(log); err == nil {
+	err = divertStderr(log)
+	if err == nil {
 		err = run(log)
 	}
 	err = errors.Join(err, log.Close())

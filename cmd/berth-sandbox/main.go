@@ -54,7 +54,8 @@ func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc)
 // report prints each line of a message that may quote a file or the cluster.
 func report(w io.Writer, label, message string) {
 	for line := range strings.SplitSeq(strings.TrimSpace(message), "\n") {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			_, _ = fmt.Fprintf(w, "%s: %s\n", label, text.Safe(line)) // There is nowhere left to complain.
 		}
 	}

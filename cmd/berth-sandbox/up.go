@@ -85,7 +85,8 @@ func (o *upOptions) run(ctx context.Context, log *os.File) error {
 	}
 	cluster, err := sandbox.Start(ctx, sandbox.Options{Controllers: true, Kubelet: true, PoolCRD: true, Log: log})
 	if err == nil {
-		if err = o.serve(ctx, cluster, log.Name()); ctx.Err() != nil {
+		err = o.serve(ctx, cluster, log.Name())
+		if ctx.Err() != nil {
 			err = nil
 		}
 		return errors.Join(err, cluster.Close())

@@ -1,20 +1,14 @@
-// Package part holds what the sandbox's API clients share.
-package part
+package kube
 
 import (
-	"time"
-
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 )
 
-// StartTimeout is how long a part waits for the API server before it gives up.
-const StartTimeout = time.Minute
-
-// Config returns a copy of config that is fit for large clusters: protobuf, and no rate limit.
-func Config(config *rest.Config, name string) *rest.Config {
+// Unthrottled returns a copy of config that is fit for large clusters: protobuf, and no rate limit.
+func Unthrottled(config *rest.Config, userAgent string) *rest.Config {
 	config = rest.CopyConfig(config)
-	config.UserAgent = "berth-sandbox-" + name
+	config.UserAgent = userAgent
 	config.QPS, config.RateLimiter = -1, nil
 	config.ContentType = runtime.ContentTypeProtobuf
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON

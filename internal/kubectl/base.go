@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
@@ -18,8 +17,8 @@ import (
 
 // base is what the commands that print a report share.
 type base struct {
-	*cmdenv.Env
-	format cmdenv.Format
+	*Env
+	format Format
 }
 
 // command completes a cobra.Command with -o and a run function whose context ends with it.
@@ -101,7 +100,7 @@ func (b *base) print(report any, findings bool, text func(*page.Page)) error {
 		_, err = io.WriteString(b.Out, p.String())
 	}
 	if err == nil && findings {
-		return cmdenv.ErrFindings
+		return errFindings
 	}
 	return err
 }

@@ -13,7 +13,6 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 )
 
 // completionTimeout keeps a cluster that is down from freezing the shell.
@@ -28,7 +27,7 @@ func Arguments(argv []string) []string {
 	return argv[1:]
 }
 
-func completeGlobalFlags(root *cobra.Command, env *cmdenv.Env) {
+func completeGlobalFlags(root *cobra.Command, env *Env) {
 	utilruntime.Must(root.RegisterFlagCompletionFunc("namespace", completeNames(env, "namespaces")))
 	utilruntime.Must(root.RegisterFlagCompletionFunc("context", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		config, _ := env.Kube.ToRawKubeConfigLoader().RawConfig() // A broken kubeconfig has no contexts to offer.
@@ -36,7 +35,7 @@ func completeGlobalFlags(root *cobra.Command, env *cmdenv.Env) {
 	}))
 }
 
-func completeNames(env *cmdenv.Env, resource string) cobra.CompletionFunc {
+func completeNames(env *Env, resource string) cobra.CompletionFunc {
 	kind := cluster.Kinds[slices.IndexFunc(cluster.Kinds, func(k *cluster.Kind) bool { return k.String() == resource })]
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return startingWith(typed, names(cmd.Context(), env, kind, "")), cobra.ShellCompDirectiveNoFileComp
@@ -44,7 +43,7 @@ func completeNames(env *cmdenv.Env, resource string) cobra.CompletionFunc {
 }
 
 // completeTargets offers Pending pods and the types, or the names of the type that has been typed.
-func completeTargets(env *cmdenv.Env) cobra.CompletionFunc {
+func completeTargets(env *Env) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if word, _, hasType := strings.Cut(typed, "/"); hasType {
 			return startingWith(typed, names(cmd.Context(), env, kindNamed(word), word+"/")), cobra.ShellCompDirectiveNoFileComp
@@ -57,7 +56,7 @@ func completeTargets(env *cmdenv.Env) cobra.CompletionFunc {
 }
 
 // names returns nothing on any error, which a shell has no place to show.
-func names(ctx context.Context, env *cmdenv.Env, kind *cluster.Kind, prefix string) []string {
+func names(ctx context.Context, env *Env, kind *cluster.Kind, prefix string) []string {
 	namespace, err := env.Namespace()
 	if err != nil || kind == nil || slices.Contains(env.Files, "-") {
 		return nil

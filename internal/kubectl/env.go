@@ -1,5 +1,4 @@
-// Package cmdenv is what every kubectl-berth command shares: streams, connection flags, the cluster and the output.
-package cmdenv
+package kubectl
 
 import (
 	"context"
@@ -19,11 +18,11 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-// ErrFindings ends a command with exit code 1 and no message: its report has said what is wrong.
+// errFindings ends a command with exit code 1 and no message: its report has said what is wrong.
 // Any other error is printed, and gives exit code 2.
-var ErrFindings = errors.New("the report has findings")
+var errFindings = errors.New("the report has findings")
 
-// Env is one run's surroundings. The root command binds its flags.
+// Env is what every command shares: the streams and the global flags.
 type Env struct {
 	genericiooptions.IOStreams
 	// Kube is kubectl's own flags.
@@ -35,8 +34,8 @@ type Env struct {
 	warned     map[string]bool
 }
 
-// New returns an Env whose flags are the persistent flags of root.
-func New(root *cobra.Command, streams genericiooptions.IOStreams) *Env {
+// newEnv returns an Env whose flags are the persistent flags of root.
+func newEnv(root *cobra.Command, streams genericiooptions.IOStreams) *Env {
 	env := &Env{IOStreams: streams, Kube: genericclioptions.NewConfigFlags(true), warned: map[string]bool{}}
 	env.Kube.CacheDir = nil // Nothing is cached.
 	flags := root.PersistentFlags()
@@ -88,7 +87,8 @@ func (e *Env) Load(ctx context.Context, only ...string) (*cluster.State, error) 
 	var config []byte
 	if e.configFile != "" {
 		var err error
-		if config, err = os.ReadFile(e.configFile); err != nil {
+		config, err = os.ReadFile(e.configFile)
+		if err != nil {
 			return nil, fmt.Errorf("--config: %w", err)
 		}
 		if len(config) == 0 {

@@ -10,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/workload"
@@ -22,7 +21,7 @@ type explainOptions struct {
 	allNamespaces, allNodes bool
 }
 
-func newExplain(env *cmdenv.Env) *cobra.Command {
+func newExplain(env *Env) *cobra.Command {
 	o := &explainOptions{base: base{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "explain [POD | TYPE/NAME]...",

@@ -1,4 +1,4 @@
-package cmdenv
+package kubectl
 
 import (
 	"encoding/json"
@@ -32,7 +32,8 @@ func (*Format) Type() string { return "string" }
 
 // Set implements pflag.Value.
 func (f *Format) Set(value string) error {
-	if *f = Format(value); *f != JSON && *f != YAML {
+	*f = Format(value)
+	if *f != JSON && *f != YAML {
 		return errors.New("it must be json or yaml")
 	}
 	return nil

@@ -1,5 +1,4 @@
-// Package policies is kubectl berth policies.
-package policies
+package kubectl
 
 import (
 	"context"
@@ -18,7 +17,6 @@ import (
 	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -31,17 +29,16 @@ const (
 // mutatingSince is the first Kubernetes that serves MutatingAdmissionPolicy as v1.
 var mutatingSince = version.MajorMinor(1, 36)
 
-type options struct {
-	env      *cmdenv.Env
+type policiesOptions struct {
+	env      *Env
 	flags    *pflag.FlagSet
-	format   cmdenv.Format
+	format   Format
 	settings admission.Settings
 	mutating bool
 }
 
-// NewCommand returns the command.
-func NewCommand(env *cmdenv.Env) *cobra.Command {
-	o := &options{env: env, settings: admission.DefaultSettings(admission.DefaultNamespace)}
+func newPolicies(env *Env) *cobra.Command {
+	o := &policiesOptions{env: env, settings: admission.DefaultSettings(admission.DefaultNamespace)}
 	cmd := &cobra.Command{
 		Use:   "policies",
 		Short: "Print the admission policies that hold every scheduler to the pools",
@@ -65,7 +62,7 @@ are those of the installed berth-controller. A pool that is not valid is named a
 	return cmd
 }
 
-func (o *options) run(ctx context.Context) error {
+func (o *policiesOptions) run(ctx context.Context) error {
 	state, err := o.env.Load(ctx, "nodes", poolsResource, deploymentsResource)
 	if err != nil {
 		return err
@@ -85,11 +82,11 @@ func (o *options) run(ctx context.Context) error {
 	if err := o.print(objects); err != nil || complete {
 		return err
 	}
-	return cmdenv.ErrFindings
+	return errFindings
 }
 
 // completeSettings follows the installed controller, which takes policies built from other settings to be out of date.
-func (o *options) completeSettings(state *cluster.State) error {
+func (o *policiesOptions) completeSettings(state *cluster.State) error {
 	installed := admission.DefaultSettings(admission.DefaultNamespace)
 	found := cluster.Where(state, func(d *appsv1.Deployment) bool { return d.Labels["app.kubernetes.io/name"] == "berth" })
 	if len(found) > 0 {
@@ -117,7 +114,7 @@ func (o *options) completeSettings(state *cluster.State) error {
 	return o.settings.Validate()
 }
 
-func (o *options) completeMutating(ctx context.Context, state *cluster.State) error {
+func (o *policiesOptions) completeMutating(ctx context.Context, state *cluster.State) error {
 	switch {
 	case o.flags.Changed(mutatingFlag):
 		return nil
@@ -130,7 +127,8 @@ func (o *options) completeMutating(ctx context.Context, state *cluster.State) er
 		if err != nil {
 			return err
 		}
-		if o.mutating, err = kube.Serves(ctx, client, admissionv1.SchemeGroupVersion.WithResource("mutatingadmissionpolicies")); err != nil {
+		o.mutating, err = kube.Serves(ctx, client, admissionv1.SchemeGroupVersion.WithResource("mutatingadmissionpolicies"))
+		if err != nil {
 			return err
 		}
 	default:
@@ -146,7 +144,7 @@ func (o *options) completeMutating(ctx context.Context, state *cluster.State) er
 }
 
 // build reports whether every pool could be read.
-func (o *options) build(state *cluster.State) (objects []admission.Object, complete bool) {
+func (o *policiesOptions) build(state *cluster.State) (objects []admission.Object, complete bool) {
 	nodes, enforced := cluster.All[*v1.Node](state), false
 	complete = true
 	if o.mutating {
@@ -181,8 +179,8 @@ func (o *options) build(state *cluster.State) (objects []admission.Object, compl
 }
 
 // print writes YAML as separate documents, which diff well, and JSON as one List.
-func (o *options) print(objects []admission.Object) error {
-	if o.format == cmdenv.JSON {
+func (o *policiesOptions) print(objects []admission.Object) error {
+	if o.format == JSON {
 		list := metav1.List{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []runtime.RawExtension{}}
 		for _, object := range objects {
 			list.Items = append(list.Items, runtime.RawExtension{Object: object})

@@ -1,4 +1,4 @@
-package policies_test
+package kubectl
 
 import (
 	"bytes"
@@ -10,9 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-
-	"berth.dev/berth/internal/kubectl/cmdenv"
-	"berth.dev/berth/internal/kubectl/policies"
 )
 
 const (
@@ -86,18 +83,18 @@ func TestPolicies(t *testing.T) {
 		"nothing enforced":    {input: relaxed, wantNames: all[:1], wantNote: "no pool has enforcement Warn or Deny"},
 		"installed settings":  {input: search + installed, wantNames: all, wantOut: []string{"- monitoring\n", "- platform\n", `["example.com/master"]`}},
 		"a flag wins":         {input: search + installed, flags: "--exempt-namespaces=other", wantNames: all, wantOut: []string{"- other\n", `["example.com/master"]`}},
-		"one invalid pool":    {input: invalid + search, wantNames: all, wantNote: `pool "invalid" is left out: spec.nodeSelector`, wantErr: cmdenv.ErrFindings.Error()},
-		"one malformed pool":  {input: malformed + search, wantNames: all, wantNote: `pool "odd" is left out: wrong type`, wantErr: cmdenv.ErrFindings.Error()},
+		"one invalid pool":    {input: invalid + search, wantNames: all, wantNote: `pool "invalid" is left out: spec.nodeSelector`, wantErr: errFindings.Error()},
+		"one malformed pool":  {input: malformed + search, wantNames: all, wantNote: `pool "odd" is left out: wrong type`, wantErr: errFindings.Error()},
 		"a bad flag":          {input: search, flags: "--exempt-namespaces=Not_A_Name", wantErr: "--exempt-namespaces[0]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var out, notes bytes.Buffer
 			root := &cobra.Command{SilenceErrors: true, SilenceUsage: true}
-			root.AddCommand(policies.NewCommand(cmdenv.New(root, genericiooptions.IOStreams{In: strings.NewReader(test.input), Out: &out, ErrOut: &notes})))
+			root.AddCommand(newPolicies(newEnv(root, genericiooptions.IOStreams{In: strings.NewReader(test.input), Out: &out, ErrOut: &notes})))
 			root.SetArgs(strings.Fields("policies -f - " + test.flags))
 			if err := root.ExecuteContext(t.Context()); (err == nil) != (test.wantErr == "") || err != nil && !strings.Contains(err.Error(), test.wantErr) {
 				t.Fatalf("got error %v, want %q", err, test.wantErr)
-			} else if err != nil && !errors.Is(err, cmdenv.ErrFindings) && out.Len() > 0 {
+			} else if err != nil && !errors.Is(err, errFindings) && out.Len() > 0 {
 				t.Errorf("a failed run printed %s", &out)
 			}
 

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
 
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/rebalance"
@@ -27,7 +26,7 @@ type rebalanceReport struct {
 	rebalance.Result
 }
 
-func newRebalance(env *cmdenv.Env) *cobra.Command {
+func newRebalance(env *Env) *cobra.Command {
 	o := &rebalanceOptions{base: base{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "rebalance",

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/kubectl/audit"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/inventory"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
@@ -23,7 +22,7 @@ func (b *base) survey(cmd *cobra.Command, run func(*offline.Scheduler) error) *c
 	})
 }
 
-func newNodes(env *cmdenv.Env) *cobra.Command {
+func newNodes(env *Env) *cobra.Command {
 	b := &base{Env: env}
 	return b.survey(&cobra.Command{
 		Use:     "nodes",
@@ -38,7 +37,7 @@ func newNodes(env *cmdenv.Env) *cobra.Command {
 	})
 }
 
-func newPools(env *cmdenv.Env) *cobra.Command {
+func newPools(env *Env) *cobra.Command {
 	b := &base{Env: env}
 	return b.survey(&cobra.Command{
 		Use:     "pools",
@@ -53,7 +52,7 @@ func newPools(env *cmdenv.Env) *cobra.Command {
 	})
 }
 
-func newAudit(env *cmdenv.Env) *cobra.Command {
+func newAudit(env *Env) *cobra.Command {
 	b := &base{Env: env}
 	return b.survey(&cobra.Command{
 		Use:   "audit",

@@ -8,8 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"berth.dev/berth/internal/kubectl/cmdenv"
-	"berth.dev/berth/internal/kubectl/policies"
 	"berth.dev/berth/internal/version"
 )
 
@@ -39,15 +37,15 @@ Exit codes: 0, all is well; 1, a pod can't be placed or there are findings; 2, t
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)
-	env := cmdenv.New(root, streams)
+	env := newEnv(root, streams)
 	root.AddCommand(newExplain(env), newNodes(env), newPools(env), newAudit(env), newSimulate(env), newRebalance(env), newSnapshot(env),
-		policies.NewCommand(env))
+		newPolicies(env))
 	completeGlobalFlags(root, env)
 
 	switch err := root.ExecuteContext(ctx); {
 	case err == nil:
 		return exitOK
-	case errors.Is(err, cmdenv.ErrFindings):
+	case errors.Is(err, errFindings):
 		return exitFindings
 	default:
 		env.Say("error: " + err.Error())

@@ -10,7 +10,6 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/simulate"
 	"berth.dev/berth/internal/text"
@@ -22,7 +21,7 @@ type simulateOptions struct {
 	compare bool
 }
 
-func newSimulate(env *cmdenv.Env) *cobra.Command {
+func newSimulate(env *Env) *cobra.Command {
 	o := &simulateOptions{base: base{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "simulate [WORKLOAD_FILE]...",
@@ -75,7 +74,8 @@ func (o *simulateOptions) run(ctx context.Context, files []string) error {
 	}
 	var run simulate.Run
 	for _, scheduler := range schedulers {
-		if run, report.Notes, err = scenario.Run(ctx, scheduler, o.kubectl()); err != nil {
+		run, report.Notes, err = scenario.Run(ctx, scheduler, o.kubectl())
+		if err != nil {
 			return err
 		}
 		report.Runs = append(report.Runs, run)

@@ -8,11 +8,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/cmdenv"
 	"berth.dev/berth/internal/kubectl/snapshot"
 )
 
-func newSnapshot(env *cmdenv.Env) *cobra.Command {
+func newSnapshot(env *Env) *cobra.Command {
 	b := &base{Env: env}
 	return b.command(&cobra.Command{
 		Use:   "snapshot",
@@ -33,7 +32,7 @@ and every annotation that no rule reads. Names, labels, images and pod addresses
 		if err != nil {
 			return err
 		}
-		if b.format == cmdenv.JSON {
+		if b.format == JSON {
 			return b.format.Encode(b.Out, struct {
 				metav1.TypeMeta
 				Items []cluster.Object `json:"items"`

@@ -46,7 +46,8 @@ func parseTargets(args []string) ([]target, error) {
 	for _, arg := range args {
 		t := target{bare, arg}
 		if word, name, typed := strings.Cut(arg, "/"); typed {
-			if t = (target{kindNamed(word), name}); t.kind == nil {
+			t = target{kindNamed(word), name}
+			if t.kind == nil {
 				return nil, fmt.Errorf("can't explain %q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller or job; "+
 					"a namespace goes after -n", arg)
 			}
@@ -72,7 +73,7 @@ func (t target) pods(state *cluster.State, namespace string) ([]*v1.Pod, error) 
 		return slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !isPending(pod) }), nil
 	}
 	if state.Hides("pods", "replicasets.apps") {
-		return nil, fmt.Errorf("the pods of %s can't be found without leave to list pods and replicasets", cluster.Ref(object))
+		return nil, fmt.Errorf("the pods of %s can't be found without the right to list pods and replicasets", cluster.Ref(object))
 	}
 	pods, err := workload.Expand(state, object)
 	if len(pods) > 0 {

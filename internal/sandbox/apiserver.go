@@ -112,7 +112,8 @@ func (s *apiServer) start(ctx context.Context) error {
 // startExternal hands the listener's port over to another process.
 func (s *apiServer) startExternal(ctx context.Context, listener net.Listener) error {
 	certificate, key, err := s.authority.issueClient("admin", []string{user.SystemPrivilegedGroup})
-	if err = errors.Join(err, listener.Close()); err != nil {
+	err = errors.Join(err, listener.Close())
+	if err != nil {
 		return err
 	}
 	stop := s.external(append(slices.Clone(s.flags), fmt.Sprint("--secure-port=", listener.Addr().(*net.TCPAddr).Port)))
@@ -221,7 +222,8 @@ type releaseVersion struct {
 func (v releaseVersion) Info() *apimachineryversion.Info {
 	info := v.MutableEffectiveVersion.Info()
 	// A test binary does not know the versions of its modules.
-	if info.GitVersion = version.Kubernetes(); !strings.HasPrefix(info.GitVersion, "v") {
+	info.GitVersion = version.Kubernetes()
+	if !strings.HasPrefix(info.GitVersion, "v") {
 		info.GitVersion = "v" + v.BinaryVersion().WithPatch(0).String()
 	}
 	return info

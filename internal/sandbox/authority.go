@@ -35,13 +35,16 @@ func newAuthority(dir string) (_ *authority, err error) {
 		servingKeyFile:  filepath.Join(dir, "serving.key"),
 		tokenKeyFile:    filepath.Join(dir, "token.key"),
 	}
-	if a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+	a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
 		return nil, err
 	}
-	if a.certificate, err = cert.NewSelfSignedCACert(cert.Config{CommonName: "berth-sandbox"}, a.key); err != nil {
+	a.certificate, err = cert.NewSelfSignedCACert(cert.Config{CommonName: "berth-sandbox"}, a.key)
+	if err != nil {
 		return nil, err
 	}
-	if a.pem, err = cert.EncodeCertificates(a.certificate); err != nil {
+	a.pem, err = cert.EncodeCertificates(a.certificate)
+	if err != nil {
 		return nil, err
 	}
 	servingCert, servingKey, err := a.issue(&x509.Certificate{
@@ -82,7 +85,8 @@ func (a *authority) issue(template *x509.Certificate) (certPEM, keyPEM []byte, e
 	if err != nil {
 		return nil, nil, err
 	}
-	if certPEM, err = cert.EncodeCertificates(&x509.Certificate{Raw: der}); err != nil {
+	certPEM, err = cert.EncodeCertificates(&x509.Certificate{Raw: der})
+	if err != nil {
 		return nil, nil, err
 	}
 	keyPEM, err = keyutil.MarshalPrivateKeyToPEM(key)

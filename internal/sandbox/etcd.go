@@ -51,7 +51,8 @@ func startEtcd(ctx context.Context, dir string) (endpoint string, stop func() er
 	case <-etcd.Server.StopNotify():
 		err = errors.New("it stopped before it was ready")
 	}
-	if err = errors.Join(err, ctx.Err()); err != nil {
+	err = errors.Join(err, ctx.Err())
+	if err != nil {
 		etcd.Close()
 		return "", nil, err
 	}

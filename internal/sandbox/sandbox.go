@@ -77,11 +77,13 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 
 func (c *Cluster) startControlPlane(ctx context.Context, opts Options) (err error) {
 	c.onClose(logs.add(opts.Log))
-	if c.dir, err = privateDir(); err != nil {
+	c.dir, err = privateDir()
+	if err != nil {
 		return err
 	}
 	c.onClose(func() error { return os.RemoveAll(c.dir) })
-	if c.authority, err = newAuthority(c.dir); err != nil {
+	c.authority, err = newAuthority(c.dir)
+	if err != nil {
 		return fmt.Errorf("creating certificates: %w", err)
 	}
 	endpoint, stopEtcd, err := startEtcd(ctx, c.dir)
@@ -94,7 +96,8 @@ func (c *Cluster) startControlPlane(ctx context.Context, opts Options) (err erro
 	if err := c.server.start(ctx); err != nil {
 		return fmt.Errorf("starting kube-apiserver: %w", err)
 	}
-	if c.Access, err = c.User("admin", user.SystemPrivilegedGroup); err != nil {
+	c.Access, err = c.User("admin", user.SystemPrivilegedGroup)
+	if err != nil {
 		return err
 	}
 	c.applier, err = apply.New(c.Config)

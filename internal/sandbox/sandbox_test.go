@@ -110,7 +110,7 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 		contents := must(objectfile.ReadFS(manifests.FS, "examples/pools"))(t)
 		check(t, cluster.ApplyDecoded(ctx, contents.Objects))
 		if notes := must(objectfile.ReadFS(manifests.FS, "examples"))(t).Notes; len(notes) > 0 {
-			t.Errorf("the examples have faults: %v", notes)
+			t.Errorf("the examples give notes: %v", notes)
 		}
 	})
 

@@ -23,13 +23,13 @@ var renamed = map[string]string{
 	"berth-scheduler":                "berth",
 }
 
-// NearMiss returns the candidate that written is most likely a slip for. Names that differ in their digits, such as
+// NearMiss returns the candidate that written is most likely a typo of. Names that differ in their digits, such as
 // worker-1 and worker-2, are different things.
 func NearMiss(written string, candidates []string) (string, bool) {
 	best, least := "", -1
 	for _, candidate := range candidates {
-		if slips, near := distance(written, candidate); near && (least < 0 || slips < least || (slips == least && candidate < best)) {
-			best, least = candidate, slips
+		if edits, near := distance(written, candidate); near && (least < 0 || edits < least || (edits == least && candidate < best)) {
+			best, least = candidate, edits
 		}
 	}
 	return best, least >= 0
@@ -45,8 +45,8 @@ func distance(written, candidate string) (int, bool) {
 	case digitsOnward(a) != digitsOnward(b):
 		return 0, false
 	}
-	slips, length := levenshtein.ComputeDistance(a, b), min(len(path.Base(a)), len(path.Base(b)))
-	return slips, (slips == 1 && length >= 3) || (slips == 2 && (length >= 8 || (length >= 4 && sorted(a) == sorted(b))))
+	edits, length := levenshtein.ComputeDistance(a, b), min(len(path.Base(a)), len(path.Base(b)))
+	return edits, (edits == 1 && length >= 3) || (edits == 2 && (length >= 8 || (length >= 4 && sorted(a) == sorted(b))))
 }
 
 // digitsOnward is the part of a name that tells us-east-1a from us-east-1b.
@@ -62,12 +62,12 @@ func sorted(text string) string {
 	return string(slices.Sorted(slices.Values([]rune(text))))
 }
 
-// NearKey is NearMiss for the keys of labels and taints, where the same name under another prefix is a slip too.
+// NearKey is NearMiss for the keys of labels and taints, where the same name under another prefix is a typo too.
 func NearKey(written string, candidates []string) (string, bool) {
 	if near, found := NearMiss(written, candidates); found {
 		return near, true
 	}
-	// NearMiss the names for one thing, such as beta.kubernetes.io/arch and kubernetes.io/arch, the shortest is current.
+	// Of the names for one thing, such as beta.kubernetes.io/arch and kubernetes.io/arch, the shortest is current.
 	best := ""
 	for _, candidate := range slices.Sorted(slices.Values(candidates)) {
 		if candidate != written && path.Base(candidate) == path.Base(written) && (best == "" || len(candidate) < len(best)) {
@@ -94,8 +94,8 @@ func NodeLabelsOf(nodes []*v1.Node) NodeLabels {
 	return all
 }
 
-// NearKey returns the label of the node that was probably meant by one that it lacks. A label that another node has is
-// no slip, unless it is one of Kubernetes' old beta labels.
+// Key returns the label of the node that was probably meant by one that it lacks. A label that another node has is
+// no typo, unless it is one of Kubernetes' old beta labels.
 func (l NodeLabels) Key(written string, node *v1.Node) (string, bool) {
 	if l[written] != nil && !strings.Contains(written, "beta.kubernetes.io/") {
 		return "", false

@@ -2,9 +2,9 @@ package text
 
 import (
 	"strings"
-	"unicode"
 
-	"golang.org/x/text/width"
+	"github.com/mitchellh/go-wordwrap"
+	"github.com/rivo/uniseg"
 )
 
 const columnGap = 3
@@ -95,50 +95,16 @@ func (c Cell) wrap(columns int) Cell {
 	return wrapped
 }
 
-// Wrap makes text safe and breaks it into lines of at most columns, at spaces where it can.
+// Wrap makes text safe and breaks it at spaces into lines of at most columns. A longer word, such as a name, stays whole.
 func Wrap(text string, columns int) []string {
 	text = Safe(text)
-	var lines []string
-	for {
-		end := fitting(text, columns)
-		if end == len(text) {
-			return append(lines, text)
-		}
-		if space := strings.LastIndexByte(text[:end+1], ' '); space > 0 {
-			end = space
-		}
-		lines = append(lines, strings.TrimRight(text[:end], " "))
-		if text = strings.TrimLeft(text[end:], " "); text == "" {
-			return lines
-		}
+	if Width(text) <= columns {
+		return []string{text}
 	}
-}
-
-// fitting returns the length of the longest prefix that fits, which is at least one character.
-func fitting(text string, columns int) int {
-	for i, r := range text {
-		if columns -= runeWidth(r); columns < 0 && i > 0 {
-			return i
-		}
-	}
-	return len(text)
+	return strings.Split(wordwrap.WrapString(text, uint(max(columns, 1))), "\n")
 }
 
 // Width returns the number of columns that safe text takes.
 func Width(text string) int {
-	columns := 0
-	for _, r := range text {
-		columns += runeWidth(r)
-	}
-	return columns
-}
-
-func runeWidth(r rune) int {
-	if unicode.In(r, unicode.Mn, unicode.Me) {
-		return 0
-	}
-	if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-		return 2
-	}
-	return 1
+	return uniseg.StringWidth(text)
 }

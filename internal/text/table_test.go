@@ -33,9 +33,8 @@ func TestWrap(t *testing.T) {
 	}{
 		{"", 5, []string{""}},
 		{"one two three", 7, []string{"one two", "three"}},
-		{"abcdefg h", 3, []string{"abc", "def", "g h"}},
-		{"日本語", 4, []string{"日本", "語"}},
-		{"ab", 0, []string{"a", "b"}},
+		{"worker-1 h", 3, []string{"worker-1", "h"}},
+		{"ab", 0, []string{"ab"}},
 	} {
 		if diff := cmp.Diff(tc.want, Wrap(tc.text, tc.columns)); diff != "" {
 			t.Errorf("Wrap(%q, %d) (-want +got):\n%s", tc.text, tc.columns, diff)

@@ -7,32 +7,22 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	v1 "k8s.io/api/core/v1"
 )
 
 // List joins names as a sentence would, and counts those past the first few.
 func List(names []string) string {
 	const shown = 3
-	switch last := len(names) - 1; {
-	case last < 1:
-		return strings.Join(names, "")
-	case last > shown:
+	if len(names) > shown+1 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-	default:
-		return strings.Join(names[:last], ", ") + " and " + names[last]
 	}
+	return english.WordSeries(names, "and")
 }
 
 // Count returns "1 pod" or "2 pods".
 func Count(n int, noun string) string {
-	switch {
-	case n == 1:
-	case strings.HasSuffix(noun, "s"):
-		noun += "es"
-	default:
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	return fmt.Sprintf("%d %s", n, english.PluralWord(n, noun, ""))
 }
 
 // Need writes an amount that is asked for or used, rounding up. CPU is given in thousandths.
@@ -73,7 +63,8 @@ func quantity(name v1.ResourceName, amount int64, round func(float64) float64) s
 		if value < 1024 {
 			break
 		}
-		if value, unit = value/1024, larger; i >= 2 {
+		value, unit = value/1024, larger
+		if i >= 2 {
 			steps = 10
 		}
 	}

@@ -15,15 +15,15 @@ import (
 	"berth.dev/berth/test/e2e/harness"
 )
 
-// dam lets the first 300 bindings pass and holds the rest, so that a test acts in mid-burst on a machine of any speed.
-type dam struct {
+// bindingGate lets the first 300 bindings pass and holds the rest, so that a test acts in mid-burst on a machine of any speed.
+type bindingGate struct {
 	arrived atomic.Int32
 	open    chan struct{}
 }
 
 const damPasses, damHolds = 300, 100
 
-func (d *dam) onBinding(w http.ResponseWriter, r *http.Request, next http.Handler) {
+func (d *bindingGate) onBinding(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	if d.arrived.Add(1) > damPasses {
 		select {
 		case <-d.open:
@@ -34,7 +34,7 @@ func (d *dam) onBinding(w http.ResponseWriter, r *http.Request, next http.Handle
 	next.ServeHTTP(w, r)
 }
 
-func (d *dam) awaitFull(t *testing.T) {
+func (d *bindingGate) awaitFull(t *testing.T) {
 	t.Helper()
 	harness.Eventually(t, func() error {
 		if got, want := d.arrived.Load(), int32(damPasses+damHolds); got < want {
@@ -46,7 +46,7 @@ func (d *dam) awaitFull(t *testing.T) {
 
 func TestLeaderKilledInMidBurst(t *testing.T) {
 	harness.OnEachServer(t, func(t *testing.T, c *harness.Cluster) {
-		b, d := newBurst(t, c, "scheduler: {replicas: 2}"), &dam{open: make(chan struct{})}
+		b, d := newBurst(t, c, "scheduler: {replicas: 2}"), &bindingGate{open: make(chan struct{})}
 		leader := c.StartScheduler(t, c.StartProxy(t, d.onBinding).Flag)
 		harness.Eventually(t, func() error {
 			if !leader.Leads(t) {
@@ -99,8 +99,8 @@ func TestAPIServerRestartsInMidBurst(t *testing.T) {
 	})
 }
 
-// bindingFaults are the ways a binding goes wrong. In the last two it takes effect and the scheduler is not told.
-var bindingFaults = []harness.BindingFunc{
+// bindingFailures are the ways a binding goes wrong. In the last two it takes effect and the scheduler is not told.
+var bindingFailures = []harness.BindingFunc{
 	func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusForbidden) },
 	func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.WriteHeader(http.StatusInternalServerError)
@@ -123,10 +123,10 @@ func TestBindingsFailAtRandom(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 2))
 		proxy := c.StartProxy(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			mu.Lock()
-			fault := random.IntN(4 * len(bindingFaults))
+			choice := random.IntN(4 * len(bindingFailures))
 			mu.Unlock()
-			if fault < len(bindingFaults) {
-				bindingFaults[fault](w, r, next)
+			if choice < len(bindingFailures) {
+				bindingFailures[choice](w, r, next)
 			} else {
 				next.ServeHTTP(w, r)
 			}
@@ -146,7 +146,7 @@ func TestBindingsFailAtRandom(t *testing.T) {
 
 func TestNodesAndPoolsDeletedInMidBurst(t *testing.T) {
 	harness.OnEachServer(t, func(t *testing.T, c *harness.Cluster) {
-		b, d := newBurst(t, c, ""), &dam{open: make(chan struct{})}
+		b, d := newBurst(t, c, ""), &bindingGate{open: make(chan struct{})}
 		scheduler := c.StartScheduler(t, c.StartProxy(t, d.onBinding).Flag)
 		b.create(t, 0, burstPods)
 		d.awaitFull(t)

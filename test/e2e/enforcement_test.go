@@ -9,15 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spf13/cobra"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
 	"berth.dev/berth/internal/controller/admission"
-	"berth.dev/berth/internal/kubectl/cmdenv"
-	"berth.dev/berth/internal/kubectl/policies"
+	"berth.dev/berth/internal/kubectl"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/e2e/harness"
 )
@@ -108,10 +106,10 @@ func checkPoliciesByHand(t *testing.T, c *harness.Cluster) {
 	awaitEnforced(t, c, "False MissingRights", "Not installed", "create validatingadmissionpolicies", "controller.managePolicies")
 
 	var printed bytes.Buffer
-	root := &cobra.Command{}
-	root.AddCommand(policies.NewCommand(cmdenv.New(root, genericiooptions.IOStreams{Out: &printed, ErrOut: t.Output()})))
-	root.SetArgs([]string{"policies", "--kubeconfig", c.Kubeconfig})
-	harness.Must(t, root.ExecuteContext(t.Context()))
+	streams := genericiooptions.IOStreams{Out: &printed, ErrOut: t.Output()}
+	if code := kubectl.Run(t.Context(), []string{"policies", "--kubeconfig", c.Kubeconfig}, streams); code != 0 {
+		t.Fatalf("kubectl berth policies exited with %d", code)
+	}
 	mustKubectl(t, c, printed.String(), "apply", "--server-side", "-f", "-")
 	if c.Server == harness.Sandbox {
 		awaitEnforced(t, c, "True AtAdmission")

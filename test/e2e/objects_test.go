@@ -66,7 +66,8 @@ func wantPodOn(t *testing.T, c *harness.Cluster, pod *corev1.Pod, node string) {
 		if err != nil {
 			return err
 		}
-		if got = stored.Spec.NodeName; got == "" {
+		got = stored.Spec.NodeName
+		if got == "" {
 			return fmt.Errorf("pod %s is not bound: %v", pod.Name, stored.Status.Conditions)
 		}
 		return nil

@@ -47,7 +47,8 @@ func checkRights(t *testing.T, c *harness.Cluster) {
 			refused = append(refused, right{verb: verb, resource: "leases.coordination.k8s.io", name: "kube-scheduler"})
 		}
 		for _, r := range append(refused, right{verb: "delete", resource: "nodes"}) {
-			if r.namespace = namespace; allowed(r) {
+			r.namespace = namespace
+			if allowed(r) {
 				t.Errorf("the scheduler may %+v", r)
 			}
 		}
@@ -63,7 +64,8 @@ func checkRights(t *testing.T, c *harness.Cluster) {
 		for _, rule := range role.Rules {
 			for _, resource := range rule.Resources {
 				resource, subresource, found := strings.Cut(resource, "/")
-				if resource = (schema.GroupResource{Group: rule.APIGroups[0], Resource: resource}).String(); found {
+				resource = schema.GroupResource{Group: rule.APIGroups[0], Resource: resource}.String()
+				if found {
 					resource += "/" + subresource
 				}
 				for _, verb := range rule.Verbs {

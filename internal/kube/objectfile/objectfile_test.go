@@ -195,7 +195,7 @@ func TestBadInput(t *testing.T) {
 		"tab":               {nodeYAML("a") + "---\nspec:\n\tx: 1\n", "stdin:6: bad YAML", 1},
 		"tab after a value": {"a: 1\n\tb: 2\n", "stdin:2: bad YAML: found a tab", 0},
 		"stray indent":      {nodeYAML("a") + "---\n---\nspec:\n  a: 1\n  b:\n    c: 1\n   d: 2\n", "stdin:10: bad YAML: did not find expected key", 1},
-		"no colon":          {"a: 1\nb\nc: 2\n", "stdin:2: bad YAML: could not find expected ':'", 0},
+		"no colon":          {"a: 1\nb\nc: 2\n", "stdin:3: bad YAML: could not find expected ':'", 0},
 		"first line":        {"a: b: c\n", "stdin:1: bad YAML", 0},
 		"open bracket":      {"a: 1\nb: [1, 2\n", "stdin:3: bad YAML", 0},
 		"template":          {"a: 1\nb: {{ .Values.b }}\n", "is this a template", 0},

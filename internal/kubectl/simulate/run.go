@@ -32,7 +32,7 @@ type Run struct {
 	Unplaced []explain.Explanation `json:"unplaced,omitempty"`
 }
 
-// Placement is one pod's fate.
+// Placement is where one pod would go.
 type Placement struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`

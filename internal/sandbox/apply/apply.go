@@ -21,8 +21,8 @@ import (
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/util/workqueue"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
-	"berth.dev/berth/internal/sandbox/part"
 )
 
 // Applier writes objects to one cluster.
@@ -34,7 +34,7 @@ type Applier struct {
 
 // New returns an Applier for any cluster.
 func New(config *rest.Config) (*Applier, error) {
-	config = part.Config(config, "apply")
+	config = kube.Unthrottled(config, "berth-sandbox-apply")
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,8 @@ func (a *Applier) ApplyDecoded(ctx context.Context, objects []objectfile.Object)
 	errs := make([]error, len(objects))
 	kinds := make([]schema.GroupVersionKind, len(objects))
 	for i, object := range objects {
-		if kinds[i], errs[i] = objectfile.KindOf(object.Value); errs[i] == nil {
+		kinds[i], errs[i] = objectfile.KindOf(object.Value)
+		if errs[i] == nil {
 			stage := stageOf(kinds[i].Kind)
 			stages[stage] = append(stages[stage], i)
 		}

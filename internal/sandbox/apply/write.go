@@ -18,7 +18,6 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
-	"berth.dev/berth/internal/sandbox/part"
 )
 
 // conflicts outlasts the kubelet stand-in and the scheduler, which write to new objects too.
@@ -125,7 +124,7 @@ func (a *Applier) mapping(kind schema.GroupVersionKind) (*meta.RESTMapping, erro
 func (a *Applier) awaitServed(ctx context.Context, crd *apiextensionsv1.CustomResourceDefinition) error {
 	for _, version := range crd.Spec.Versions {
 		kind := schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind}
-		err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, part.StartTimeout, true, func(context.Context) (bool, error) {
+		err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
 			_, err := a.mapping(kind)
 			return err == nil || !version.Served, nil
 		})

@@ -127,7 +127,8 @@ func (r *race) run(ctx context.Context) (result Case, err error) {
 
 	var idle [2]usage
 	for i, c := range r.contenders {
-		if idle[i], err = r.idle(ctx, c); err != nil {
+		idle[i], err = r.idle(ctx, c)
+		if err != nil {
 			return result, fmt.Errorf("%s: %w", c.name, err)
 		}
 	}

@@ -106,10 +106,10 @@ func TestRender(t *testing.T) {
 	const want = `Berth against <stock>\x1b[31m, on linux/amd64 with 2 CPUs
 
 replicas, 100 nodes, 10 pods
-          PODS/S   SPREAD   P50      P99      CPU A POD   PEAK MEMORY   MOST ON A NODE   ZONE SKEW
-  stock   100      20%      1.00 s   2.00 s   6.00 ms     100 MiB       2                0
-  berth   300      0%       1.00 s   2.00 s   2.00 ms     100 MiB       1                0
-  ratio   3.00×             1.00×    1.00×    0.33×       1.00×
+          PODS/S   SPREAD   P50      P99      CPU PER POD   PEAK MEMORY   MOST ON A NODE   ZONE SKEW
+  stock   100      20%      1.00 s   2.00 s   6.00 ms       100 MiB       2                0
+  berth   300      0%       1.00 s   2.00 s   2.00 ms       100 MiB       1                0
+  ratio   3.00×             1.00×    1.00×    0.33×         1.00×
 `
 	if diff := cmp.Diff(want, report.Table(text.Painter{})); diff != "" {
 		t.Error(diff)

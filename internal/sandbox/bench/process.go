@@ -2,12 +2,15 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // process is a running scheduler.
@@ -15,8 +18,8 @@ type process struct {
 	cmd    *exec.Cmd
 	lease  string
 	output bytes.Buffer
-	// exited is closed once the process has ended, after which output may be read.
-	exited chan struct{}
+	// exited is done once the process has ended, after which output may be read.
+	exited context.Context
 }
 
 // usage is what a process cost over its whole life.
@@ -26,43 +29,35 @@ type usage struct {
 }
 
 func startProcess(cmd *exec.Cmd, lease string) (*process, error) {
-	p := &process{cmd: cmd, lease: lease, exited: make(chan struct{})}
+	exited, markExited := context.WithCancel(context.Background())
+	p := &process{cmd: cmd, lease: lease, exited: exited}
 	cmd.Stdout, cmd.Stderr = &p.output, &p.output
 	if err := cmd.Start(); err != nil {
+		markExited()
 		return nil, err
 	}
 	go func() {
 		_ = cmd.Wait() // It is killed in the end, and an earlier exit is reported with its output.
-		close(p.exited)
+		markExited()
 	}()
 	return p, nil
 }
 
 // stop ends the process. It may be called again.
 func (p *process) stop() usage {
-	peak, known := peakMemory(p.cmd.Process.Pid)
-	_ = p.cmd.Process.Kill() // It may have ended already.
-	<-p.exited
-	state := p.cmd.ProcessState
-	if rusage, ok := state.SysUsage().(*syscall.Rusage); ok && !known {
-		peak = rusage.Maxrss // macOS gives bytes.
+	var status procfs.ProcStatus
+	if proc, err := procfs.NewProc(p.cmd.Process.Pid); err == nil {
+		status, _ = proc.NewStatus() // The process may have ended already.
 	}
+	_ = p.cmd.Process.Kill() // Likewise.
+	<-p.exited.Done()
+	state := p.cmd.ProcessState
+	// On Linux a child's rusage starts from its parent's peak, and the parent is an API server. macOS has no /proc.
+	peak := cmp.Or(int64(status.VmHWM), state.SysUsage().(*syscall.Rusage).Maxrss)
 	return usage{cpu: state.UserTime() + state.SystemTime(), peakMemory: peak}
 }
 
-// peakMemory asks /proc, because on Linux a child's rusage starts from its parent's peak, and the parent is an API server.
-func peakMemory(pid int) (int64, bool) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	if err != nil {
-		return 0, false
-	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kibibytes int64
-	_, err = fmt.Sscan(rest, &kibibytes)
-	return kibibytes << 10, err == nil
-}
-
-// failure ends the process, and returns an error with its last words.
+// failure ends the process, and returns an error with the end of its log.
 func (p *process) failure(what string) error {
 	const shown = 5
 	p.stop()

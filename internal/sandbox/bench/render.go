@@ -36,7 +36,7 @@ func (r Report) Table(painter text.Painter) string {
 		}
 		stock, berth := c.Stock.Summary, c.Berth.Summary
 		table := text.Table{Indent: 2, Rows: [][]text.Cell{
-			text.Row(text.Faint, "", "PODS/S", "SPREAD", "P50", "P99", "CPU A POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
+			text.Row(text.Faint, "", "PODS/S", "SPREAD", "P50", "P99", "CPU PER POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
 			row("stock", c.Stock),
 			row("berth", c.Berth),
 			text.Row(text.Bold, "ratio", ratio(berth.PodsPerSecond, stock.PodsPerSecond), "",
@@ -60,17 +60,17 @@ func (r Report) Chart() string {
 	x := func(speed float64) float64 { return left + longest*speed/fastest }
 
 	var svg strings.Builder
-	msg := func(x float64, y int, style, words string) {
+	label := func(x float64, y int, style, words string) {
 		fmt.Fprintf(&svg, "<text x=\"%.0f\" y=\"%d\" %s>%s</text>\n", x, y, style, html.EscapeString(text.Safe(words)))
 	}
 	height := top + caseHeight*len(r.Cases)
 	fmt.Fprintf(&svg, "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n", width, height)
 	fmt.Fprintf(&svg, "<rect width=\"%d\" height=\"%d\" fill=\"#fff\"/>\n", width, height)
-	msg(16, 26, `font-size="17" font-weight="bold"`, "Pods bound a second")
-	msg(16, 45, `fill="#666"`, r.caption())
+	label(16, 26, `font-size="17" font-weight="bold"`, "Pods bound per second")
+	label(16, 45, `fill="#666"`, r.caption())
 	for i, c := range r.Cases {
 		y := top + caseHeight*i
-		msg(16, y+12, `font-weight="bold"`, c.title())
+		label(16, y+12, `font-weight="bold"`, c.title())
 		for j, bar := range []struct {
 			name, colour, note string
 			result             Result
@@ -80,10 +80,10 @@ func (r Report) Chart() string {
 		} {
 			y, speed := y+20+(barHeight+3)*j, bar.result.Summary.PodsPerSecond
 			slowest, quickest := bar.result.extremes()
-			msg(16, y+15, "", bar.name)
+			label(16, y+15, "", bar.name)
 			fmt.Fprintf(&svg, "<rect x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" fill=\"%s\"/>\n", left, y, x(speed)-left, barHeight, bar.colour)
 			fmt.Fprintf(&svg, "<path d=\"M%.1f %dH%.1f\" stroke=\"#222\"/>\n", x(slowest), y+barHeight/2, x(quickest))
-			msg(x(quickest)+8, y+15, "", fmt.Sprintf("%.0f%s", speed, bar.note))
+			label(x(quickest)+8, y+15, "", fmt.Sprintf("%.0f%s", speed, bar.note))
 		}
 	}
 	return svg.String() + "</svg>\n"

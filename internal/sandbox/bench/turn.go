@@ -9,16 +9,17 @@ import (
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/tools/cache"
 )
 
 const (
 	writers = 8
-	// patience is how long a scheduler may go without starting, or without binding a pod.
-	patience = time.Minute
-	// settle lets a scheduler send the events of its last pods, so that their cost is counted.
-	settle           = time.Second
+	// stallTimeout is how long a scheduler may go without starting, or without binding a pod.
+	stallTimeout = time.Minute
+	// eventFlushDelay lets a scheduler send the events of its last pods, so that their cost is counted.
+	eventFlushDelay  = time.Second
 	progressInterval = 10 * time.Second
 )
 
@@ -72,25 +73,22 @@ func (r *race) idle(ctx context.Context, c *contender) (usage, error) {
 	if _, err := r.awaitLease(ctx, scheduler); err != nil {
 		return usage{}, err
 	}
-	time.Sleep(settle)
+	time.Sleep(eventFlushDelay)
 	return scheduler.stop(), nil
 }
 
-func (r *race) awaitLease(ctx context.Context, scheduler *process) (time.Time, error) {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+func (r *race) awaitLease(ctx context.Context, scheduler *process) (acquired time.Time, err error) {
+	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, stallTimeout, true, func(ctx context.Context) (bool, error) {
 		lease, err := r.cluster.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, scheduler.lease, metav1.GetOptions{})
 		if err == nil && lease.Spec.AcquireTime != nil {
-			return lease.Spec.AcquireTime.Time, nil
+			acquired = lease.Spec.AcquireTime.Time
 		}
-		select {
-		case <-ctx.Done():
-			return time.Time{}, ctx.Err()
-		case <-scheduler.exited:
-			return time.Time{}, scheduler.failure("it exited")
-		case <-time.After(100 * time.Millisecond):
-		}
+		return !acquired.IsZero(), scheduler.exited.Err()
+	})
+	if err != nil && ctx.Err() == nil {
+		err = scheduler.failure("it did not start")
 	}
-	return time.Time{}, scheduler.failure("it did not start")
+	return acquired, err
 }
 
 // binding is a pod's placement, as a watcher saw it.
@@ -128,7 +126,7 @@ func (r *race) turn(ctx context.Context, c *contender, idle usage) (Measurement,
 		return Measurement{}, err
 	}
 	stopWatching()
-	time.Sleep(settle)
+	time.Sleep(eventFlushDelay)
 	cost := scheduler.stop()
 	cost.cpu -= idle.cpu
 	return measure(r.plan, began, bindings, cost), r.deletePods(ctx)
@@ -153,19 +151,19 @@ func (r *race) watchBindings(ctx context.Context) (<-chan binding, error) {
 }
 
 func (r *race) collect(ctx context.Context, c *contender, scheduler *process, seen <-chan binding) ([]binding, error) {
-	progress, stalled := time.NewTicker(progressInterval), time.NewTimer(patience)
+	progress, stalled := time.NewTicker(progressInterval), time.NewTimer(stallTimeout)
 	defer progress.Stop()
 	var bindings []binding
 	for len(bindings) < r.plan.pods {
 		select {
 		case bound := <-seen:
 			bindings = append(bindings, bound)
-			stalled.Reset(patience)
+			stalled.Reset(stallTimeout)
 		case <-progress.C:
 			r.say("%s has bound %d of %d", c.name, len(bindings), r.plan.pods)
 		case <-stalled.C:
-			return nil, scheduler.failure(fmt.Sprintf("it bound %d of %d pods, and then none for %v", len(bindings), r.plan.pods, patience))
-		case <-scheduler.exited:
+			return nil, scheduler.failure(fmt.Sprintf("it bound %d of %d pods, and then none for %v", len(bindings), r.plan.pods, stallTimeout))
+		case <-scheduler.exited.Done():
 			return nil, scheduler.failure("it exited")
 		case <-ctx.Done():
 			return nil, ctx.Err()

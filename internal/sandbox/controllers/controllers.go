@@ -37,7 +37,7 @@ import (
 	"k8s.io/kubernetes/pkg/controller/volume/pvcprotection"
 	"k8s.io/kubernetes/pkg/controller/volume/pvprotection"
 
-	"berth.dev/berth/internal/sandbox/part"
+	"berth.dev/berth/internal/kube"
 )
 
 const (
@@ -49,7 +49,7 @@ const (
 // Start runs the controllers against any cluster until stop is called. ctx bounds only the start,
 // which ends once the default namespace can take pods.
 func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
-	config = part.Config(config, "controllers")
+	config = kube.Unthrottled(config, "berth-sandbox-controllers")
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 
 func awaitDefaultAccount(ctx context.Context, client kubernetes.Interface) error {
 	var last error
-	err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, part.StartTimeout, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		_, last = client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 		return last == nil, nil
 	})
@@ -206,7 +206,7 @@ func (m *manager) addCleaners(ctx context.Context) error {
 		core.Namespaces(), 5*time.Minute, corev1.FinalizerKubernetes)
 	m.loops = append(m.loops,
 		namespaces.Run,
-		func(ctx context.Context, workers int) { collector.Run(ctx, workers, part.StartTimeout) },
+		func(ctx context.Context, workers int) { collector.Run(ctx, workers, time.Minute) },
 		func(ctx context.Context, _ int) { collector.Sync(ctx, m.client.Discovery(), syncPeriod) },
 	)
 	return nil

@@ -25,7 +25,7 @@ type Result struct {
 	Story Story
 	// Nodes are as they were when the workloads arrived.
 	Nodes        []corev1.Node
-	Stock, Berth []Fate
+	Stock, Berth []Outcome
 }
 
 // Run plays the stories in a new sandbox, and prints each as it ends. log may be nil.
@@ -62,17 +62,19 @@ func compare(ctx context.Context, cluster *sandbox.Cluster, story Story) (Result
 	if err != nil {
 		return result, err
 	}
-	if _, result.Stock, err = play(ctx, cluster, story, stock); err != nil {
+	_, result.Stock, err = play(ctx, cluster, story, stock)
+	if err != nil {
 		return result, fmt.Errorf("under the stock scheduler: %w", err)
 	}
-	if result.Nodes, result.Berth, err = play(ctx, cluster, story, berth); err != nil {
+	result.Nodes, result.Berth, err = play(ctx, cluster, story, berth)
+	if err != nil {
 		return result, fmt.Errorf("under Berth: %w", err)
 	}
 	return result, nil
 }
 
 // play runs a story under one scheduler, and leaves the cluster empty again.
-func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler *config.KubeSchedulerConfiguration) ([]corev1.Node, []Fate, error) {
+func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler *config.KubeSchedulerConfiguration) ([]corev1.Node, []Outcome, error) {
 	script, err := story.load()
 	if err != nil {
 		return nil, nil, err
@@ -82,7 +84,7 @@ func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler 
 			deployment.Spec.Template.Spec.SchedulerName = scheduler.Profiles[0].SchedulerName
 		}
 	}
-	if err := stage(ctx, cluster, script); err != nil {
+	if err := setUp(ctx, cluster, script); err != nil {
 		return nil, nil, err
 	}
 	nodes, err := cluster.Client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
@@ -91,14 +93,14 @@ func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler 
 	}
 	// A scheduler that starts now cannot see a pod before it has seen every node.
 	stop := cluster.StartScheduler(scheduler)
-	fates, err := awaitFates(ctx, cluster.Client)
+	outcomes, err := awaitOutcomes(ctx, cluster.Client)
 	if err := errors.Join(err, stop()); err != nil {
 		return nil, nil, err
 	}
-	return nodes.Items, fates, strike(ctx, cluster, script)
+	return nodes.Items, outcomes, tearDown(ctx, cluster, script)
 }
 
-func stage(ctx context.Context, cluster *sandbox.Cluster, script script) error {
+func setUp(ctx context.Context, cluster *sandbox.Cluster, script script) error {
 	if err := cluster.ApplyDecoded(ctx, script.cluster); err != nil {
 		return err
 	}
@@ -110,8 +112,8 @@ func stage(ctx context.Context, cluster *sandbox.Cluster, script script) error {
 	return cluster.ApplyDecoded(ctx, append(script.recycled, script.workloads...))
 }
 
-// strike deletes what a story added, but for namespaces, which are slow to go and do no harm.
-func strike(ctx context.Context, cluster *sandbox.Cluster, script script) error {
+// tearDown deletes what a story added, but for namespaces, which are slow to go and do no harm.
+func tearDown(ctx context.Context, cluster *sandbox.Cluster, script script) error {
 	client, err := dynamic.NewForConfig(cluster.Config)
 	if err != nil {
 		return err

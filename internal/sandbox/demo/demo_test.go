@@ -9,8 +9,8 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-// outcome counts pods by "workload state node", and wants a phrase in the reason of those that wait.
-type outcome map[string]pods
+// podCounts counts pods by "workload state node", and wants a phrase in the reason of those that wait.
+type podCounts map[string]pods
 
 type pods struct {
 	Count int
@@ -18,33 +18,33 @@ type pods struct {
 }
 
 func TestStories(t *testing.T) {
-	want := map[string]struct{ stock, berth outcome }{
+	want := map[string]struct{ stock, berth podCounts }{
 		"one-node": {
-			outcome{"kube-system/metrics-server Pending": {1, "untolerated taint"}},
-			outcome{"kube-system/metrics-server Running master-1": {Count: 1}},
+			podCounts{"kube-system/metrics-server Pending": {1, "untolerated taint"}},
+			podCounts{"kube-system/metrics-server Running master-1": {Count: 1}},
 		},
 		"untainted-masters": {
-			outcome{"web Running master-1": {Count: 1}, "web Running master-2": {Count: 1}, "web Running master-3": {Count: 1}},
-			outcome{"web Running worker-1": {Count: 3}},
+			podCounts{"web Running master-1": {Count: 1}, "web Running master-2": {Count: 1}, "web Running master-3": {Count: 1}},
+			podCounts{"web Running worker-1": {Count: 3}},
 		},
 		"full-workers": {
-			outcome{"database Running worker-1": {Count: 1}, "reports Pending": {4, "Insufficient cpu"}, "debug-shell Pending": {1, "untolerated taint"}},
-			outcome{
+			podCounts{"database Running worker-1": {Count: 1}, "reports Pending": {4, "Insufficient cpu"}, "debug-shell Pending": {1, "untolerated taint"}},
+			podCounts{
 				"database Running worker-1": {Count: 1}, "reports Running master-1": {Count: 2},
 				"reports Pending": {2, "headroom"}, "debug-shell Pending": {1, "pod security"},
 			},
 		},
 		"small-pod-cidr": {
-			outcome{"web Running master-1": {Count: 1}, "web ContainerCreating master-1": {1, "no IP addresses"}, "web Running master-2": {Count: 2}},
-			outcome{"web Running master-1": {Count: 1}, "web Running master-2": {Count: 3}},
+			podCounts{"web Running master-1": {Count: 1}, "web ContainerCreating master-1": {1, "no IP addresses"}, "web Running master-2": {Count: 2}},
+			podCounts{"web Running master-1": {Count: 1}, "web Running master-2": {Count: 3}},
 		},
 		"tainted-pool": {
-			outcome{"search Running search-1": {Count: 1}, "search Running worker-1": {Count: 1}, "search Running worker-2": {Count: 1}},
-			outcome{"search Running search-1": {Count: 3}},
+			podCounts{"search Running search-1": {Count: 1}, "search Running worker-1": {Count: 1}, "search Running worker-2": {Count: 1}},
+			podCounts{"search Running search-1": {Count: 3}},
 		},
 		"recycled-node": {
-			outcome{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Running search-1": {Count: 2}, "marketing/crawler Running worker-1": {Count: 1}},
-			outcome{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Pending": {2, "dedicated pool"}, "marketing/crawler Running worker-1": {Count: 1}},
+			podCounts{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Running search-1": {Count: 2}, "marketing/crawler Running worker-1": {Count: 1}},
+			podCounts{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Pending": {2, "dedicated pool"}, "marketing/crawler Running worker-1": {Count: 1}},
 		},
 	}
 	var out strings.Builder
@@ -68,12 +68,12 @@ func TestStories(t *testing.T) {
 	}
 }
 
-func checkOutcome(t *testing.T, scheduler string, want outcome, fates []Fate) {
+func checkOutcome(t *testing.T, scheduler string, want podCounts, outcomes []Outcome) {
 	t.Helper()
-	got := outcome{}
-	for _, fate := range fates {
-		key := strings.TrimSpace(fate.Workload + " " + string(fate.State) + " " + fate.Node)
-		why := gist(fate.Why)
+	got := podCounts{}
+	for _, outcome := range outcomes {
+		key := strings.TrimSpace(outcome.Workload + " " + string(outcome.State) + " " + outcome.Node)
+		why := reasonsOf(outcome.Why)
 		if phrase := want[key].Why; phrase != "" && strings.Contains(why, phrase) {
 			why = phrase
 		}
@@ -84,12 +84,12 @@ func checkOutcome(t *testing.T, scheduler string, want outcome, fates []Fate) {
 	}
 }
 
-func TestFateTable(t *testing.T) {
-	waiting := Fate{Workload: "web", State: Pending, Why: "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint(s). " +
+func TestOutcomeTable(t *testing.T) {
+	waiting := Outcome{Workload: "web", State: Pending, Why: "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint(s). " +
 		"no new claims to deallocate, preemption: 0/3 nodes are available: 3 Preemption is not helpful for scheduling."}
 	result := Result{
-		Stock: []Fate{waiting, {"web", Creating, "a", "no address\x1b[2J"}, waiting},
-		Berth: []Fate{{"web", Running, "b", ""}, {"web", Running, "a", ""}, {"web", Running, "b", ""}},
+		Stock: []Outcome{waiting, {"web", Creating, "a", "no address\x1b[2J"}, waiting},
+		Berth: []Outcome{{"web", Running, "b", ""}, {"web", Running, "a", ""}, {"web", Running, "b", ""}},
 	}
 	want := `  PODS OF             STOCK SCHEDULER                         BERTH
   web                 1 STUCK on a                            1 running on a
@@ -98,7 +98,7 @@ func TestFateTable(t *testing.T) {
                         1 Insufficient cpu
                         2 node(s) had untolerated taint(s)
 `
-	if diff := cmp.Diff(want, fateTable(result).Render(text.Painter{})); diff != "" {
+	if diff := cmp.Diff(want, outcomeTable(result).Render(text.Painter{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

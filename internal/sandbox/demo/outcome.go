@@ -21,15 +21,15 @@ import (
 // State is a pod's status, as kubectl shows it.
 type State string
 
-// The states that a pod comes to rest in.
+// The states that a pod settles in.
 const (
 	Running  State = "Running"
 	Creating State = "ContainerCreating"
 	Pending  State = "Pending"
 )
 
-// Fate is where one pod came to rest.
-type Fate struct {
+// Outcome is where one pod ended up.
+type Outcome struct {
 	// Workload is the pod's Deployment, or the pod itself, with its namespace unless that is the default.
 	Workload string
 	State    State
@@ -50,19 +50,20 @@ func await(ctx context.Context, check func(context.Context) error) error {
 	return err
 }
 
-// awaitFates returns once every pod runs or has been told why it can't, and two readings agree.
-func awaitFates(ctx context.Context, client kubernetes.Interface) (fates []Fate, err error) {
+// awaitOutcomes returns once every pod runs or has been told why it can't, and two readings agree.
+func awaitOutcomes(ctx context.Context, client kubernetes.Interface) (outcomes []Outcome, err error) {
 	err = await(ctx, func(ctx context.Context) (err error) {
-		before := fates
-		if fates, err = readFates(ctx, client); err == nil && !slices.Equal(before, fates) {
+		before := outcomes
+		outcomes, err = readOutcomes(ctx, client)
+		if err == nil && !slices.Equal(before, outcomes) {
 			return errors.New("pods are still moving")
 		}
 		return err
 	})
-	return fates, err
+	return outcomes, err
 }
 
-func readFates(ctx context.Context, client kubernetes.Interface) ([]Fate, error) {
+func readOutcomes(ctx context.Context, client kubernetes.Interface) ([]Outcome, error) {
 	deployments, err := client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
@@ -75,38 +76,38 @@ func readFates(ctx context.Context, client kubernetes.Interface) ([]Fate, error)
 	if err != nil {
 		return nil, err
 	}
-	var fates []Fate
+	var outcomes []Outcome
 	replicas := map[string]int32{}
 	for _, pod := range pods.Items {
-		fate, ok := fateOf(&pod, events.Items)
+		outcome, ok := outcomeOf(&pod, events.Items)
 		if !ok {
-			return nil, fmt.Errorf("pod %s has not come to rest", pod.Name)
+			return nil, fmt.Errorf("pod %s has not settled", pod.Name)
 		}
-		fate.Workload = workloadOf(&pod, deployments.Items)
-		replicas[fate.Workload]++
-		fates = append(fates, fate)
+		outcome.Workload = workloadOf(&pod, deployments.Items)
+		replicas[outcome.Workload]++
+		outcomes = append(outcomes, outcome)
 	}
 	for _, deployment := range deployments.Items {
 		if got := replicas[shortName(&deployment)]; got != *deployment.Spec.Replicas {
 			return nil, fmt.Errorf("deployment %s has %d of its %d pods", deployment.Name, got, *deployment.Spec.Replicas)
 		}
 	}
-	return fates, nil
+	return outcomes, nil
 }
 
-func fateOf(pod *corev1.Pod, noSandbox []corev1.Event) (_ Fate, atRest bool) {
+func outcomeOf(pod *corev1.Pod, noSandbox []corev1.Event) (_ Outcome, settled bool) {
 	if pod.Status.Phase == corev1.PodRunning {
-		return Fate{State: Running, Node: pod.Spec.NodeName}, true
+		return Outcome{State: Running, Node: pod.Spec.NodeName}, true
 	}
 	if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil && scheduled.Reason == corev1.PodReasonUnschedulable {
-		return Fate{State: Pending, Why: scheduled.Message}, true
+		return Outcome{State: Pending, Why: scheduled.Message}, true
 	}
 	for _, event := range noSandbox {
 		if event.InvolvedObject.UID == pod.UID {
-			return Fate{State: Creating, Node: pod.Spec.NodeName, Why: event.Message}, true
+			return Outcome{State: Creating, Node: pod.Spec.NodeName, Why: event.Message}, true
 		}
 	}
-	return Fate{}, false
+	return Outcome{}, false
 }
 
 func workloadOf(pod *corev1.Pod, deployments []appsv1.Deployment) string {

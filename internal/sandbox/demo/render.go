@@ -28,7 +28,7 @@ func render(p text.Painter, result Result, number, of int) string {
 	rule := strings.Repeat("─", max(columns-text.Width(title+result.Story.Name)-2, 0))
 	setting := text.Table{Indent: indent, Widths: []int{columns - indent}, Rows: [][]text.Cell{text.Row(text.Plain, result.Story.Setting)}}
 	return fmt.Sprintf("\n%s %s\n%s\n%s\n%s", p.Paint(text.Bold, title), p.Paint(text.Faint, rule+" "+result.Story.Name),
-		setting.Render(p), nodeTable(result.Nodes).Render(p), fateTable(result).Render(p))
+		setting.Render(p), nodeTable(result.Nodes).Render(p), outcomeTable(result).Render(p))
 }
 
 func nodeTable(nodes []corev1.Node) text.Table {
@@ -55,10 +55,10 @@ func list(items []string) string {
 	return cmp.Or(strings.Join(items, ","), "-")
 }
 
-func fateTable(result Result) text.Table {
+func outcomeTable(result Result) text.Table {
 	workloads := sets.New[string]()
-	for _, fate := range slices.Concat(result.Stock, result.Berth) {
-		workloads.Insert(fate.Workload)
+	for _, outcome := range slices.Concat(result.Stock, result.Berth) {
+		workloads.Insert(outcome.Workload)
 	}
 	rows := [][]text.Cell{text.Row(text.Bold, "PODS OF", "STOCK SCHEDULER", "BERTH")}
 	for _, workload := range sets.List(workloads) {
@@ -67,40 +67,40 @@ func fateTable(result Result) text.Table {
 		if namespace, rest, ok := strings.Cut(workload, "/"); ok && len(workload) > nameColumns {
 			name = text.Cell{{Text: namespace + "/"}, {Text: rest}}
 		}
-		rows = append(rows, []text.Cell{name, fateCell(result.Stock, workload), fateCell(result.Berth, workload)})
+		rows = append(rows, []text.Cell{name, outcomeCell(result.Stock, workload), outcomeCell(result.Berth, workload)})
 	}
-	return text.Table{Indent: indent, Widths: []int{nameColumns, fateColumns, fateColumns}, Rows: rows}
+	return text.Table{Indent: indent, Widths: []int{nameColumns, outcomeColumns, outcomeColumns}, Rows: rows}
 }
 
 const (
-	nameColumns = 17
-	fateColumns = 37
+	nameColumns    = 17
+	outcomeColumns = 37
 )
 
-// fateCell counts the pods of a workload that share a fate, the running ones first.
-func fateCell(fates []Fate, workload string) text.Cell {
-	counts := map[Fate]int{}
-	for _, fate := range fates {
-		if fate.Workload == workload {
-			fate.Why = gist(fate.Why)
-			counts[fate]++
+// outcomeCell counts the pods of a workload that share an outcome, the running ones first.
+func outcomeCell(outcomes []Outcome, workload string) text.Cell {
+	counts := map[Outcome]int{}
+	for _, outcome := range outcomes {
+		if outcome.Workload == workload {
+			outcome.Why = reasonsOf(outcome.Why)
+			counts[outcome]++
 		}
 	}
 	order := []State{Running, Creating, Pending}
 	var cell text.Cell
-	for _, fate := range slices.SortedFunc(maps.Keys(counts), func(a, b Fate) int {
+	for _, outcome := range slices.SortedFunc(maps.Keys(counts), func(a, b Outcome) int {
 		return cmp.Or(slices.Index(order, a.State)-slices.Index(order, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Why, b.Why))
 	}) {
-		switch fate.State {
+		switch outcome.State {
 		case Running:
-			cell = append(cell, text.Line{Text: fmt.Sprintf("%d running on %s", counts[fate], fate.Node), Style: text.Green})
+			cell = append(cell, text.Line{Text: fmt.Sprintf("%d running on %s", counts[outcome], outcome.Node), Style: text.Green})
 			continue
 		case Creating:
-			cell = append(cell, text.Line{Text: fmt.Sprintf("%d STUCK on %s", counts[fate], fate.Node), Style: text.Red})
+			cell = append(cell, text.Line{Text: fmt.Sprintf("%d STUCK on %s", counts[outcome], outcome.Node), Style: text.Red})
 		case Pending:
-			cell = append(cell, text.Line{Text: fmt.Sprintf("%d PENDING", counts[fate]), Style: text.Yellow})
+			cell = append(cell, text.Line{Text: fmt.Sprintf("%d PENDING", counts[outcome]), Style: text.Yellow})
 		}
-		for _, reason := range strings.Split(fate.Why, "\n") {
+		for _, reason := range strings.Split(outcome.Why, "\n") {
 			cell = append(cell, text.Line{Text: reason, Style: text.Faint, Indent: indent})
 		}
 	}
@@ -112,7 +112,7 @@ var (
 	nextReason  = regexp.MustCompile(`, (\d+ )`)
 )
 
-// gist cuts a message down to its reasons, one to a line.
-func gist(message string) string {
+// reasonsOf cuts a message down to its reasons, one to a line.
+func reasonsOf(message string) string {
 	return nextReason.ReplaceAllString(boilerplate.ReplaceAllString(message, ""), "\n$1")
 }

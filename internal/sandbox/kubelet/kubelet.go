@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,7 +24,7 @@ import (
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"berth.dev/berth/internal/sandbox/part"
+	"berth.dev/berth/internal/kube"
 )
 
 const (
@@ -48,7 +49,7 @@ type kubelet struct {
 
 // Start runs the stand-in against any cluster until stop is called. ctx bounds only the start.
 func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
-	client, err := kubernetes.NewForConfig(part.Config(config, "kubelet"))
+	client, err := kubernetes.NewForConfig(kube.Unthrottled(config, "berth-sandbox-kubelet"))
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +87,7 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 	group.Go(func() { pods.RunWithContext(running) })
 
 	// No address is handed out until all those in use are known.
-	ctx, stopWaiting := context.WithTimeout(ctx, part.StartTimeout)
+	ctx, stopWaiting := context.WithTimeout(ctx, time.Minute)
 	defer stopWaiting()
 	if !cache.WaitForCacheSync(ctx.Done(), nodesSeen.HasSynced, podsSeen.HasSynced) {
 		stop()

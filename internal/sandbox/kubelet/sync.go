@@ -66,7 +66,10 @@ func (k *kubelet) startPod(ctx context.Context, pod *corev1.Pod) error {
 			// If the pod has just gone, its release has been and an address would leak.
 			if current, _ := k.pods.Pods(pod.Namespace).Get(pod.Name); current != pod {
 				stale = true
-			} else if addresses, err = book.allocate(pod.UID, node); err != nil {
+				return
+			}
+			addresses, err = book.allocate(pod.UID, node)
+			if err != nil {
 				book.waiting.Insert(cache.MetaObjectToName(pod))
 			}
 		})

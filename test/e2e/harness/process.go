@@ -108,7 +108,8 @@ func (p *Process) Wait(t testing.TB) (code int) {
 	t.Helper()
 	Eventually(t, func() error {
 		var exited bool
-		if code, exited = p.Exited(); !exited {
+		code, exited = p.Exited()
+		if !exited {
 			return fmt.Errorf("%s is still running", p.cmd.Path)
 		}
 		return nil
