@@ -18,10 +18,12 @@ func TestPacer(t *testing.T) {
 		if waited := time.Since(start); waited != slowBinding {
 			t.Errorf("waited %v behind a stuck request, want %v", waited, slowBinding)
 		}
-		if stuck(); len(pace) != 1 {
+		stuck()
+		if len(pace) != 1 {
 			t.Error("the stuck request gave up a place that was no longer its own")
 		}
-		if next(); len(pace) != 0 {
+		next()
+		if len(pace) != 0 {
 			t.Error("a place was not given up")
 		}
 	})

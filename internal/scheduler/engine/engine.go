@@ -4,6 +4,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -53,13 +54,13 @@ func (a *Assembly) Options() []scheduler.Option {
 	}
 }
 
-// Install adds what a plugin can't: the search by tier, the limit on preemption, and the care over bindings.
+// Install adds what a plugin can't: the search by tier, the limit on preemption, and paced and confirmed bindings.
 // Call it before the scheduler's informers start. A config with none of Berth's plugins is left stock.
 func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	if !slices.ContainsFunc(a.config.Profiles, func(p config.KubeSchedulerProfile) bool { return schedconfig.UsesBerth(&p) }) {
 		return
 	}
-	sched.SchedulePod = search.New(a.snapshot, a.config).SchedulePod
+	sched.SchedulePod = search.New(a.snapshot, a.config, slices.Collect(maps.Keys(schedconfig.Registry()))...).SchedulePod
 	pace := make(pacer, bindingsInFlight)
 	next := sched.NextEntity
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {

@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-	"k8s.io/utils/lru"
 
 	"berth.dev/berth/internal/plugin"
 )
@@ -27,38 +27,49 @@ const (
 // would get alone. A nil batch remembers nothing.
 type batch struct {
 	started time.Time
-	// classifiers stand for the pools under which the entries were made.
+	// classifiers change with the pools, which makes the entries stale.
 	classifiers []plugin.Classifier
 	// passed and scored hold the generation at which each position last did so.
 	passed, scored []int64
-	// names saves a trip to each scored node's object, which is seldom in the CPU's cache.
+	// names saves reading each scored Node, which is seldom in the CPU's cache.
 	names []string
 	// raw holds a score from each of plugins for each position, for cycles that skip the plugins in skipped.
 	raw     []int64
 	plugins []string
 	skipped sets.Set[string]
-	// reused is set when the current cycle has taken a node on trust.
+	// reused is set when the current cycle has used a remembered pass.
 	reused bool
 }
 
-type batches struct {
-	recent *lru.Cache
+// These in-tree plugins judge a node by that node and the pod's signature alone. A result is reused only in a cycle
+// that skips every other plugin. VolumeBinding and DynamicResources score 0 unless their Filter has run.
+var (
+	reusableFilters = []string{names.NodeName, names.NodeUnschedulable, names.TaintToleration, names.NodeAffinity,
+		names.NodePorts, names.NodeResourcesFit, names.NodeDeclaredFeatures}
+	reusableScores = []string{names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit,
+		names.NodeResourcesBalancedAllocation, names.ImageLocality, names.VolumeBinding, names.DynamicResources}
+)
+
+// unlisted returns the enabled plugins that are in none of the lists.
+func unlisted(set config.PluginSet, lists ...[]string) []string {
+	enabled := sets.New[string]()
+	for _, plugin := range set.Enabled {
+		enabled.Insert(plugin.Name)
+	}
+	return enabled.Delete(slices.Concat(lists...)...).UnsortedList()
 }
 
-// of returns the signature's batch, or nil if the pod must be scheduled alone.
-func (bs *batches) of(signature fwk.PodSignature, state fwk.CycleState, nodes int) *batch {
-	// VolumeBinding scores from what its Filter noted in this cycle. A pod group's cycle changes nodes without
-	// moving their generations.
-	if signature == nil || !state.GetSkipFilterPlugins().Has(names.VolumeBinding) || state.IsPodGroupSchedulingCycle() {
+// batchFor returns the signature's batch, or nil if the pod must be scheduled alone.
+func (a *attempt) batchFor(signature fwk.PodSignature) *batch {
+	state, nodes := a.state, len(a.nodes)
+	// A pod group's cycle changes nodes without moving their generations.
+	if signature == nil || !state.GetSkipFilterPlugins().HasAll(a.unbatchedFilters...) || state.IsPodGroupSchedulingCycle() {
 		return nil
 	}
-	if bs.recent == nil {
-		bs.recent = lru.New(signaturesKept)
-	}
-	known, found := bs.recent.Get(string(signature))
+	known, found := a.batches.Get(string(signature))
 	if !found {
 		// Most signatures are seen once, so the tables wait for a second pod.
-		bs.recent.Add(string(signature), &batch{})
+		a.batches.Add(string(signature), &batch{})
 		return nil
 	}
 	b := known.(*batch)
@@ -95,10 +106,8 @@ func (b *batch) notePass(position int32, info fwk.NodeInfo) {
 }
 
 // holdsScores reports whether raw scores can be reused in this cycle. Call it after PreScore.
-func (b *batch) holdsScores(state fwk.CycleState) bool {
-	skipped := state.GetSkipScorePlugins()
-	// Other pods' affinities make a node's score depend on its neighbours.
-	if b == nil || !skipped.Has(names.InterPodAffinity) {
+func (b *batch) holdsScores(skipped sets.Set[string], unbatched []string) bool {
+	if b == nil || !skipped.HasAll(unbatched...) {
 		return false
 	}
 	if !skipped.Equal(b.skipped) {

@@ -8,8 +8,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
 )
 
-// leastRound keeps the rounds of a nearly complete sample large enough to be worth running in parallel.
-const leastRound = 128
+// minRound keeps the rounds of a nearly complete sample large enough to be worth running in parallel.
+const minRound = 128
 
 // sample returns the first nodes of the list that fit, up to want, and how far into the list it got.
 func (a *attempt) sample(ctx context.Context, positions []int32, want int) (feasible []int32, covered int, err error) {
@@ -21,7 +21,7 @@ func (a *attempt) sample(ctx context.Context, positions []int32, want int) (feas
 		if len(feasible) == 0 {
 			size = max(2*size, want)
 		} else {
-			size = max(want-len(feasible), leastRound)
+			size = max(want-len(feasible), minRound)
 		}
 		round := positions[covered:min(covered+size, len(positions))]
 		statuses := a.filterAll(ctx, round)
@@ -58,8 +58,8 @@ func (a *attempt) filterAll(ctx context.Context, positions []int32) []*fwk.Statu
 	}
 	a.inParallel(ctx, len(unknown), metrics.Filter, func(n int) {
 		position := positions[unknown[n]]
-		status := a.filter(ctx, a.nodes[position])
-		if statuses[unknown[n]] = status; status.IsSuccess() {
+		statuses[unknown[n]] = a.filter(ctx, a.nodes[position])
+		if statuses[unknown[n]].IsSuccess() {
 			a.batch.notePass(position, a.nodes[position])
 		}
 	})

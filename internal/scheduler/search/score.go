@@ -21,7 +21,7 @@ func (a *attempt) best(ctx context.Context, feasible []int32) (int32, error) {
 
 	var scores []fwk.NodePluginScores
 	var status *fwk.Status
-	if a.batch.holdsScores(a.state) {
+	if a.batch.holdsScores(a.state.GetSkipScorePlugins(), a.unbatchedScores) {
 		scores, status = a.scoreFromBatch(ctx, feasible)
 	} else {
 		scores, status = a.profile.RunScorePlugins(ctx, a.state, a.pod, candidates)
@@ -34,24 +34,26 @@ func (a *attempt) best(ctx context.Context, feasible []int32) (int32, error) {
 	return feasible[a.winner(candidates, scores)], nil
 }
 
-// winner breaks ties the way the profile leans. They are common: on a large node a small pod moves no score.
+// winner gives a tie to the node with the fewest pods, or the most if the profile packs. Ties are common: on a large
+// node a small pod moves no score.
 func (a *attempt) winner(candidates []fwk.NodeInfo, scores []fwk.NodePluginScores) int {
-	lean := -1
-	if a.packing.Has(a.profile.ProfileName()) {
-		lean = 1
+	sign := -1
+	if a.packs {
+		sign = 1
 	}
 	winner, equals := 0, 0
 	for i := range scores {
 		order := cmp.Compare(scores[i].TotalScore, scores[winner].TotalScore)
 		if order == 0 {
-			order = lean * cmp.Compare(len(candidates[i].GetPods()), len(candidates[winner].GetPods()))
+			order = sign * cmp.Compare(len(candidates[i].GetPods()), len(candidates[winner].GetPods()))
 		}
 		if order > 0 {
 			equals = 0
 		}
 		// Always taking the first of equals would fall into step with the rotation, and favour one zone.
 		if order >= 0 {
-			if equals++; a.random.IntN(equals) == 0 {
+			equals++
+			if a.random.IntN(equals) == 0 {
 				winner = i
 			}
 		}

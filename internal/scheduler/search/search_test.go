@@ -139,6 +139,20 @@ func TestABatchSeesNeighboursAffinity(t *testing.T) {
 	}
 }
 
+// Another pod's anti-affinity closes a whole zone without moving the generations of its other nodes.
+func TestAFilterThatIsNotListedEndsBatching(t *testing.T) {
+	c := kit.New(t, kit.Options{}, append(workers(6), kit.Node("full", "1m", "1Mi").Label(v1.LabelTopologyZone, "z2").Obj())...)
+	pod := kit.Pod("p", "1", "").Label("noisy", "yes").Obj()
+	for range 3 {
+		c.Try(pod)
+	}
+	c.Put(kit.Pod("quiet", "", "").Node("full").PodAntiAffinityExists("noisy", v1.LabelTopologyZone, st.PodAntiAffinityWithRequiredReq).Obj())
+	before := kit.Batched(t)
+	if got := c.Try(pod).Scored; got != 4 || kit.Batched(t) != before {
+		t.Errorf("%d nodes passed, and %v pods were batched; want the 4 of the other zones, and none", got, kit.Batched(t)-before)
+	}
+}
+
 func TestReplicasSpreadAsUnderStock(t *testing.T) {
 	web := kit.ReplicaSet("web")
 	spread := func(options kit.Options) (most, skew int) {
@@ -172,7 +186,8 @@ func BenchmarkCycle(b *testing.B) {
 			c := kit.New(b, variant.options, append(workers(5000), web)...)
 			var bound []*v1.Pod
 			for i := 0; b.Loop(); i++ {
-				if bound = append(bound, c.Place(kit.Of("ReplicaSet", web, kit.Pod(fmt.Sprint("p", i), "100m", "128Mi")).Obj())); len(bound) > 3000 {
+				bound = append(bound, c.Place(kit.Of("ReplicaSet", web, kit.Pod(fmt.Sprint("p", i), "100m", "128Mi")).Obj()))
+				if len(bound) > 3000 {
 					c.Remove(bound[0])
 					bound = bound[1:]
 				}
@@ -181,7 +196,7 @@ func BenchmarkCycle(b *testing.B) {
 	}
 }
 
-func TestTiesLeanAsTheProfileDoes(t *testing.T) {
+func TestTiesFollowTheScoringStrategy(t *testing.T) {
 	for strategy, wantNodes := range map[string]int{
 		"type: LeastAllocated": 6,
 		"type: MostAllocated":  1,

@@ -11,47 +11,36 @@ import (
 	"berth.dev/berth/internal/rules"
 )
 
-// tiers holds, for each tier, the groups of node positions that fall in it.
-type tiers [rules.TierClosed + 1][][]int32
-
-func (ts *tiers) positions(t rules.Tier, buffers *scratch) []int32 {
-	buffers.tier = buffers.tier[:0]
-	for _, group := range ts[t] {
-		buffers.tier = append(buffers.tier, group...)
-	}
-	return buffers.tier
-}
+// tiers holds the positions of each tier's nodes.
+type tiers [rules.TierClosed + 1][]int32
 
 // tiersOfEach ranks every node by itself, which suits a short list.
 func tiersOfEach(nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
-	var byTier [len(tiers{})][]int32
+	var sorted tiers
 	for i, info := range nodes {
 		t := ranking.Tier(info.Node())
-		byTier[t] = append(byTier[t], int32(i))
-	}
-	var sorted tiers
-	for t, positions := range byTier {
-		sorted[t] = [][]int32{positions}
+		sorted[t] = append(sorted[t], int32(i))
 	}
 	return sorted
 }
 
-// tiersOfAll ranks one node of each class, so a pod costs as many rankings as there are pools and roles.
-func (s *Search) tiersOfAll(profile string, nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
+// tiers ranks one node of each class, so a pod costs as many rankings as there are pools and roles. The result holds
+// until the next call.
+func (x *index) tiers(nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
 	classifiers := ranking.Classifiers()
 	if len(classifiers) == 0 {
-		// A DaemonSet's pod has none, and must not cost the others their index.
+		// A DaemonSet's pod has none. Indexing by none would discard the index that the other pods use.
 		return tiersOfEach(nodes, ranking)
 	}
-	if s.indexes[profile] == nil {
-		s.indexes[profile] = &index{}
+	groups := x.refresh(nodes, classifiers)
+	for t := range x.sorted {
+		x.sorted[t] = x.sorted[t][:0]
 	}
-	var sorted tiers
-	for _, group := range s.indexes[profile].refresh(nodes, classifiers) {
+	for _, group := range groups {
 		t := ranking.Tier(nodes[group[0]].Node())
-		sorted[t] = append(sorted[t], group)
+		x.sorted[t] = append(x.sorted[t], group...)
 	}
-	return sorted
+	return x.sorted
 }
 
 // index groups a snapshot's nodes by class. It classifies a node again only when the node or the pools change.
@@ -60,6 +49,7 @@ type index struct {
 	nodes       []*v1.Node
 	classes     []string
 	groups      [][]int32
+	sorted      tiers
 }
 
 func (x *index) refresh(nodes []fwk.NodeInfo, classifiers []plugin.Classifier) [][]int32 {
