@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,8 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	componentconfig "k8s.io/component-base/config"
@@ -24,6 +27,8 @@ const (
 	rightsInterval = time.Minute
 )
 
+var errNotChecked = errors.New("not checked yet")
+
 // access keeps track of whether the scheduler can reach its server and do its job there. Without it, a right that
 // is needed only to bind or to preempt would go unnoticed until pods sat Pending.
 type access struct {
@@ -31,20 +36,20 @@ type access struct {
 	host    string
 	rights  []authorizationv1.ResourceAttributes
 	checked time.Time
-	fault   atomic.Pointer[error]
+	err     atomic.Pointer[error]
 }
 
 func watchAccess(ctx context.Context, completed *appconfig.CompletedConfig) (*access, error) {
 	// A client of its own, so that a burst of bindings can't starve the checks.
 	restConfig := rest.CopyConfig(completed.KubeConfig)
-	restConfig.Timeout = askTimeout
+	restConfig.Timeout = requestTimeout
 	client, err := kubernetes.NewForConfig(restConfig)
 	if err != nil {
 		return nil, err
 	}
 	a := &access{client: client, host: restConfig.Host, rights: neededRights(completed.ComponentConfig.LeaderElection)}
-	a.fault.Store(new(errors.New("not checked yet")))
-	go a.run(ctx)
+	a.err.Store(&errNotChecked)
+	go wait.UntilWithContext(ctx, a.update, pingInterval)
 	return a, nil
 }
 
@@ -74,30 +79,21 @@ func neededRights(election componentconfig.LeaderElectionConfiguration) []author
 
 // Err returns what is wrong now, or nil.
 func (a *access) Err() error {
-	return *a.fault.Load()
+	return *a.err.Load()
 }
 
-func (a *access) run(ctx context.Context) {
-	logger := klog.FromContext(ctx)
-	for logged := ""; ; {
-		fault := a.check(ctx)
-		if ctx.Err() != nil {
-			return
-		}
-		a.fault.Store(&fault)
-		switch {
-		case fault != nil && fault.Error() != logged:
-			logger.Error(fault, "Berth can't schedule")
-			logged = fault.Error()
-		case fault == nil && logged != "":
-			logger.Info("Berth has its server and its rights again")
-			logged = ""
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pingInterval):
-		}
+// update checks again, and logs what has changed.
+func (a *access) update(ctx context.Context) {
+	err := a.check(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	last := *a.err.Swap(&err)
+	switch {
+	case err != nil && (last == nil || last.Error() != err.Error()):
+		klog.FromContext(ctx).Error(err, "Berth can't schedule")
+	case err == nil && last != nil && !errors.Is(last, errNotChecked):
+		klog.FromContext(ctx).Info("Berth has its server and its rights again")
 	}
 }
 
@@ -131,13 +127,7 @@ func (a *access) check(ctx context.Context) error {
 }
 
 func describe(right authorizationv1.ResourceAttributes) string {
-	text := right.Verb + " " + right.Resource
-	if right.Group != "" {
-		text += "." + right.Group
-	}
-	if right.Subresource != "" {
-		text += "/" + right.Subresource
-	}
+	text := right.Verb + " " + path.Join(schema.GroupResource{Group: right.Group, Resource: right.Resource}.String(), right.Subresource)
 	if right.Name != "" {
 		text += fmt.Sprintf(" %q in namespace %s", right.Name, right.Namespace)
 	}

@@ -3,16 +3,17 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/server"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/cli/globalflag"
 	basecompatibility "k8s.io/component-base/compatibility"
-	"k8s.io/component-base/featuregate"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/component-base/metrics/legacyregistry"
@@ -72,17 +73,15 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet) error
 		return err
 	}
 	// The server's version decides the feature gates, and they decide the rest, the log format included.
-	var server serverVersion
+	server := newestServer
 	if opts.WriteConfigTo == "" {
-		if server, err = awaitServer(ctx, opts.Master, kubeconfigOf(opts, draft)); err != nil {
-			return err
-		}
-		if err := server.emulate(flags); err != nil {
+		server, err = awaitServer(ctx, opts.Master, kubeconfigOf(opts, draft))
+		if err != nil {
 			return err
 		}
 	}
 	globals := opts.ComponentGlobalsRegistry
-	if err := globals.Set(); err != nil {
+	if err := errors.Join(emulate(server, flags), globals.Set()); err != nil {
 		return err
 	}
 	gates := globals.FeatureGateFor(basecompatibility.DefaultKubeComponent)
@@ -90,18 +89,17 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet) error
 		return err
 	}
 	cliflag.PrintFlags(flags)
-	server.log(klog.FromContext(ctx), globals.EffectiveVersionFor(basecompatibility.DefaultKubeComponent).EmulationVersion())
+	logVersions(klog.FromContext(ctx), server, globals.EffectiveVersionFor(basecompatibility.DefaultKubeComponent).EmulationVersion())
 
-	if opts.InformerName, err = cache.NewInformerName(component); err != nil {
+	opts.InformerName, err = cache.NewInformerName(component)
+	if err != nil {
 		return err
 	}
 	completed, sched, err := setup(ctx, opts, draft)
 	if err != nil {
 		return err
 	}
-	if mutable, ok := gates.(featuregate.MutableFeatureGate); ok {
-		mutable.AddMetrics()
-	}
+	utilfeature.DefaultMutableFeatureGate.AddMetrics()
 	globals.AddMetrics()
 	legacyregistry.CustomMustRegister(engine.Collector(sched))
 

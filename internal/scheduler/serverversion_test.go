@@ -33,7 +33,7 @@ func TestEmulation(t *testing.T) {
 			}
 			server, err := parseServerVersion(&tc.info)
 			if err == nil {
-				err = server.emulate(flags)
+				err = emulate(server, flags)
 			}
 			if (err != nil) != (tc.wantError != "") || (err != nil && !strings.Contains(err.Error(), tc.wantError)) {
 				t.Errorf("got error %v, want %q", err, tc.wantError)

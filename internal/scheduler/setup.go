@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -22,27 +23,25 @@ import (
 // kubeconfigOf follows kube-scheduler, where a config file overrides the flag, except that the flag still serves
 // when the file names no kubeconfig.
 func kubeconfigOf(opts *options.Options, draft *schedconfig.Draft) string {
-	if path := draft.Kubeconfig(); path != "" {
-		return path
-	}
-	return opts.Deprecated.Kubeconfig
+	return cmp.Or(draft.Kubeconfig(), opts.Deprecated.Kubeconfig)
 }
 
 // setup does the work of app.Setup, which can't be given a config with other defaults, or a snapshot to share.
 func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft) (*appconfig.CompletedConfig, *scheduler.Scheduler, error) {
-	var err error
-	if opts.ComponentConfig, err = draft.Complete(); err != nil {
+	cfg, err := draft.Complete()
+	if err != nil {
 		return nil, nil, err
 	}
+	opts.ComponentConfig = cfg
 	opts.ComponentConfig.ClientConnection.Kubeconfig = kubeconfigOf(opts, draft)
 	if opts.ConfigFile != "" {
-		// The options would read the file again. With none they apply the flags that a file overrides.
+		// The options would read the file again. Without it they would apply the flags that a file overrides.
 		opts.ConfigFile = ""
 		opts.Flags.FlagSet("deprecated").VisitAll(func(flag *pflag.Flag) { flag.Changed = false })
 	}
 	opts.ApplyLeaderElectionTo(opts.ComponentConfig)
-	if errs := append(opts.Validate(), checkElection(opts.ComponentConfig)); utilerrors.NewAggregate(errs) != nil {
-		return nil, nil, utilerrors.NewAggregate(errs)
+	if err := utilerrors.NewAggregate(append(opts.Validate(), checkElection(cfg))); err != nil {
+		return nil, nil, err
 	}
 	incomplete, err := opts.Config(ctx)
 	if err != nil {
@@ -72,7 +71,7 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 	return &completed, sched, nil
 }
 
-// checkElection refuses coordinated election, in which kube-scheduler's code always stands for kube-scheduler's lease.
+// checkElection refuses coordinated election, in which app.Run always stands as a candidate for the lease kube-scheduler.
 func checkElection(cfg *config.KubeSchedulerConfiguration) error {
 	if cfg.LeaderElection.LeaderElect && cfg.LeaderElection.ResourceName != configv1.SchedulerDefaultLockObjectName &&
 		utilfeature.DefaultFeatureGate.Enabled(features.CoordinatedLeaderElection) {
