@@ -1,0 +1,77 @@
+# Each entry names files of Berth's, and the functions of k8s.io/kubernetes that they stand in for or rely on.
+- review: [internal/scheduler/search/search.go]
+  upstream:
+    pkg/scheduler/schedule_one.go:
+    - Scheduler.schedulingAlgorithm
+    - Scheduler.schedulePod
+    - Scheduler.findNodesThatFitPod
+    - Scheduler.evaluateNominatedNode
+    - Scheduler.numFeasibleNodesToFind
+- review: [internal/scheduler/search/filter.go]
+  upstream:
+    pkg/scheduler/schedule_one.go: [Scheduler.findNodesThatPassFilters]
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunFilterPluginsWithNominatedPods, addGENominatedPods]
+- review: [internal/scheduler/search/score.go]
+  upstream:
+    pkg/scheduler/schedule_one.go: [prioritizeNodes]
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunScorePlugins, frameworkImpl.NormalizeScores]
+- review: [internal/scheduler/search/extenders.go]
+  upstream:
+    pkg/scheduler/schedule_one.go: [findNodesThatPassExtenders, prioritizeNodes]
+# A batch reuses these plugins' results, so they must go on reading nothing but the node and the signature.
+- review: [internal/scheduler/search/batch.go]
+  upstream:
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.SignPod, frameworkImpl.computeBatchablePlugins]
+    pkg/scheduler/framework/plugins/nodename/node_name.go: [NodeName.Filter]
+    pkg/scheduler/framework/plugins/nodeunschedulable/node_unschedulable.go: [NodeUnschedulable.Filter]
+    pkg/scheduler/framework/plugins/tainttoleration/taint_toleration.go: [TaintToleration.Filter, TaintToleration.Score]
+    pkg/scheduler/framework/plugins/nodeaffinity/node_affinity.go: [NodeAffinity.Filter, NodeAffinity.Score]
+    pkg/scheduler/framework/plugins/nodeports/node_ports.go: [NodePorts.Filter]
+    pkg/scheduler/framework/plugins/noderesources/fit.go: [Fit.Filter, Fit.Score]
+    pkg/scheduler/framework/plugins/noderesources/balanced_allocation.go: [BalancedAllocation.Score]
+    pkg/scheduler/framework/plugins/nodedeclaredfeatures/nodedeclaredfeatures.go: [NodeDeclaredFeatures.Filter]
+    pkg/scheduler/framework/plugins/imagelocality/image_locality.go: [ImageLocality.Score]
+    pkg/scheduler/framework/plugins/volumebinding/volume_binding.go: [VolumeBinding.Score]
+    pkg/scheduler/framework/plugins/dynamicresources/dynamicresources.go: [DynamicResources.Score]
+- review: [internal/scheduler/command.go]
+  upstream:
+    cmd/kube-scheduler/app/server.go: [NewSchedulerCommand, runCommand]
+- review: [internal/scheduler/serve.go]
+  upstream:
+    cmd/kube-scheduler/app/server.go: [Run, buildHandlerChain, installMetricHandler, newEndpointsHandler]
+- review: [internal/scheduler/setup.go]
+  upstream:
+    cmd/kube-scheduler/app/server.go: [Setup]
+    cmd/kube-scheduler/app/options/options.go: [Options.ApplyTo, Options.Config, makeLeaderElectionConfig, createKubeConfig]
+- review: [internal/scheduler/engine/engine.go]
+  upstream:
+    cmd/kube-scheduler/app/server.go: [Setup, Run]
+    pkg/scheduler/scheduler.go: [New]
+- review: [internal/scheduler/engine/binding.go]
+  upstream:
+    pkg/scheduler/schedule_one.go: [Scheduler.bindingCycle, Scheduler.handleBindingCycleError, Scheduler.bind]
+    pkg/scheduler/framework/plugins/defaultbinder/default_binder.go: [DefaultBinder.Bind]
+    pkg/registry/core/pod/storage/storage.go: [BindingREST.Create, BindingREST.setPodNodeAndMetadata, BindingREST.assignPod]
+- review: [internal/scheduler/schedconfig/profile.go]
+  upstream:
+    pkg/scheduler/apis/config/v1/default_plugins.go: [applyFeatureGates, mergePluginSet]
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.expandMultiPointPlugins]
+- review: [internal/kubectl/offline]
+  upstream:
+    pkg/scheduler/scheduler.go: [New, newPodInformer]
+    pkg/scheduler/eventhandlers.go: [addAllEventHandlers]
+    pkg/scheduler/schedule_one.go: [Scheduler.schedulingCycle, Scheduler.schedulingAlgorithm, Scheduler.assumeAndReserve]
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunPreFilterPlugins, frameworkImpl.RunFilterPlugins]
+    pkg/scheduler/framework/preemption/preemption.go: [Evaluator.evaluate, Evaluator.findCandidates]
+- review: [pkg/plugins/taintlift]
+  upstream:
+    pkg/scheduler/framework/plugins/tainttoleration/taint_toleration.go: [TaintToleration.PreFilter, TaintToleration.Filter, TaintToleration.EventsToRegister]
+- review: [pkg/plugins/defaultspread]
+  upstream:
+    pkg/scheduler/framework/plugins/podtopologyspread/scoring.go:
+    - PodTopologySpread.initPreScoreState
+    - PodTopologySpread.PreScore
+    - PodTopologySpread.Score
+    - PodTopologySpread.NormalizeScore
+    - topologyNormalizingWeight
+    - scoreForCount
