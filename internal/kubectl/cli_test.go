@@ -148,7 +148,7 @@ func TestAnswers(t *testing.T) {
 		{"an unknown format", "nodes -o xml" + onCluster, "", 2, "json or yaml"},
 		{"an unknown command", "explian", "", 2, "explain"},
 		{"an empty export", "audit -f -", "", 2, "found no node, pod or other object"},
-		{"a broken file", "nodes -f -", "kind: Node\napiVersion: v1\nmetadata: 3\n", 2, "stdin:3"},
+		{"a broken file", "nodes -f -", "kind: Node\napiVersion: v1\nmetadata: 3\n", 2, "stdin:1: Node"},
 		{"a bad config", "nodes --config testdata/cluster.yaml" + onCluster, "", 2, "not a scheduler config"},
 		{"applying to files", "rebalance --apply" + onCluster, "", 2, "needs a live cluster"},
 		{"nothing to simulate", "simulate" + onCluster, "", 2, "give workload files"},

@@ -39,7 +39,7 @@ func (c *Cluster) Node(name string) (Access, error) {
 
 // ServiceAccount returns access by a real token. It creates the account if need be, and grants it nothing.
 func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (Access, error) {
-	if err := c.applier.EnsureServiceAccount(ctx, namespace, name); err != nil {
+	if err := c.ensure(ctx, namespace, name); err != nil {
 		return Access{}, err
 	}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(credentialLife.Seconds()))}}

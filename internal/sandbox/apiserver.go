@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	apimachineryversion "k8s.io/apimachinery/pkg/version"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/util/compatibility"
@@ -25,13 +25,13 @@ import (
 	"k8s.io/kubernetes/cmd/kube-apiserver/app"
 	"k8s.io/kubernetes/cmd/kube-apiserver/app/options"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/version"
 )
 
 const (
 	loopback     = "127.0.0.1"
 	startTimeout = 2 * time.Minute
-	pollInterval = 25 * time.Millisecond
 )
 
 // building lets one server be built at a time, since that touches Kubernetes' package variables.
@@ -92,7 +92,7 @@ func (s *apiServer) start(ctx context.Context) error {
 		return err
 	}
 	// The wait ignores ctx: a server that is stopped during its start-up hooks ends the process.
-	starting, stopped := context.WithTimeout(context.Background(), startTimeout)
+	starting, stopped := context.WithCancel(context.Background())
 	defer stopped()
 	s.halt = background(s.fail, func(ctx context.Context) error {
 		defer stopped()
@@ -118,8 +118,6 @@ func (s *apiServer) startExternal(ctx context.Context, listener net.Listener) er
 	}
 	stop := s.external(append(slices.Clone(s.flags), fmt.Sprint("--secure-port=", listener.Addr().(*net.TCPAddr).Port)))
 	s.halt = func() error { stop(); return nil }
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
 	return awaitReady(ctx, &rest.Config{
 		Host: "https://" + s.address, QPS: -1,
 		TLSClientConfig: rest.TLSClientConfig{CAData: s.authority.pem, CertData: certificate, KeyData: key},
@@ -141,9 +139,9 @@ func (s *apiServer) stop() error {
 
 // listen retries briefly, because between two starts a connection may have borrowed the port.
 func (s *apiServer) listen(ctx context.Context) (listener net.Listener, err error) {
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, 5*time.Second, true, func(context.Context) (bool, error) {
+	err = kube.Await(ctx, 5*time.Second, func(context.Context) (err error) {
 		listener, err = net.Listen("tcp", s.address)
-		return err == nil, nil
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -234,18 +232,13 @@ func awaitReady(ctx context.Context, config *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	var last error
-	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		last = client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
-		for _, name := range []string{metav1.NamespaceSystem, metav1.NamespaceDefault} {
-			if last == nil {
-				_, last = client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
-			}
-		}
-		return last == nil, nil
+	err = kube.Await(ctx, startTimeout, func(ctx context.Context) error {
+		_, systemErr := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+		_, defaultErr := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
+		return cmp.Or(client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(), systemErr, defaultErr)
 	})
 	if err != nil {
-		return fmt.Errorf("it did not become ready: %w", errors.Join(err, last))
+		return fmt.Errorf("it did not become ready: %w", err)
 	}
 	return nil
 }

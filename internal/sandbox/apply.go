@@ -1,5 +1,4 @@
-// Package apply loads objects into a cluster that has no real nodes.
-package apply
+package sandbox
 
 import (
 	"cmp"
@@ -8,51 +7,24 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/discovery/cached/memory"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
 )
-
-// Applier writes objects to one cluster.
-type Applier struct {
-	client  kubernetes.Interface
-	dynamic dynamic.Interface
-	mapper  *restmapper.DeferredDiscoveryRESTMapper
-}
-
-// New returns an Applier for any cluster.
-func New(config *rest.Config) (*Applier, error) {
-	config = kube.Unthrottled(config, "berth-sandbox-apply")
-	client, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	dynamicClient, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	return &Applier{client, dynamicClient, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(client.Discovery()))}, nil
-}
 
 // Apply creates or updates typed or unstructured objects, and leaves its arguments as they are.
 //
 // Namespaces and CRDs go first and workloads last; otherwise up to a hundred objects keep their order.
 // Missing namespaces, and the service accounts of bare pods, are created. A node is replaced whole,
-// status included, as registration.Complete leaves it. A pod keeps its status if it states a phase.
+// status included, as kube.CompleteNode leaves it. A pod keeps its status if it states a phase.
 // An object that is refused does not stop the rest.
-func (a *Applier) Apply(ctx context.Context, objects ...runtime.Object) error {
+func (c *Cluster) Apply(ctx context.Context, objects ...runtime.Object) error {
 	decoded := make([]objectfile.Object, len(objects))
 	for i, object := range objects {
 		value, ok := object.(objectfile.Value)
@@ -61,11 +33,11 @@ func (a *Applier) Apply(ctx context.Context, objects ...runtime.Object) error {
 		}
 		decoded[i].Value = value
 	}
-	return a.ApplyDecoded(ctx, decoded)
+	return c.ApplyDecoded(ctx, decoded)
 }
 
 // ApplyDecoded is Apply for objects from files. Its errors give their positions.
-func (a *Applier) ApplyDecoded(ctx context.Context, objects []objectfile.Object) error {
+func (c *Cluster) ApplyDecoded(ctx context.Context, objects []objectfile.Object) error {
 	var stages [stageCount][]int
 	errs := make([]error, len(objects))
 	kinds := make([]schema.GroupVersionKind, len(objects))
@@ -79,11 +51,11 @@ func (a *Applier) ApplyDecoded(ctx context.Context, objects []objectfile.Object)
 	ensured := sets.New[types.NamespacedName]()
 	for _, stage := range stages {
 		for _, i := range stage {
-			errs[i] = a.ensureNeeds(ctx, objects[i].Value, ensured)
+			errs[i] = c.ensureNeeds(ctx, objects[i].Value, ensured)
 		}
 		workqueue.ParallelizeUntil(ctx, min(1+len(stage)/101, 16), len(stage), func(piece int) {
 			if i := stage[piece]; errs[i] == nil {
-				errs[i] = a.write(ctx, kinds[i], fresh(objects[i].Value))
+				errs[i] = c.write(ctx, kinds[i], fresh(objects[i].Value))
 			}
 		})
 		if ctx.Err() != nil {
@@ -128,44 +100,25 @@ func fresh(object objectfile.Value) objectfile.Value {
 }
 
 // ensureNeeds creates an object's namespace, and a pod's service account, unless they are in done.
-func (a *Applier) ensureNeeds(ctx context.Context, object objectfile.Value, done sets.Set[types.NamespacedName]) (err error) {
+func (c *Cluster) ensureNeeds(ctx context.Context, object objectfile.Value, done sets.Set[types.NamespacedName]) error {
 	need := types.NamespacedName{Namespace: namespaceOf(object)}
 	if pod, ok := object.(*corev1.Pod); ok {
 		need.Name = cmp.Or(pod.Spec.ServiceAccountName, "default")
 	}
-	switch {
-	case done.Has(need):
-	case need.Name != "":
-		err = a.EnsureServiceAccount(ctx, need.Namespace, need.Name)
-	default:
-		err = a.ensureNamespace(ctx, need.Namespace)
-	}
-	if err == nil {
-		done.Insert(need)
-	}
-	return err
-}
-
-// EnsureServiceAccount creates a service account and its namespace, if they are missing.
-func (a *Applier) EnsureServiceAccount(ctx context.Context, namespace, name string) error {
-	if err := a.ensureNamespace(ctx, namespace); err != nil {
-		return err
-	}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	_, err := a.client.CoreV1().ServiceAccounts(namespace).Create(ctx, account, metav1.CreateOptions{})
-	return unlessItExists(err)
-}
-
-func (a *Applier) ensureNamespace(ctx context.Context, name string) error {
-	_, err := a.client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-	return unlessItExists(err)
-}
-
-func unlessItExists(err error) error {
-	if apierrors.IsAlreadyExists(err) {
+	if done.Has(need) {
 		return nil
 	}
-	return err
+	done.Insert(need)
+	return c.ensure(ctx, need.Namespace, need.Name)
+}
+
+// ensure creates a namespace and, if one is named, a service account in it. They may exist already.
+func (c *Cluster) ensure(ctx context.Context, namespace, account string) error {
+	err := client.IgnoreAlreadyExists(c.objects.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}))
+	if err != nil || account == "" {
+		return err
+	}
+	return client.IgnoreAlreadyExists(c.objects.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: account}}))
 }
 
 func namespaceOf(object metav1.Object) string {

@@ -10,13 +10,13 @@ import (
 	"slices"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/kube/objectfile"
-	"berth.dev/berth/internal/sandbox/apply"
 	"berth.dev/berth/internal/sandbox/controllers"
 	"berth.dev/berth/internal/sandbox/kubelet"
 	"berth.dev/berth/internal/scheduler/engine"
@@ -54,7 +54,7 @@ type Cluster struct {
 
 	dir       string
 	authority *authority
-	applier   *apply.Applier
+	objects   client.Client
 	server    *apiServer
 	failed    chan error
 
@@ -100,7 +100,7 @@ func (c *Cluster) startControlPlane(ctx context.Context, opts Options) (err erro
 	if err != nil {
 		return err
 	}
-	c.applier, err = apply.New(c.Config)
+	c.objects, err = client.New(c.Config, client.Options{Log: klog.Background()})
 	return err
 }
 
@@ -177,16 +177,6 @@ func (c *Cluster) InstallPoolCRD(ctx context.Context) error {
 		return err
 	}
 	return c.ApplyDecoded(ctx, crds.Objects)
-}
-
-// Apply creates or updates typed or unstructured objects, as apply.Applier.Apply does.
-func (c *Cluster) Apply(ctx context.Context, objects ...runtime.Object) error {
-	return c.applier.Apply(ctx, objects...)
-}
-
-// ApplyDecoded is Apply for objects from files. Its errors give their positions.
-func (c *Cluster) ApplyDecoded(ctx context.Context, objects []objectfile.Object) error {
-	return c.applier.ApplyDecoded(ctx, objects)
 }
 
 // RestartAPIServer stops the API server, and starts a new one on the same port and data.

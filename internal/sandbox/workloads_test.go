@@ -28,7 +28,7 @@ metadata: {name: web, namespace: shop}
 spec:
   replicas: 2
   selector: {matchLabels: {app: web}}
-  template: {metadata: {labels: {app: web}}, spec: {containers: &containers [{name: c, image: i}]}}
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: c, image: i}]}}
 ---
 {apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web, namespace: shop}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}}
 ---
@@ -37,9 +37,9 @@ kind: DaemonSet
 metadata: {name: agent, namespace: shop}
 spec:
   selector: {matchLabels: {app: agent}}
-  template: {metadata: {labels: {app: agent}}, spec: {containers: *containers}}
+  template: {metadata: {labels: {app: agent}}, spec: {containers: [{name: c, image: i}]}}
 ---
-{apiVersion: batch/v1, kind: Job, metadata: {name: once, namespace: shop}, spec: {template: {spec: {restartPolicy: Never, containers: *containers}}}}
+{apiVersion: batch/v1, kind: Job, metadata: {name: once, namespace: shop}, spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: i}]}}}}
 ---
 apiVersion: v1
 kind: PersistentVolume
@@ -51,7 +51,7 @@ kind: StatefulSet
 metadata: {name: db, namespace: shop}
 spec:
   selector: {matchLabels: {app: db}}
-  template: {metadata: {labels: {app: db}}, spec: {containers: *containers}}
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: c, image: i}]}}
   volumeClaimTemplates:
   - {metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
 `

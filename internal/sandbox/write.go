@@ -1,20 +1,19 @@
-package apply
+package sandbox
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
@@ -23,23 +22,23 @@ import (
 // conflicts outlasts the kubelet stand-in and the scheduler, which write to new objects too.
 var conflicts = wait.Backoff{Steps: 20, Duration: 5 * time.Millisecond, Jitter: 1}
 
-func (a *Applier) write(ctx context.Context, kind schema.GroupVersionKind, object objectfile.Value) error {
+func (c *Cluster) write(ctx context.Context, kind schema.GroupVersionKind, object objectfile.Value) error {
 	switch object := object.(type) {
 	case *corev1.Node:
-		return a.writeNode(ctx, kube.CompleteNode(object))
+		return c.writeNode(ctx, kube.CompleteNode(object))
 	case *corev1.Pod:
-		return a.writePod(ctx, kind, object)
+		return c.writePod(ctx, kind, object)
 	case *apiextensionsv1.CustomResourceDefinition:
-		if err := a.serverSideApply(ctx, kind, object); err != nil {
+		if err := c.serverSideApply(ctx, kind, object); err != nil {
 			return err
 		}
-		return a.awaitServed(ctx, object)
+		return c.awaitServed(ctx, object)
 	}
-	return a.serverSideApply(ctx, kind, object)
+	return c.serverSideApply(ctx, kind, object)
 }
 
-func (a *Applier) writeNode(ctx context.Context, node *corev1.Node) error {
-	nodes := a.client.CoreV1().Nodes()
+func (c *Cluster) writeNode(ctx context.Context, node *corev1.Node) error {
+	nodes := c.Client.CoreV1().Nodes()
 	created, err := nodes.Create(ctx, node, metav1.CreateOptions{})
 	existed := apierrors.IsAlreadyExists(err)
 	if err != nil && !existed {
@@ -48,11 +47,9 @@ func (a *Applier) writeNode(ctx context.Context, node *corev1.Node) error {
 	if !existed {
 		// Admission has added the not-ready taint. Whatever else it added stays.
 		return retry.RetryOnConflict(conflicts, func() error {
-			_, err := nodes.Update(ctx, kube.CompleteNode(created), metav1.UpdateOptions{})
-			if apierrors.IsConflict(err) {
-				if current, err := nodes.Get(ctx, created.Name, metav1.GetOptions{}); err == nil {
-					created = current
-				}
+			current, err := nodes.Get(ctx, created.Name, metav1.GetOptions{})
+			if err == nil {
+				_, err = nodes.Update(ctx, kube.CompleteNode(current), metav1.UpdateOptions{})
 			}
 			return err
 		})
@@ -65,12 +62,12 @@ func (a *Applier) writeNode(ctx context.Context, node *corev1.Node) error {
 	return err
 }
 
-func (a *Applier) writePod(ctx context.Context, kind schema.GroupVersionKind, pod *corev1.Pod) error {
-	pods := a.client.CoreV1().Pods(namespaceOf(pod))
+func (c *Cluster) writePod(ctx context.Context, kind schema.GroupVersionKind, pod *corev1.Pod) error {
+	pods := c.Client.CoreV1().Pods(namespaceOf(pod))
 	// Creating costs the server far less than applying, which tells over thousands of pods.
 	created, err := pods.Create(ctx, pod, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		created, err = pod, a.serverSideApply(ctx, kind, pod)
+		created, err = pod, c.serverSideApply(ctx, kind, pod)
 	}
 	if err != nil || pod.Status.Phase == "" {
 		return err
@@ -87,11 +84,7 @@ func (a *Applier) writePod(ctx context.Context, kind schema.GroupVersionKind, po
 	})
 }
 
-func (a *Applier) serverSideApply(ctx context.Context, kind schema.GroupVersionKind, object objectfile.Value) error {
-	mapping, err := a.mapping(kind)
-	if err != nil {
-		return err
-	}
+func (c *Cluster) serverSideApply(ctx context.Context, kind schema.GroupVersionKind, object objectfile.Value) error {
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	if err != nil {
 		return err
@@ -99,38 +92,28 @@ func (a *Applier) serverSideApply(ctx context.Context, kind schema.GroupVersionK
 	delete(fields, "status")
 	body := &unstructured.Unstructured{Object: fields}
 	body.SetGroupVersionKind(kind)
+	namespaced, err := c.objects.IsObjectNamespaced(body)
+	if err != nil {
+		return err
+	}
 	body.SetNamespace("")
-	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+	if namespaced {
 		body.SetNamespace(namespaceOf(object))
 	}
-	resource := a.dynamic.Resource(mapping.Resource).Namespace(body.GetNamespace())
 	if body.GetName() == "" {
-		_, err = resource.Create(ctx, body, metav1.CreateOptions{})
-	} else {
-		_, err = resource.Apply(ctx, body.GetName(), body, metav1.ApplyOptions{FieldManager: "berth-sandbox", Force: true})
+		return c.objects.Create(ctx, body)
 	}
-	return err
+	return c.objects.Apply(ctx, client.ApplyConfigurationFromUnstructured(body), client.FieldOwner("berth-sandbox"), client.ForceOwnership)
 }
 
-func (a *Applier) mapping(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	mapping, err := a.mapper.RESTMapping(kind.GroupKind(), kind.Version)
-	if meta.IsNoMatchError(err) {
-		a.mapper.Reset()
-		return a.mapper.RESTMapping(kind.GroupKind(), kind.Version)
-	}
-	return mapping, err
-}
-
-func (a *Applier) awaitServed(ctx context.Context, crd *apiextensionsv1.CustomResourceDefinition) error {
-	for _, version := range crd.Spec.Versions {
-		kind := schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind}
-		err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-			_, err := a.mapping(kind)
-			return err == nil || !version.Served, nil
-		})
-		if err != nil {
-			return fmt.Errorf("waiting for version %s to be served: %w", version.Name, err)
+func (c *Cluster) awaitServed(ctx context.Context, crd *apiextensionsv1.CustomResourceDefinition) error {
+	return kube.Await(ctx, time.Minute, func(context.Context) error {
+		for _, version := range crd.Spec.Versions {
+			_, err := c.objects.RESTMapper().RESTMapping(schema.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind}, version.Name)
+			if version.Served && err != nil {
+				return err
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }

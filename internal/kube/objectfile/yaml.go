@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 
 	goyaml "go.yaml.in/yaml/v2"
 	"sigs.k8s.io/yaml"
@@ -85,7 +86,7 @@ func hasAnchor(text []byte) bool {
 }
 
 var (
-	syntaxError = regexp.MustCompile(`(?s)^yaml: line (\d+): (.*)`)
+	syntaxError = regexp.MustCompile(`(?s)^line (\d+): (.*)`)
 	// The library counts lines from 1 in its scanner's errors, and from 0 in these, its parser's.
 	parserError = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<)`)
 )
@@ -103,7 +104,7 @@ func toJSON(position Position, text []byte) ([]byte, error) {
 	if err == nil {
 		return data, nil
 	}
-	problem := err.Error()
+	problem := strings.TrimPrefix(err.Error(), "yaml: ")
 	if match := syntaxError.FindStringSubmatch(problem); match != nil {
 		line, _ := strconv.Atoi(match[1])
 		problem = match[2]

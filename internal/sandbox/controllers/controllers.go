@@ -3,13 +3,11 @@ package controllers
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	serviceaccountname "k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
@@ -79,23 +77,15 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 	for _, loop := range m.loops {
 		group.Go(func() { loop(running, workers) })
 	}
-	if err := awaitDefaultAccount(ctx, client); err != nil {
+	err = kube.Await(ctx, time.Minute, func(ctx context.Context) error {
+		_, err := client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
+		return err
+	})
+	if err != nil {
 		stop()
 		return nil, err
 	}
 	return stop, nil
-}
-
-func awaitDefaultAccount(ctx context.Context, client kubernetes.Interface) error {
-	var last error
-	err := wait.PollUntilContextTimeout(ctx, 25*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		_, last = client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
-		return last == nil, nil
-	})
-	if err != nil {
-		return fmt.Errorf("%w, waiting for the default service account: %w", err, last)
-	}
-	return nil
 }
 
 type manager struct {

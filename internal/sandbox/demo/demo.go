@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/text"
@@ -136,7 +138,7 @@ func tearDown(ctx context.Context, cluster *sandbox.Cluster, script script) erro
 			return err
 		}
 	}
-	return await(ctx, func(ctx context.Context) error {
+	return kube.Await(ctx, time.Minute, func(ctx context.Context) error {
 		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 		if err == nil && len(pods.Items) > 0 {
 			return fmt.Errorf("pod %s has not gone", pods.Items[0].Name)

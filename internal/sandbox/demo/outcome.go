@@ -11,10 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sandbox/kubelet"
 )
 
@@ -38,21 +38,9 @@ type Outcome struct {
 	Why string
 }
 
-func await(ctx context.Context, check func(context.Context) error) error {
-	var last error
-	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		last = check(ctx)
-		return last == nil, nil
-	})
-	if err != nil && last != nil {
-		return fmt.Errorf("%w: %w", err, last)
-	}
-	return err
-}
-
 // awaitOutcomes returns once every pod runs or has been told why it can't, and two readings agree.
 func awaitOutcomes(ctx context.Context, client kubernetes.Interface) (outcomes []Outcome, err error) {
-	err = await(ctx, func(ctx context.Context) (err error) {
+	err = kube.Await(ctx, time.Minute, func(ctx context.Context) (err error) {
 		before := outcomes
 		outcomes, err = readOutcomes(ctx, client)
 		if err == nil && !slices.Equal(before, outcomes) {

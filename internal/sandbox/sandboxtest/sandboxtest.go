@@ -6,8 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sandbox"
 )
 
@@ -29,12 +28,7 @@ func Start(t testing.TB, opts sandbox.Options) *sandbox.Cluster {
 // Eventually calls check until it returns nil. After a minute it fails the test with the last error.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	var last error
-	err := wait.PollUntilContextTimeout(t.Context(), 25*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	})
-	if err != nil {
-		t.Fatalf("gave up waiting: %v", last)
+	if err := kube.Await(t.Context(), time.Minute, func(context.Context) error { return check() }); err != nil {
+		t.Fatalf("gave up waiting: %v", err)
 	}
 }
