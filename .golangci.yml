@@ -17,12 +17,76 @@ linters:
   settings:
     depguard:
       rules:
-        rules-are-pure:
-          files: ["**/internal/rules/**", "!$test"]
+        # Imports run one way. Each folder may import from Berth only what it lists.
+        helpers:
+          files: ["**/internal/kube/**", "**/internal/text/**", "**/internal/version/**", "!$test"]
+          list-mode: lax
+          allow:
+          - berth.dev/berth/internal/kube
+          - berth.dev/berth/internal/text
+          - berth.dev/berth/pkg/apis
           deny:
+          - {pkg: berth.dev/berth, desc: a helper knows nothing of the rules or the programs}
+        apis:
+          files: ["**/pkg/apis/**", "!$test"]
+          deny:
+          - {pkg: berth.dev/berth, desc: the API types stand alone}
+        rules:
+          files: ["**/internal/rules/**", "!$test"]
+          list-mode: lax
+          allow:
+          - berth.dev/berth/internal/rules
+          - berth.dev/berth/pkg/apis
+          deny:
+          - {pkg: berth.dev/berth, desc: a rule takes objects and returns facts}
           - {pkg: k8s.io/client-go, desc: a rule takes objects and returns facts}
-          - {pkg: k8s.io/kube-scheduler/framework, desc: a rule knows nothing of the framework}
-          - {pkg: berth.dev/berth/pkg/plugins, desc: plugins call rules and never the reverse}
+          - {pkg: k8s.io/kube-scheduler/framework, desc: a rule takes objects and returns facts}
+        plugins:
+          files: ["**/internal/plugin/**", "**/pkg/plugins/**", "!$test"]
+          list-mode: lax
+          allow:
+          - berth.dev/berth/internal/plugin
+          - berth.dev/berth/internal/rules
+          - berth.dev/berth/internal/kube
+          - berth.dev/berth/internal/text
+          - berth.dev/berth/pkg/apis
+          deny:
+          - {pkg: berth.dev/berth, desc: a plugin knows no program and no other plugin}
+        scheduler:
+          files: ["**/internal/scheduler/**", "!$test"]
+          deny:
+          - {pkg: berth.dev/berth/internal/kubectl, desc: the other programs build on the scheduler}
+          - {pkg: berth.dev/berth/internal/controller, desc: the other programs build on the scheduler}
+          - {pkg: berth.dev/berth/internal/sandbox, desc: the other programs build on the scheduler}
+        kubectl:
+          files: ["**/internal/kubectl/**", "!$test"]
+          list-mode: lax
+          allow:
+          - berth.dev/berth/internal/controller/admission
+          deny:
+          - {pkg: berth.dev/berth/internal/controller, desc: the CLI shares only the admission policies}
+          - {pkg: berth.dev/berth/internal/sandbox, desc: the CLI shares only the admission policies}
+        controller:
+          files: ["**/internal/controller/**", "!$test"]
+          list-mode: lax
+          allow:
+          - berth.dev/berth/internal/kubectl/cluster
+          - berth.dev/berth/internal/kubectl/offline
+          - berth.dev/berth/internal/kubectl/rebalance
+          - berth.dev/berth/internal/kubectl/workload
+          deny:
+          - {pkg: berth.dev/berth/internal/kubectl, desc: the controller shares only the planning of moves}
+          - {pkg: berth.dev/berth/internal/sandbox, desc: the controller shares only the planning of moves}
+        admission:
+          files: ["**/internal/controller/admission/**", "!$test"]
+          deny:
+          - {pkg: berth.dev/berth/internal/kubectl, desc: the CLI imports this package}
+          - {pkg: berth.dev/berth/internal/scheduler, desc: the CLI imports this package}
+          - {pkg: berth.dev/berth/internal/plugin, desc: the CLI imports this package}
+        registry:
+          files: ["**/internal/**", "**/cmd/**", "!**/internal/scheduler/schedconfig/registry.go", "!$test"]
+          deny:
+          - {pkg: berth.dev/berth/pkg/plugins, desc: only the registry names a plugin}
   exclusions:
     presets: [std-error-handling]
     rules:

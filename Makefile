@@ -89,6 +89,7 @@ generate-api: $(TOOLS)/controller-gen
 	$(TOOLS)/controller-gen object crd paths=./pkg/apis/... output:crd:dir=manifests/crds
 generate-chart: generate-api $(TOOLS)/helm
 	cp manifests/crds/*.yaml $(CHART)/files/
+	go run -ldflags '-s -w' ./hack/chartgen $(CHART)
 	hack/install-manifest.sh $(TOOLS)/helm $(CHART) >manifests/install.yaml
 
 .PHONY: verify

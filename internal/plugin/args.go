@@ -4,107 +4,115 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 )
 
-// DecodeArgs reads args over the defaults in into. Null leaves a default as it is.
-func DecodeArgs[T any](path *field.Path, args runtime.Object, into *T) field.ErrorList {
-	if args == nil {
-		return nil
+// Args is a pointer to a plugin's entry in pluginConfig.
+type Args interface {
+	Validate(path *field.Path) field.ErrorList
+}
+
+type noArgs struct{}
+
+func (*noArgs) Validate(*field.Path) field.ErrorList { return nil }
+
+// NoArgs is the Args of a plugin that takes none.
+func NoArgs() Args { return &noArgs{} }
+
+// ParseArgs reads raw over the defaults in args, and validates the result. It is strict, where the framework's own
+// decoder drops misspelt fields.
+func ParseArgs(path *field.Path, raw runtime.Object, args Args) error {
+	unknown, ok := raw.(*runtime.Unknown)
+	if raw != nil && !ok {
+		return field.TypeInvalid(path, fmt.Sprintf("%T", raw), "must be JSON or YAML in a runtime.Unknown")
 	}
-	unknown, ok := args.(*runtime.Unknown)
-	if !ok {
-		return field.ErrorList{field.TypeInvalid(path, fmt.Sprintf("%T", args), "must be JSON or YAML in a runtime.Unknown")}
+	var errs field.ErrorList
+	if unknown != nil {
+		errs = decode(path, unknown.Raw, args)
 	}
-	if unknown == nil || len(unknown.Raw) == 0 {
-		return nil
-	}
-	data, err := yaml.YAMLToJSONStrict(unknown.Raw)
+	return append(errs, args.Validate(path)...).ToAggregate()
+}
+
+func decode(path *field.Path, data []byte, args Args) field.ErrorList {
+	data, err := yaml.YAMLToJSONStrict(data)
 	if err != nil {
 		return field.ErrorList{field.Invalid(path, field.OmitValueType{}, err.Error())}
 	}
-	// In-tree args may name their type, so people write these from habit.
-	return decodeStruct(path, data, reflect.ValueOf(into).Elem(), "apiVersion", "kind")
-}
-
-// decodeStruct goes field by field, so that every fault is reported with its own path.
-func decodeStruct(path *field.Path, data []byte, into reflect.Value, ignored ...string) field.ErrorList {
-	var given map[string]json.RawMessage
-	if json.Unmarshal(data, &given) != nil {
-		return field.ErrorList{field.TypeInvalid(path, json.RawMessage(data), "must be an object")}
+	// Merging drops nulls, so that a field with no value keeps its default.
+	if merged, err := jsonpatch.MergePatch([]byte("{}"), data); err == nil {
+		data = merged
+	}
+	unknown, err := kjson.UnmarshalStrict(data, args, kjson.DisallowUnknownFields)
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mistyped.Field != "" {
+			path = path.Child(mistyped.Field)
+		}
+		return field.ErrorList{field.TypeInvalid(path, field.OmitValueType{}, fmt.Sprintf("must be %s, not %s", describe(mistyped.Type), mistyped.Value))}
+	} else if err != nil {
+		return field.ErrorList{field.Invalid(path, field.OmitValueType{}, err.Error())}
 	}
 	var errs field.ErrorList
-	var known []string
-	for i := range into.NumField() {
-		name := into.Type().Field(i).Tag.Get("json")
-		known = append(known, name)
-		if value, found := given[name]; found && string(value) != "null" {
-			errs = append(errs, decodeValue(path.Child(name), value, into.Field(i))...)
+	for _, err := range unknown {
+		// In-tree args may name their type, so people write these from habit.
+		if name := err.(kjson.FieldError).FieldPath(); name != "apiVersion" && name != "kind" {
+			errs = append(errs, field.Forbidden(path.Child(name), "unknown field: "+fieldsBeside(args, name)))
 		}
 	}
-	allowed := "this plugin takes no args"
-	if len(known) > 0 {
-		allowed = "the fields are " + strings.Join(known, ", ")
-	}
-	for name := range given {
-		if !slices.Contains(known, name) && !slices.Contains(ignored, name) {
-			errs = append(errs, field.Forbidden(path.Child(name), "unknown field: "+allowed))
-		}
-	}
-	slices.SortStableFunc(errs, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
 	return errs
 }
 
-func decodeValue(path *field.Path, data json.RawMessage, into reflect.Value) field.ErrorList {
-	target := into.Addr().Interface()
-	if _, custom := target.(json.Unmarshaler); !custom && into.Kind() == reflect.Struct {
-		return decodeStruct(path, data, into)
+// fieldsBeside lists the fields of the object in which an unknown one was found.
+func fieldsBeside(args Args, unknown string) string {
+	data, _ := json.Marshal(args) // What was just decoded encodes.
+	var fields map[string]json.RawMessage
+	for name := range strings.SplitSeq(unknown, ".") {
+		var inner map[string]json.RawMessage
+		if json.Unmarshal(data, &inner) != nil {
+			break
+		}
+		fields, data = inner, inner[name]
 	}
-
-	err := json.Unmarshal(data, target)
-	if err == nil {
-		return nil
+	if len(fields) == 0 {
+		return "this plugin takes no args"
 	}
-	if _, mistyped := errors.AsType[*json.UnmarshalTypeError](err); mistyped {
-		return field.ErrorList{field.TypeInvalid(path, data, "must be "+describe(into.Kind()))}
-	}
-	return field.ErrorList{field.Invalid(path, data, err.Error())}
+	return "the fields are " + strings.Join(slices.Sorted(maps.Keys(fields)), ", ")
 }
 
-func describe(kind reflect.Kind) string {
-	switch kind {
+func describe(t reflect.Type) string {
+	if t == reflect.TypeFor[Quantity]() {
+		return "a quantity such as 500m or 1Gi"
+	}
+	switch t.Kind() {
 	case reflect.Bool:
 		return "true or false"
 	case reflect.String:
 		return "a string"
 	case reflect.Slice:
-		return "a list of strings"
+		return "a list"
+	case reflect.Struct:
+		return "an object"
 	default:
 		return "a whole number"
 	}
 }
 
-// OneOf checks that value is among those allowed.
-func OneOf[T ~string](path *field.Path, value T, allowed ...T) field.ErrorList {
-	if slices.Contains(allowed, value) {
-		return nil
-	}
-	return field.ErrorList{field.NotSupported(path, string(value), allowed)}
-}
+// Quantity is a resource.Quantity whose decoding error names its field.
+type Quantity struct{ resource.Quantity }
 
-// Each checks every entry of a list with a function that returns what is wrong with one.
-func Each(path *field.Path, values []string, check func(string) []string) field.ErrorList {
-	var errs field.ErrorList
-	for i, value := range values {
-		for _, message := range check(value) {
-			errs = append(errs, field.Invalid(path.Index(i), value, message))
-		}
+// UnmarshalJSON returns the one type of error that the decoder adds a path to.
+func (q *Quantity) UnmarshalJSON(data []byte) error {
+	if q.Quantity.UnmarshalJSON(data) != nil {
+		return &json.UnmarshalTypeError{Value: string(data), Type: reflect.TypeFor[Quantity]()}
 	}
-	return errs
+	return nil
 }

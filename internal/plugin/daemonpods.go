@@ -6,10 +6,17 @@ import (
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 )
 
-// DaemonPods recognises DaemonSet pods, which every rule but PodCIDR leaves alone.
+// DaemonSets is the input of a plugin that uses DaemonPods.
+var DaemonSets = Input{Verbs: []string{"list", "watch"}, Kind: &kube.Kind{
+	Example: &appsv1.DaemonSet{}, APIVersion: "apps/v1", Name: "DaemonSet", Resource: "daemonsets", Namespaced: true,
+	Loss: "their pods count as ordinary pods, and no node waits for one",
+}}
+
+// DaemonPods recognises DaemonSet pods, which most rules leave alone.
 type DaemonPods struct {
 	sets appslisters.DaemonSetLister
 }

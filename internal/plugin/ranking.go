@@ -77,7 +77,7 @@ func (s *Ranking) Classifiers() []Classifier {
 // Narrow records that only nodes of one tier will be scored, which makes the tier's score needless.
 func (s *Ranking) Narrow() { s.narrowed = true }
 
-// PreScoreTier is the PreScoreTier of a plugin that scores by tier.
+// PreScoreTier is the PreScore of a plugin that scores by tier.
 func PreScoreTier(state fwk.CycleState) *fwk.Status {
 	if ranking := RankingOf(state); ranking.narrowed || len(ranking.rankers) == 0 {
 		return fwk.NewStatus(fwk.Skip)

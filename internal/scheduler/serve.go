@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	goruntime "runtime"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,7 +32,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/metrics/resources"
 
-	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/plugin"
 )
 
 const (
@@ -82,7 +83,7 @@ func readiness(ctx context.Context, completed *appconfig.CompletedConfig, sched 
 	now := make(chan struct{})
 	close(now)
 
-	return []healthz.HealthChecker{
+	checks := []healthz.HealthChecker{
 		healthz.NewShutdownHealthz(ctx.Done()),
 		healthz.NamedCheck("api-access", func(*http.Request) error { return access.Err() }),
 		healthz.NamedCheck("sched-handler-sync", func(*http.Request) error {
@@ -96,17 +97,16 @@ func readiness(ctx context.Context, completed *appconfig.CompletedConfig, sched 
 			}
 			return nil
 		}),
-		healthz.NamedCheck("dedicated-pools", func(r *http.Request) error {
-			for _, profile := range sched.Profiles {
-				if rule, on := engine.PluginOf[engine.PoolRule](profile); on {
-					if _, err := rule.Pools(r.Context()); err != nil {
-						return err
-					}
-				}
-			}
-			return nil
-		}),
 	}
+	for _, profile := range sched.Profiles {
+		for _, checker := range plugin.All[plugin.ReadinessChecker](profile) {
+			// Each profile's copy of a plugin reads the same objects, so one check will do.
+			if !slices.ContainsFunc(checks, func(check healthz.HealthChecker) bool { return check.Name() == checker.ReadinessName() }) {
+				checks = append(checks, healthz.NamedCheck(checker.ReadinessName(), func(r *http.Request) error { return checker.Ready(r.Context()) }))
+			}
+		}
+	}
+	return checks
 }
 
 // installDiagnostics adds the endpoints that kube-scheduler has besides its health checks.

@@ -3,7 +3,6 @@ package chart_test
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -117,12 +116,12 @@ func TestBadValuesAreRefused(t *testing.T) {
 }
 
 type schema struct {
-	Properties map[string]schema `json:"properties"`
-	Items      *schema           `json:"items"`
-	Enum       []string          `json:"enum"`
+	Properties  map[string]schema `json:"properties"`
+	Definitions map[string]schema `json:"definitions"`
+	Enum        []string          `json:"enum"`
 }
 
-// The schema repeats what the plugins accept, so that Helm refuses a typo before it is rolled out.
+// The args' tags repeat what the plugins accept, so that Helm refuses a typo before it is rolled out.
 func TestSchemaAgreesWithThePlugins(t *testing.T) {
 	var values schema
 	if err := json.Unmarshal([]byte(read(t, "manifests/charts/berth/values.schema.json")), &values); err != nil {
@@ -134,15 +133,11 @@ func TestSchemaAgreesWithThePlugins(t *testing.T) {
 		return fmt.Sprint(err)
 	}
 	supported := func(message string) []string {
-		_, list, _ := strings.Cut(strings.Replace(message, "the fields are", "supported values:", 1), "supported values: ")
+		_, list, _ := strings.Cut(message, "supported values: ")
 		return slices.Sorted(strings.SplitSeq(strings.ReplaceAll(list, `"`, ""), ", "))
 	}
-	scheduler := values.Properties["scheduler"].Properties
-	for _, plugin := range []string{"ControlPlaneHeadroom", "DaemonSetGate", "PodCIDR"} {
-		fields := scheduler["pluginArgs"].Properties[plugin].Properties
-		if diff := cmp.Diff(supported(refusal(plugin, "unknown: 1")), slices.Sorted(maps.Keys(fields))); diff != "" {
-			t.Errorf("the args of %s (-plugin +schema):\n%s", plugin, diff)
-		}
+	for plugin := range schedconfig.Registry() {
+		fields := values.Definitions["pluginArgs"].Properties[plugin].Properties
 		for name, field := range fields {
 			if field.Enum == nil {
 				continue
@@ -153,7 +148,7 @@ func TestSchemaAgreesWithThePlugins(t *testing.T) {
 		}
 	}
 	plugins := supported(refusal("Unknown", ""))
-	for _, name := range scheduler["disabledPlugins"].Items.Enum {
+	for _, name := range values.Definitions["disabledPlugin"].Enum {
 		if !slices.Contains(plugins, name) {
 			t.Errorf("the schema offers to disable %s, which is none of %v", name, plugins)
 		}

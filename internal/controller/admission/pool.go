@@ -11,8 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/rules/headroom"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
@@ -67,14 +66,14 @@ func (p *Pool) validate() field.ErrorList {
 	if p.LastResort {
 		errs = append(errs, field.Forbidden(spec.Child("outsiders"), "LastResort can't be combined with enforcement"))
 	}
-	return append(errs, plugin.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
+	return append(errs, rules.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
 		v1alpha1.EnforcementNone, v1alpha1.EnforcementWarn, v1alpha1.EnforcementDeny)...)
 }
 
 // reserved reports whether the CRD refuses this key for a pool's taint.
 func reserved(key string) bool {
 	return strings.HasPrefix(key, "node.kubernetes.io/") || strings.HasPrefix(key, "node.cloudprovider.kubernetes.io/") ||
-		slices.Contains(headroom.DefaultPolicy().LiftTaints, key)
+		slices.Contains(rules.DefaultControlPlane().Taints, key)
 }
 
 // Enforced reports whether the pool asks for enforcement, or may do so in a field that could not be read.

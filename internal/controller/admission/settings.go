@@ -9,8 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/rules/headroom"
+	"berth.dev/berth/internal/rules"
 )
 
 // DefaultNamespace is where the install manifest puts Berth.
@@ -34,7 +33,7 @@ type Settings struct {
 func DefaultSettings(namespace string) Settings {
 	return Settings{
 		ExemptNamespaces:   sortedSet([]string{metav1.NamespaceSystem, namespace}),
-		ControlPlaneLabels: headroom.DefaultPolicy().NodeLabels,
+		ControlPlaneLabels: rules.DefaultControlPlane().Labels,
 	}
 }
 
@@ -49,8 +48,8 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 // Validate names the flag of each setting that is wrong.
 func (s Settings) Validate() error {
 	labels := field.NewPath("--" + ControlPlaneLabelsFlag)
-	errs := plugin.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
-	errs = append(errs, plugin.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
+	errs := rules.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
+	errs = append(errs, rules.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
 	if len(s.ControlPlaneLabels) == 0 {
 		errs = append(errs, field.Required(labels, "with no label key, control-plane nodes would be tainted"))
 	}
@@ -59,7 +58,7 @@ func (s Settings) Validate() error {
 
 // IsControlPlane reports whether the node is one that Berth never taints.
 func (s Settings) IsControlPlane(node *v1.Node) bool {
-	return (&headroom.Policy{NodeLabels: s.ControlPlaneLabels}).IsControlPlane(node)
+	return rules.ControlPlane{Labels: s.ControlPlaneLabels}.Has(node)
 }
 
 // sortedSet makes a policy the same whatever order its input came in.

@@ -2,38 +2,24 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
-)
-
-// Check names a kind of finding.
-type Check string
-
-// The checks, in the order of the report.
-const (
-	UntaintedControlPlane Check = "UntaintedControlPlane"
-	OverHeadroom          Check = "OverHeadroom"
-	UnsafeGuest           Check = "UnsafeGuest"
-	MalformedAnnotation   Check = "MalformedAnnotation"
-	MaxPodsAboveAddresses Check = "MaxPodsAboveAddresses"
-	UntaintedPoolNode     Check = "UntaintedPoolNode"
-	OutsiderInPool        Check = "OutsiderInPool"
-	BrokenPool            Check = "BrokenPool"
-	EmptyPool             Check = "EmptyPool"
 )
 
 // Finding is one thing that is wrong, and its fix.
 type Finding struct {
-	Check Check `json:"check"`
+	Check string `json:"check"`
 	// Objects is what it is about, such as node/master-1.
 	Objects []string `json:"objects"`
 	Text    string   `json:"text"`
@@ -43,72 +29,66 @@ type Finding struct {
 	Changes  []fix.Change `json:"changes,omitempty"`
 }
 
-type auditor struct {
-	*offline.Scheduler
-	kubectl  fix.Kubectl
-	findings []Finding
-	err      error
-}
-
-// Run returns the findings.
+// Run returns what the plugins find, worst first.
 func Run(s *offline.Scheduler, kubectl fix.Kubectl) ([]Finding, error) {
-	a := &auditor{Scheduler: s, kubectl: kubectl, findings: []Finding{}}
-	masters := cluster.Where(s.State, s.Policy().IsControlPlane)
-	for _, check := range []func(*v1.Node){a.untaintedMaster, a.overHeadroom, a.unsafeGuests} {
-		for _, node := range masters {
-			check(node)
+	var found []plugin.Finding
+	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
+		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl))...)
+	}
+	slices.SortStableFunc(found, func(a, b plugin.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+
+	findings := make([]Finding, len(found))
+	for i, from := range found {
+		f := &findings[i]
+		*f = Finding{Check: from.Check, Objects: []string{}, Text: from.Text, Fix: from.Fix, Cautions: from.Cautions}
+		for _, object := range from.Objects {
+			f.Objects = append(f.Objects, cluster.Ref(object))
+		}
+		var err error
+		if from.Edit != nil {
+			err = f.addEdit(kubectl, from.Objects[0], from.Edit)
+		} else if len(from.Move) > 0 {
+			err = f.addMove(s, kubectl, from.Move)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
-	a.addresses()
-	nodes := cluster.All[*v1.Node](s.State)
-	for _, check := range []func(*v1.Node){a.untaintedPoolNode, a.outsiders} {
-		for _, node := range nodes {
-			check(node)
-		}
-	}
-	a.idlePools(nodes)
-	return a.findings, a.err
+	return findings, nil
 }
 
-// patching adds a finding whose fix is an edit of the object that it is about.
-func patching[T cluster.Object](a *auditor, f Finding, object T, edit func(T)) {
-	edited := object.DeepCopyObject().(T)
+func (f *Finding) addEdit(kubectl fix.Kubectl, object cluster.Object, edit func(cluster.Object)) error {
+	edited := object.DeepCopyObject().(cluster.Object)
 	edit(edited)
-	change, err := a.kubectl.Patch(object, edited)
-	if err != nil {
-		a.err = err
-	}
-	f.Objects, f.Changes = []string{cluster.Ref(object)}, []fix.Change{change}
-	a.findings = append(a.findings, f)
+	change, err := kubectl.Patch(object, edited)
+	f.Changes = []fix.Change{change}
+	return err
 }
 
-// guests returns the pods of a node that could be elsewhere, and are not already leaving.
-func (a *auditor) guests(info fwk.NodeInfo) []*v1.Pod {
-	return slices.DeleteFunc(a.Guests(info), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
-}
-
-// relocating adds a finding whose fix is to have Berth place the pods again, and says where they would go.
-func (a *auditor) relocating(f Finding, pods []*v1.Pod) {
+// addMove has Berth place the pods again, and says where they would go.
+func (f *Finding) addMove(s *offline.Scheduler, kubectl fix.Kubectl, pods []*v1.Pod) error {
 	edits := func(pod *v1.Pod) []fix.PodEdit {
-		if a.IsBerth(pod.Spec.SchedulerName) {
+		if s.IsBerth(pod.Spec.SchedulerName) {
 			return []fix.PodEdit{fix.UseScheduler(pod.Spec.SchedulerName)}
 		}
-		return []fix.PodEdit{fix.UseScheduler(a.Berth.Name)}
+		return []fix.PodEdit{fix.UseScheduler(s.Berth.Name)}
 	}
 	var owners []cluster.Object
 	var nodes []string
 	byOwner, undo, stranded := map[cluster.Object][]*v1.Pod{}, offline.Nothing, 0
 	for _, pod := range pods {
-		owner := workload.Owner(a.State, pod)
+		f.Objects = append(f.Objects, "pod/"+cluster.NameOf(pod).String())
+		owner := workload.Owner(s.State, pod)
 		if byOwner[owner] == nil {
 			owners = append(owners, owner)
 		}
 		byOwner[owner] = append(byOwner[owner], pod)
-		undo = undo.Then(a.Remove(pod))
+		undo = undo.Then(s.Remove(pod))
 	}
 	for _, pod := range pods {
-		node, unplace := a.Place(fix.Edited(workload.Replacement(pod), edits(pod)...))
-		if undo = undo.Then(unplace); node == "" {
+		node, unplace := s.Place(fix.Edited(workload.Replacement(pod), edits(pod)...))
+		undo = undo.Then(unplace)
+		if node == "" {
 			stranded++
 		} else if !slices.Contains(nodes, node) {
 			nodes = append(nodes, node)
@@ -116,39 +96,23 @@ func (a *auditor) relocating(f Finding, pods []*v1.Pod) {
 	}
 	undo()
 
-	f.Fix = "Have Berth place " + describe(pods) + " again"
+	f.Fix = "Have Berth place " + text.List(kube.FullNames(pods)) + " again"
 	if len(nodes) > 0 {
 		f.Fix += ": it would choose " + text.List(nodes)
 	}
 	if stranded > 0 {
 		f.Cautions = append(f.Cautions, fmt.Sprintf("%s would then be Pending, so make room first", text.Count(stranded, "pod")))
 	}
-	if a.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: a.Berth.Name}}) != "" {
+	if s.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: s.Berth.Name}}) != "" {
 		f.Cautions = append(f.Cautions, "this needs Berth, which was not seen running in this cluster")
 	}
 	for _, owner := range owners {
-		changes, cautions, err := a.kubectl.Replace(owner, byOwner[owner], edits(byOwner[owner][0])...)
+		changes, cautions, err := kubectl.Replace(owner, byOwner[owner], edits(byOwner[owner][0])...)
 		if err != nil {
-			a.err = err
+			return err
 		}
 		f.Changes = append(f.Changes, changes...)
 		f.Cautions = append(f.Cautions, slices.DeleteFunc(cautions, func(c string) bool { return slices.Contains(f.Cautions, c) })...)
 	}
-	a.findings = append(a.findings, f)
-}
-
-func describe(pods []*v1.Pod) string {
-	names := make([]string, len(pods))
-	for i, pod := range pods {
-		names[i] = cluster.NameOf(pod).String()
-	}
-	return text.List(names)
-}
-
-func refs(node *v1.Node, pods []*v1.Pod) []string {
-	all := []string{cluster.Ref(node)}
-	for _, pod := range pods {
-		all = append(all, "pod/"+cluster.NameOf(pod).String())
-	}
-	return all
+	return nil
 }

@@ -48,18 +48,18 @@ func findInstallation(s *State, configMap func(namespace, name string) (*v1.Conf
 	}
 
 	deployment := found[0]
-	fault := errors.New("it mounts no ConfigMap with key " + configKey)
+	cause := errors.New("it mounts no ConfigMap with key " + configKey)
 	for _, volume := range deployment.Spec.Template.Spec.Volumes {
 		if volume.ConfigMap == nil {
 			continue
 		}
 		source := fmt.Sprintf("ConfigMap %s/%s", deployment.Namespace, volume.ConfigMap.Name)
 		if mounted, err := configMap(deployment.Namespace, volume.ConfigMap.Name); err != nil {
-			fault = fmt.Errorf("%s: %w", source, err)
+			cause = fmt.Errorf("%s: %w", source, err)
 		} else if text := mounted.Data[configKey]; text != "" {
 			return Installation{Deployment: deployment, Config: text, ConfigSource: source}
 		}
 	}
 	return Installation{Deployment: deployment, ConfigSource: fmt.Sprintf(
-		"Berth's defaults, which may differ from the config of Deployment %s (%v); pass it with --config", NameOf(deployment), fault)}
+		"Berth's defaults, which may differ from the config of Deployment %s (%v); pass it with --config", NameOf(deployment), cause)}
 }

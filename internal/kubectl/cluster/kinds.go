@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"path"
 	"reflect"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -13,23 +13,13 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
 // Kind is a kind of object that bears on scheduling.
-type Kind struct {
-	Example    Object
-	APIVersion string
-	Name       string
-	Resource   string
-	Namespaced bool
-	// loss is what an answer lacks when the kind can't be read.
-	loss string
-}
+type Kind = kube.Kind
 
 const (
 	namespaced  = true
@@ -42,38 +32,52 @@ const (
 	lossDevices = "device claims are not checked"
 )
 
-// Kinds is everything that a State holds.
-var Kinds = []*Kind{
-	{&v1.Node{}, "v1", "Node", "nodes", clusterWide, ""},
-	{&v1.Namespace{}, "v1", "Namespace", "namespaces", clusterWide, "pool membership that goes by a namespace's labels may be wrong"},
-	{&v1.Pod{}, "v1", "Pod", "pods", namespaced, "nodes look emptier than they are"},
-	{&v1alpha1.DedicatedPool{}, v1alpha1.GroupVersion.String(), "DedicatedPool", "dedicatedpools", clusterWide, "only pools formed by taints are counted"},
-	{&kube.CiliumNode{}, "cilium.io/v2", "CiliumNode", "ciliumnodes", clusterWide, "Cilium's nodes seem to have no limit on addresses"},
-	{&metricsv1beta1.NodeMetrics{}, "metrics.k8s.io/v1beta1", "NodeMetrics", "nodes", clusterWide, "control-plane headroom leaves out measured usage"},
-	{&appsv1.Deployment{}, "apps/v1", "Deployment", "deployments", namespaced, lossOwners},
-	{&appsv1.ReplicaSet{}, "apps/v1", "ReplicaSet", "replicasets", namespaced, lossOwners},
-	{&appsv1.StatefulSet{}, "apps/v1", "StatefulSet", "statefulsets", namespaced, lossOwners},
-	{&appsv1.DaemonSet{}, "apps/v1", "DaemonSet", "daemonsets", namespaced, "their pods count as ordinary pods, and no node waits for one"},
-	{&batchv1.Job{}, "batch/v1", "Job", "jobs", namespaced, lossOwners},
-	{&v1.ReplicationController{}, "v1", "ReplicationController", "replicationcontrollers", namespaced, lossOwners},
-	{&v1.Service{}, "v1", "Service", "services", namespaced, lossSpread},
-	{&policyv1.PodDisruptionBudget{}, "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", namespaced, "plans leave out disruption budgets"},
-	{&schedulingv1.PriorityClass{}, "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", clusterWide, "new pods have no priority"},
-	{&nodev1.RuntimeClass{}, "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", clusterWide, "new pods lack their runtime's overhead and selector"},
-	{&v1.LimitRange{}, "v1", "LimitRange", "limitranges", namespaced, "new pods lack their namespace's default requests"},
-	{&coordinationv1.Lease{}, "coordination.k8s.io/v1", "Lease", "leases", namespaced, "a scheduler that has stopped may go unnoticed"},
-	{&v1.PersistentVolumeClaim{}, "v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced, lossVolumes},
-	{&v1.PersistentVolume{}, "v1", "PersistentVolume", "persistentvolumes", clusterWide, lossVolumes},
-	{&storagev1.StorageClass{}, "storage.k8s.io/v1", "StorageClass", "storageclasses", clusterWide, lossVolumes},
-	{&storagev1.CSINode{}, "storage.k8s.io/v1", "CSINode", "csinodes", clusterWide, lossLimits},
-	{&storagev1.CSIDriver{}, "storage.k8s.io/v1", "CSIDriver", "csidrivers", clusterWide, lossLimits},
-	{&storagev1.CSIStorageCapacity{}, "storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities", namespaced, lossVolumes},
-	{&storagev1.VolumeAttachment{}, "storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", clusterWide, lossLimits},
-	{&resourcev1.ResourceClaim{}, "resource.k8s.io/v1", "ResourceClaim", "resourceclaims", namespaced, lossDevices},
-	{&resourcev1.ResourceClaimTemplate{}, "resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates", namespaced, "new pods' device claims are not checked"},
-	{&resourcev1.ResourceSlice{}, "resource.k8s.io/v1", "ResourceSlice", "resourceslices", clusterWide, lossDevices},
-	{&resourcev1.DeviceClass{}, "resource.k8s.io/v1", "DeviceClass", "deviceclasses", clusterWide, lossDevices},
-	{&resourcev1.DeviceTaintRule{}, "resource.k8s.io/v1", "DeviceTaintRule", "devicetaintrules", clusterWide, "devices seem untainted"},
+// Kinds is everything that a State holds: what the in-tree plugins and the reports read, and what Berth's plugins do.
+var Kinds = withPluginInputs([]*Kind{
+	kind(&v1.Node{}, "v1", "Node", "nodes", clusterWide, ""),
+	kind(&v1.Namespace{}, "v1", "Namespace", "namespaces", clusterWide, "pool membership that goes by a namespace's labels may be wrong"),
+	kind(&v1.Pod{}, "v1", "Pod", "pods", namespaced, "nodes look emptier than they are"),
+	kind(&appsv1.Deployment{}, "apps/v1", "Deployment", "deployments", namespaced, lossOwners),
+	kind(&appsv1.ReplicaSet{}, "apps/v1", "ReplicaSet", "replicasets", namespaced, lossOwners),
+	kind(&appsv1.StatefulSet{}, "apps/v1", "StatefulSet", "statefulsets", namespaced, lossOwners),
+	kind(&batchv1.Job{}, "batch/v1", "Job", "jobs", namespaced, lossOwners),
+	kind(&v1.ReplicationController{}, "v1", "ReplicationController", "replicationcontrollers", namespaced, lossOwners),
+	kind(&v1.Service{}, "v1", "Service", "services", namespaced, lossSpread),
+	kind(&policyv1.PodDisruptionBudget{}, "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", namespaced, "plans leave out disruption budgets"),
+	kind(&schedulingv1.PriorityClass{}, "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", clusterWide, "new pods have no priority"),
+	kind(&nodev1.RuntimeClass{}, "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", clusterWide, "new pods lack their runtime's overhead and selector"),
+	kind(&v1.LimitRange{}, "v1", "LimitRange", "limitranges", namespaced, "new pods lack their namespace's default requests"),
+	{
+		Example: &coordinationv1.Lease{}, APIVersion: "coordination.k8s.io/v1", Name: "Lease", Resource: "leases", Namespaced: true,
+		Loss: "a scheduler that has stopped may go unnoticed", FieldSelector: "metadata.namespace!=" + v1.NamespaceNodeLease,
+	},
+	kind(&v1.PersistentVolumeClaim{}, "v1", "PersistentVolumeClaim", "persistentvolumeclaims", namespaced, lossVolumes),
+	kind(&v1.PersistentVolume{}, "v1", "PersistentVolume", "persistentvolumes", clusterWide, lossVolumes),
+	kind(&storagev1.StorageClass{}, "storage.k8s.io/v1", "StorageClass", "storageclasses", clusterWide, lossVolumes),
+	kind(&storagev1.CSINode{}, "storage.k8s.io/v1", "CSINode", "csinodes", clusterWide, lossLimits),
+	kind(&storagev1.CSIDriver{}, "storage.k8s.io/v1", "CSIDriver", "csidrivers", clusterWide, lossLimits),
+	kind(&storagev1.CSIStorageCapacity{}, "storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities", namespaced, lossVolumes),
+	kind(&storagev1.VolumeAttachment{}, "storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", clusterWide, lossLimits),
+	kind(&resourcev1.ResourceClaim{}, "resource.k8s.io/v1", "ResourceClaim", "resourceclaims", namespaced, lossDevices),
+	kind(&resourcev1.ResourceClaimTemplate{}, "resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates", namespaced, "new pods' device claims are not checked"),
+	kind(&resourcev1.ResourceSlice{}, "resource.k8s.io/v1", "ResourceSlice", "resourceslices", clusterWide, lossDevices),
+	kind(&resourcev1.DeviceClass{}, "resource.k8s.io/v1", "DeviceClass", "deviceclasses", clusterWide, lossDevices),
+	kind(&resourcev1.DeviceTaintRule{}, "resource.k8s.io/v1", "DeviceTaintRule", "devicetaintrules", clusterWide, "devices seem untainted"),
+})
+
+func kind(example Object, apiVersion, name, resource string, namespaced bool, loss string) *Kind {
+	return &Kind{Example: example, APIVersion: apiVersion, Name: name, Resource: resource, Namespaced: namespaced, Loss: loss}
+}
+
+func withPluginInputs(kinds []*Kind) []*Kind {
+	for _, definition := range schedconfig.Plugins {
+		for _, input := range definition.Inputs {
+			if !slices.ContainsFunc(kinds, func(known *Kind) bool { return known.String() == input.String() }) {
+				kinds = append(kinds, input.Kind)
+			}
+		}
+	}
+	return kinds
 }
 
 // KindOf returns the kind of an object, or nil if it has no bearing on scheduling.
@@ -84,30 +88,4 @@ func KindOf(object Object) *Kind {
 		}
 	}
 	return nil
-}
-
-// GroupVersionKind returns the kind's full name.
-func (k *Kind) GroupVersionKind() schema.GroupVersionKind {
-	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name)
-}
-
-// GroupVersionResource returns the full name of the kind's resource.
-func (k *Kind) GroupVersionResource() schema.GroupVersionResource {
-	return k.GroupVersionKind().GroupVersion().WithResource(k.Resource)
-}
-
-// String returns the resource as RBAC and Gap name it, such as "pods" or "deployments.apps".
-func (k *Kind) String() string {
-	return k.GroupVersionResource().GroupResource().String()
-}
-
-func (k *Kind) root() string {
-	if k.APIVersion == "v1" {
-		return "/api/v1"
-	}
-	return path.Join("/apis", k.APIVersion)
-}
-
-func (k *Kind) empty() Object {
-	return k.Example.DeepCopyObject().(Object)
 }

@@ -13,11 +13,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules/pools"
@@ -28,13 +28,7 @@ const (
 	listsAtOnce = 8
 	// metricsTimeout keeps a metrics-server that is itself Pending from holding up the answer to why.
 	metricsTimeout = 3 * time.Second
-	metricsNodes   = "nodes.metrics.k8s.io"
 )
-
-// fieldSelectors leave out what no answer needs, and large clusters have much of.
-var fieldSelectors = map[string]string{
-	"leases.coordination.k8s.io": "metadata.namespace!=" + v1.NamespaceNodeLease,
-}
 
 type server struct {
 	client *kubernetes.Clientset
@@ -100,19 +94,19 @@ func FromServer(ctx context.Context, config *rest.Config, namespace string, only
 }
 
 func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
-	if kind.String() == metricsNodes {
+	if kind.GroupVersionKind().Group == metricsv1beta1.GroupName {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, metricsTimeout)
 		defer cancel()
 	}
 	gap := func(format string, args ...any) *Gap {
-		return &Gap{Resource: kind.String(), Text: fmt.Sprintf(format, args...) + ", so " + kind.loss}
+		return &Gap{Resource: kind.String(), Text: fmt.Sprintf(format, args...) + ", so " + kind.Loss}
 	}
 	objects, err := s.list(ctx, kind, metav1.NamespaceAll)
 	switch {
 	case err == nil:
 		return objects, nil, nil
-	case kind.loss == "":
+	case kind.Loss == "":
 		return nil, nil, fmt.Errorf("no answer is possible without the %s: %w", kind, err)
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err) && !s.serves(ctx, kind):
 		return nil, nil, nil
@@ -121,7 +115,7 @@ func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
 			return objects, gap("you may read %s only in namespace %s", kind, s.namespace), nil
 		}
 		return nil, gap("you may not list %s", kind), nil
-	case kind.String() == metricsNodes:
+	case kind.GroupVersionKind().Group == metricsv1beta1.GroupName:
 		return nil, gap("metrics.k8s.io is not answering"), nil
 	default:
 		return nil, nil, fmt.Errorf("listing %s: %w", kind, err)
@@ -130,8 +124,7 @@ func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
 
 // serves asks discovery, because RBAC also forbids a resource that does not exist.
 func (s server) serves(ctx context.Context, kind *Kind) bool {
-	resource := schema.FromAPIVersionAndKind(kind.APIVersion, kind.Name).GroupVersion().WithResource(kind.Resource)
-	served, err := kube.Serves(ctx, s.client.DiscoveryClient, resource)
+	served, err := kube.Serves(ctx, s.client.DiscoveryClient, kind.GroupVersionResource())
 	return served || err != nil
 }
 
@@ -149,8 +142,12 @@ func (s server) listOwn(ctx context.Context, kind *Kind) ([]Object, error) {
 }
 
 func (s server) list(ctx context.Context, kind *Kind, namespace string) ([]Object, error) {
+	root := "/apis/" + kind.APIVersion
+	if kind.APIVersion == "v1" {
+		root = "/api/v1"
+	}
 	request := func() *rest.Request {
-		return s.client.CoreV1().RESTClient().Get().AbsPath(kind.root()).NamespaceIfScoped(namespace, namespace != "").Resource(kind.Resource)
+		return s.client.CoreV1().RESTClient().Get().AbsPath(root).NamespaceIfScoped(namespace, namespace != "").Resource(kind.Resource)
 	}
 	if !scheme.Scheme.Recognizes(kind.GroupVersionKind()) {
 		result := request().SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
@@ -164,7 +161,7 @@ func (s server) list(ctx context.Context, kind *Kind, namespace string) ([]Objec
 		return request().UseProtobufAsDefault().VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Get()
 	})
 	var objects []Object
-	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: fieldSelectors[kind.String()]}, func(item runtime.Object) error {
+	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: kind.FieldSelector}, func(item runtime.Object) error {
 		objects = append(objects, item.(Object))
 		return nil
 	})
@@ -179,7 +176,7 @@ func decodeCustom(kind *Kind, data []byte) ([]Object, error) {
 	}
 	var objects []Object
 	for _, item := range list.Items {
-		object := kind.empty()
+		object := kind.Example.DeepCopyObject().(Object)
 		if _, isPool := object.(*v1alpha1.DedicatedPool); isPool {
 			objects = append(objects, pools.Decode(item))
 		} else if json.Unmarshal(item, object) == nil {

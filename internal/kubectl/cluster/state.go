@@ -11,11 +11,13 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Object is a pointer to an API type.
-type Object = objectfile.Value
+type Object = kube.Object
 
 // State is a cluster at one moment. Its objects are shared: replace them, and never change them.
 type State struct {
@@ -149,4 +151,13 @@ func (s *State) Caveats() []string {
 		all = append(all, gap.Text)
 	}
 	return append(all, s.Notes...)
+}
+
+// Pools compiles the state's DedicatedPool objects.
+func (s *State) Pools() *pools.Set {
+	var compiled []*pools.Pool
+	for _, pool := range All[*v1alpha1.DedicatedPool](s) {
+		compiled = append(compiled, pools.Compile(pool))
+	}
+	return pools.NewSet(compiled...)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
 
@@ -23,7 +24,7 @@ const (
 )
 
 // blockers returns what is in the pod's way whatever the node.
-func (t *trial) blockers() []Reason {
+func (t *attempt) blockers() []Reason {
 	var all []Reason
 	if why := t.Unserved(t.pod); why != "" {
 		all = append(all, t.unserved(why))
@@ -36,7 +37,7 @@ func (t *trial) blockers() []Reason {
 		case names.VolumeBinding, names.VolumeRestrictions, names.VolumeZone, names.NodeVolumeLimits:
 			reasons = t.claims()
 		}
-		for _, reason := range labelled(status, reasons) {
+		for _, reason := range withRule(status, reasons) {
 			// Several plugins stumble on one bad claim.
 			if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
 				all = append(all, reason)
@@ -46,7 +47,7 @@ func (t *trial) blockers() []Reason {
 	return all
 }
 
-func (t *trial) unserved(why string) Reason {
+func (t *attempt) unserved(why string) Reason {
 	name := t.pod.Spec.SchedulerName
 	reason := Reason{Rule: ruleSchedulerName, Text: why}
 	known := []string{v1.DefaultSchedulerName}
@@ -60,12 +61,12 @@ func (t *trial) unserved(why string) Reason {
 	} else if slipped {
 		reason.Text += fmt.Sprintf("; did you mean %s?", meant)
 	}
-	reason.remedies = func() []step {
-		var steps []step
+	reason.remedies = func() []plugin.Remedy {
+		var steps []plugin.Remedy
 		for _, name := range known {
 			use := t.useScheduler(name)
 			if slipped && name == meant {
-				use.cost = costSlip
+				use.Cost = plugin.CostSlip
 			}
 			steps = append(steps, use)
 		}
@@ -74,25 +75,25 @@ func (t *trial) unserved(why string) Reason {
 	return reason
 }
 
-func (t *trial) useScheduler(name string) step {
-	use := step{kind: UseScheduler, subject: name, cost: costSmall, summary: "set schedulerName: " + name, editPod: fix.UseScheduler(name)}
+func (t *attempt) useScheduler(name string) plugin.Remedy {
+	use := plugin.Remedy{Kind: UseScheduler, Subject: name, Cost: plugin.CostSmall, Summary: "set schedulerName: " + name, EditPod: fix.UseScheduler(name)}
 	if t.IsBerth(name) && t.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: name}}) != "" {
-		use.cost, use.caution = costPolicy, "this needs Berth, which was not seen running in this cluster"
+		use.Cost, use.Caution = plugin.CostPolicy, "this needs Berth, which was not seen running in this cluster"
 	}
 	return use
 }
 
-func (t *trial) gates() []Reason {
+func (t *attempt) gates() []Reason {
 	var gates []string
 	for _, gate := range t.pod.Spec.SchedulingGates {
 		gates = append(gates, gate.Name)
 	}
 	return []Reason{{
 		Text: "held by scheduling gate " + text.List(gates), Temporary: true,
-		remedies: just(step{
-			kind: RemoveGates, cost: costSlip, summary: "remove scheduling gate " + text.List(gates),
-			caution: "whatever set the gate normally removes it, and may be waiting for quota or approval",
-			editPod: func(p *v1.PodTemplateSpec) { p.Spec.SchedulingGates = nil },
+		remedies: just(plugin.Remedy{
+			Kind: RemoveGates, Cost: plugin.CostSlip, Summary: "remove scheduling gate " + text.List(gates),
+			Caution: "whatever set the gate normally removes it, and may be waiting for quota or approval",
+			EditPod: func(p *v1.PodTemplateSpec) { p.Spec.SchedulingGates = nil },
 		}),
 	}}
 }

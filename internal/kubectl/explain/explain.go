@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
@@ -90,7 +91,7 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) []Explanation {
 	outcomeKey := func(pod *v1.Pod) string {
 		return fmt.Sprint(workload.Likeness(pod), outcomes[pod].Node == "", outcomes[pod].Victims == nil,
-			pod.DeletionTimestamp == nil, progress(pod), e.LacksAddress(pod))
+			pod.DeletionTimestamp == nil, progress(pod), e.HasNoAddress(pod))
 	}
 	var stuck, rest []Explanation
 	for _, alike := range groupBy(pods, outcomeKey) {
@@ -105,7 +106,7 @@ func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcom
 
 func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) Explanation {
 	pod := pods[0]
-	x := Explanation{Namespace: pod.Namespace, Pods: namesOf(pods), Scheduler: pod.Spec.SchedulerName}
+	x := Explanation{Namespace: pod.Namespace, Pods: kube.Names(pods), Scheduler: pod.Spec.SchedulerName}
 	if owner := workload.Owner(e.State, pod); owner != cluster.Object(pod) {
 		x.Workload = cluster.Ref(owner)
 	} else if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {
@@ -134,7 +135,7 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 	x.Verdict, x.Summary = Fits, "fits on "+text.List(slices.Compact(nodes))
 	x.Hints = e.hints(pods[0])
 	for _, pod := range pods {
-		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); placed != nil && e.LacksAddress(placed) {
+		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); placed != nil && e.HasNoAddress(placed) {
 			x.Hints = append(x.Hints, fmt.Sprintf("But %s has no pod IP left, so %s would hang in ContainerCreating. Berth counts addresses.", placed.Spec.NodeName, pod.Name))
 			break
 		}
@@ -214,12 +215,4 @@ func groupBy[T any](items []T, key func(T) string) [][]T {
 		groups[index[k]] = append(groups[index[k]], item)
 	}
 	return groups
-}
-
-func namesOf[T cluster.Object](objects []T) []string {
-	names := make([]string, len(objects))
-	for i, object := range objects {
-		names[i] = object.GetName()
-	}
-	return names
 }

@@ -14,36 +14,10 @@ import (
 	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/rules/podips"
-	"berth.dev/berth/internal/text"
+	"berth.dev/berth/internal/plugin"
 )
 
-func (t *trial) addresses(info fwk.NodeInfo) []Reason {
-	account := t.diagnosis.Profile.Addresses.AddressAccount(t.Context(), info)
-	switch {
-	case account.Malformed != nil:
-		return []Reason{malformedAnnotation(info.Node(), podips.OverrideAnnotation, account.Malformed)}
-	case !account.Full():
-		return []Reason{promised}
-	}
-	return []Reason{{
-		Text:  fmt.Sprintf("pod IPs: %d in use of %d (%s)", account.Held, account.Addresses, text.AddressSource(account.Plan)),
-		topic: "addresses", Temporary: account.Addresses > 0 || (len(account.Ranges) == 0 && account.Source != podips.SourceAnnotation),
-	}}
-}
-
-func (t *trial) awaitedDaemons(info fwk.NodeInfo) []Reason {
-	var reasons []Reason
-	for _, set := range t.diagnosis.Profile.Gate.AwaitedDaemonSets(t.Context(), info) {
-		reasons = append(reasons, Reason{
-			Text: fmt.Sprintf("waits for a Ready pod of DaemonSet %s", cluster.NameOf(set)), Temporary: true,
-			advice: "See what holds the DaemonSet up: kubectl berth" + strings.TrimPrefix(t.kubectl.On("explain", set), "kubectl"),
-		})
-	}
-	return reasons
-}
-
-func (t *trial) ports(info fwk.NodeInfo) []Reason {
+func (t *attempt) ports(info fwk.NodeInfo) []Reason {
 	var reasons []Reason
 	for _, port := range schedutil.GetHostPorts(t.pod) {
 		for _, resident := range info.GetPods() {
@@ -66,11 +40,11 @@ func (t *trial) ports(info fwk.NodeInfo) []Reason {
 	return reasons
 }
 
-func dropHostPort(number int32) step {
-	return step{
-		kind: DropHostPort, subject: fmt.Sprint(number), cost: costPolicy, summary: fmt.Sprintf("drop hostPort %d", number),
-		caution: "clients must then reach the pod through a Service",
-		editPod: func(p *v1.PodTemplateSpec) {
+func dropHostPort(number int32) plugin.Remedy {
+	return plugin.Remedy{
+		Kind: DropHostPort, Subject: fmt.Sprint(number), Cost: plugin.CostPolicy, Summary: fmt.Sprintf("drop hostPort %d", number),
+		Caution: "clients must then reach the pod through a Service",
+		EditPod: func(p *v1.PodTemplateSpec) {
 			for container := range podutil.ContainerIter(&p.Spec, podutil.InitContainers|podutil.Containers) {
 				for i := range container.Ports {
 					if port := &container.Ports[i]; port.HostPort == number {
@@ -82,7 +56,7 @@ func dropHostPort(number int32) step {
 	}
 }
 
-func (t *trial) podAffinity(status *fwk.Status, info fwk.NodeInfo) []Reason {
+func (t *attempt) podAffinity(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	switch status.Message() {
 	case interpodaffinity.ErrReasonAffinityRulesNotMatch:
 		terms := fwk.GetPodAffinityTerms(t.pod.Spec.Affinity)
@@ -121,23 +95,23 @@ func describeTerms(terms []v1.PodAffinityTerm, separator string) string {
 }
 
 var (
-	relaxAffinity = step{kind: RelaxAffinity, subject: "affinity", cost: costGiveUp, summary: "make the pod affinity preferred, not required",
-		editPod: func(p *v1.PodTemplateSpec) {
+	relaxAffinity = plugin.Remedy{Kind: RelaxAffinity, Subject: "affinity", Cost: plugin.CostGiveUp, Summary: "make the pod affinity preferred, not required",
+		EditPod: func(p *v1.PodTemplateSpec) {
 			if p.Spec.Affinity != nil && p.Spec.Affinity.PodAffinity != nil {
 				a := p.Spec.Affinity.PodAffinity
 				prefer(&a.RequiredDuringSchedulingIgnoredDuringExecution, &a.PreferredDuringSchedulingIgnoredDuringExecution)
 			}
 		}}
-	relaxAntiAffinity = step{kind: RelaxAffinity, subject: "anti-affinity", cost: costGiveUp, summary: "make the pod anti-affinity preferred, not required",
-		caution: "pods that were kept apart may then fail together",
-		editPod: func(p *v1.PodTemplateSpec) {
+	relaxAntiAffinity = plugin.Remedy{Kind: RelaxAffinity, Subject: "anti-affinity", Cost: plugin.CostGiveUp, Summary: "make the pod anti-affinity preferred, not required",
+		Caution: "pods that were kept apart may then fail together",
+		EditPod: func(p *v1.PodTemplateSpec) {
 			if p.Spec.Affinity != nil && p.Spec.Affinity.PodAntiAffinity != nil {
 				a := p.Spec.Affinity.PodAntiAffinity
 				prefer(&a.RequiredDuringSchedulingIgnoredDuringExecution, &a.PreferredDuringSchedulingIgnoredDuringExecution)
 			}
 		}}
-	relaxSpread = step{kind: RelaxSpread, cost: costGiveUp, summary: "set whenUnsatisfiable: ScheduleAnyway on the spread constraints",
-		editPod: func(p *v1.PodTemplateSpec) {
+	relaxSpread = plugin.Remedy{Kind: RelaxSpread, Cost: plugin.CostGiveUp, Summary: "set whenUnsatisfiable: ScheduleAnyway on the spread constraints",
+		EditPod: func(p *v1.PodTemplateSpec) {
 			for i := range p.Spec.TopologySpreadConstraints {
 				constraint := &p.Spec.TopologySpreadConstraints[i]
 				constraint.WhenUnsatisfiable, constraint.MinDomains = v1.ScheduleAnyway, nil
@@ -152,7 +126,7 @@ func prefer(required *[]v1.PodAffinityTerm, preferred *[]v1.WeightedPodAffinityT
 	*required = nil
 }
 
-func (t *trial) spread(status *fwk.Status, node *v1.Node) []Reason {
+func (t *attempt) spread(status *fwk.Status, node *v1.Node) []Reason {
 	var parts []string
 	for _, constraint := range t.pod.Spec.TopologySpreadConstraints {
 		if constraint.WhenUnsatisfiable != v1.DoNotSchedule {
@@ -173,15 +147,15 @@ func (t *trial) spread(status *fwk.Status, node *v1.Node) []Reason {
 	}}
 }
 
-func (t *trial) lacksTopology(rule, key string, node *v1.Node, relax step) Reason {
+func (t *attempt) lacksTopology(rule, key string, node *v1.Node, relax plugin.Remedy) Reason {
 	msg := fmt.Sprintf("%s needs label %s", rule, key)
 	meant, slipped := t.labels.Key(key, node)
 	if !slipped {
 		return Reason{Text: msg + "; the node has no such label", remedies: just(relax)}
 	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(step{
-		kind: CorrectTopologyKey, subject: key, cost: costSlip, summary: fmt.Sprintf("use topologyKey %s in place of %s", meant, key),
-		editPod: func(p *v1.PodTemplateSpec) {
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
+		Kind: CorrectTopologyKey, Subject: key, Cost: plugin.CostSlip, Summary: fmt.Sprintf("use topologyKey %s in place of %s", meant, key),
+		EditPod: func(p *v1.PodTemplateSpec) {
 			correct := func(written *string) {
 				if *written == key {
 					*written = meant

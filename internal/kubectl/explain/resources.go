@@ -16,11 +16,12 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
 
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
 
-func (t *trial) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
-	lacking := noderesources.Fits(t.pod, info, t.diagnosis.Profile.Handle().SharedDRAManager(), noderesources.ResourceRequestsOptions{
+func (t *attempt) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
+	lacking := noderesources.Fits(t.pod, info, t.diagnosis.Profile.Framework().SharedDRAManager(), noderesources.ResourceRequestsOptions{
 		EnablePodLevelResources:   utilfeature.DefaultFeatureGate.Enabled(features.PodLevelResources),
 		EnableDRAExtendedResource: utilfeature.DefaultFeatureGate.Enabled(features.DRAExtendedResource),
 	})
@@ -33,15 +34,15 @@ func (t *trial) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
 		}
 	}
 	if len(reasons) == 0 {
-		return []Reason{promised}
+		return []Reason{roomNominated}
 	}
 	return reasons
 }
 
-// promised is the reason where a plugin finds no room and its own figures show some.
-var promised = Reason{Text: "its room is promised to a pod that has preempted others there", Temporary: true}
+// roomNominated is the reason where a plugin finds no room and its own figures show some.
+var roomNominated = Reason{Text: "its room is promised to a pod that has preempted others there", Temporary: true}
 
-func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
+func (t *attempt) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
 	name, left := lack.ResourceName, max(lack.Capacity-lack.Used, 0)
 	if name == v1.ResourcePods {
 		return Reason{Text: fmt.Sprintf("holds its maximum of %s", text.Count(int(lack.Capacity), "pod")), topic: "pods", Temporary: lack.Capacity > 0}
@@ -72,8 +73,8 @@ func (t *trial) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo)
 	default:
 		reason.Text = needs + fmt.Sprintf("%s left of %s", text.Room(name, left), text.Room(name, lack.Capacity))
 	}
-	reason.remedies = func() []step {
-		return t.shrink(cut{name: name, need: lack.Requested, room: left, forced: !reason.Temporary})
+	reason.remedies = func() []plugin.Remedy {
+		return t.shrink(plugin.Shrink{Name: name, Need: lack.Requested, Room: left, Forced: !reason.Temporary})
 	}
 	return reason
 }
@@ -86,16 +87,6 @@ func amountOf(list v1.ResourceList, name v1.ResourceName) int64 {
 	return quantity.Value()
 }
 
-// cut asks for a pod's need of a resource to come down to the room that there is.
-type cut struct {
-	name       v1.ResourceName
-	need, room int64
-	// limits is set if limits count towards the need.
-	limits bool
-	// forced is set if no wait would make the room, so that even a deep cut is worth telling of.
-	forced bool
-}
-
 const (
 	mebibyte = 1 << 20
 	// deepestCut is the least share of its need that a pod is asked to live on while it could wait instead.
@@ -105,31 +96,31 @@ const (
 )
 
 // shrink returns the step that scales the pod's containers down to the room, if that is reasonable.
-func (t *trial) shrink(c cut) []step {
-	if !slices.Contains([]v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage}, c.name) {
+func (t *attempt) shrink(c plugin.Shrink) []plugin.Remedy {
+	if !slices.Contains([]v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage}, c.Name) {
 		return nil
 	}
-	s := step{kind: LowerResources, subject: string(c.name), caution: "only if the pod can do with that"}
-	slipped := c.name == v1.ResourceCPU && c.forced && c.need >= unitSlip*1000 && c.need%1000 == 0 && c.need/1000 <= c.room
+	s := plugin.Remedy{Kind: LowerResources, Subject: string(c.Name), Caution: "only if the pod can do with that"}
+	slipped := c.Name == v1.ResourceCPU && c.Forced && c.Need >= unitSlip*1000 && c.Need%1000 == 0 && c.Need/1000 <= c.Room
 	if slipped {
-		c.room = c.need / 1000
+		c.Room = c.Need / 1000
 	} else {
-		c.room = tidy(c.name, c.room)
+		c.Room = tidy(c.Name, c.Room)
 	}
-	share := float64(c.room) / float64(c.need)
-	if share < deepestCut && !c.forced {
+	share := float64(c.Room) / float64(c.Need)
+	if share < deepestCut && !c.Forced {
 		return nil
 	}
-	s.cost = costSmall + (costPolicy+costSlip)*(1-share)
+	s.Cost = plugin.CostSmall + (plugin.CostPolicy+plugin.CostSlip)*(1-share)
 
 	sizes := t.scaled(c)
 	if len(sizes) == 0 {
 		return nil
 	}
-	s.editPod = func(p *v1.PodTemplateSpec) {
+	s.EditPod = func(p *v1.PodTemplateSpec) {
 		for container, resources := range resourcesIn(&p.Spec) {
 			if size, changed := sizes[container]; changed {
-				resources.Requests, resources.Limits = with(resources.Requests, c.name, size.Requests), with(resources.Limits, c.name, size.Limits)
+				resources.Requests, resources.Limits = with(resources.Requests, c.Name, size.Requests), with(resources.Limits, c.Name, size.Limits)
 			}
 		}
 	}
@@ -137,12 +128,12 @@ func (t *trial) shrink(c cut) []step {
 	if slices.ContainsFunc(slices.Collect(maps.Values(sizes)), func(size v1.ResourceRequirements) bool { return size.Limits != nil }) {
 		what = "limit"
 	}
-	target := roundedDown(c.name, c.room)
-	s.summary = fmt.Sprintf("lower the pod's %s %s from %s to %s", text.Resource(c.name), what, text.Asked(c.name, c.need), target.String())
+	target := roundedDown(c.Name, c.Room)
+	s.Summary = fmt.Sprintf("lower the pod's %s %s from %s to %s", text.Resource(c.Name), what, text.Asked(c.Name, c.Need), target.String())
 	if slipped {
-		s.cost, s.caution, s.summary = costSlip, "", fmt.Sprintf("request %dm of CPU, since %[1]d with no m means %[1]d whole CPUs", c.room)
+		s.Cost, s.Caution, s.Summary = plugin.CostSlip, "", fmt.Sprintf("request %dm of CPU, since %[1]d with no m means %[1]d whole CPUs", c.Room)
 	}
-	return []step{s}
+	return []plugin.Remedy{s}
 }
 
 // tidy rounds an amount down to one that a person would write: two digits of millicores or mebibytes.
@@ -172,44 +163,44 @@ func resourcesIn(spec *v1.PodSpec) map[string]*v1.ResourceRequirements {
 }
 
 // scaled returns the new request and limit of each container that must shrink, or nothing if one would vanish.
-func (t *trial) scaled(c cut) map[string]v1.ResourceRequirements {
+func (t *attempt) scaled(c plugin.Shrink) map[string]v1.ResourceRequirements {
 	current := resourcesIn(&t.pod.Spec)
 	// Overhead and injected containers are not the author's to change.
-	fixed := amountOf(t.pod.Spec.Overhead, c.name)
+	fixed := amountOf(t.pod.Spec.Overhead, c.Name)
 	if template := workload.Template(t.owner); template != nil {
 		own := resourcesIn(&template.Spec)
 		for name, resources := range current {
 			if own[name] == nil {
-				fixed += c.counted(resources)
+				fixed += counted(c, resources)
 				delete(current, name)
 			}
 		}
 	}
-	if c.room <= fixed {
+	if c.Room <= fixed {
 		return nil
 	}
 	sizes := map[string]v1.ResourceRequirements{}
 	for name, resources := range current {
-		size := c.counted(resources)
-		target := int64(float64(size) * float64(c.room-fixed) / float64(c.need-fixed))
+		size := counted(c, resources)
+		target := int64(float64(size) * float64(c.Room-fixed) / float64(c.Need-fixed))
 		if i := slices.IndexFunc(t.pod.Spec.InitContainers, func(init v1.Container) bool { return init.Name == name }); i >= 0 &&
 			!podutil.IsRestartableInitContainer(&t.pod.Spec.InitContainers[i]) {
-			target = min(size, c.room-fixed) // It runs alone.
+			target = min(size, c.Room-fixed) // It runs alone.
 		}
 		if target == size {
 			continue
 		}
-		quantity := roundedDown(c.name, target)
+		quantity := roundedDown(c.Name, target)
 		if quantity.IsZero() {
 			return nil
 		}
 		var lowered v1.ResourceRequirements
-		if amountOf(resources.Requests, c.name) > target {
-			lowered.Requests = v1.ResourceList{c.name: quantity}
+		if amountOf(resources.Requests, c.Name) > target {
+			lowered.Requests = v1.ResourceList{c.Name: quantity}
 		}
-		if c.limits && amountOf(resources.Limits, c.name) > target {
-			lowered.Limits = v1.ResourceList{c.name: quantity}
-			if request := resources.Requests[c.name]; request.Cmp(quantity) > 0 {
+		if c.Limits && amountOf(resources.Limits, c.Name) > target {
+			lowered.Limits = v1.ResourceList{c.Name: quantity}
+			if request := resources.Requests[c.Name]; request.Cmp(quantity) > 0 {
 				lowered.Requests = lowered.Limits
 			}
 		}
@@ -218,11 +209,11 @@ func (t *trial) scaled(c cut) map[string]v1.ResourceRequirements {
 	return sizes
 }
 
-func (c cut) counted(resources *v1.ResourceRequirements) int64 {
-	if c.limits {
-		return max(amountOf(resources.Requests, c.name), amountOf(resources.Limits, c.name))
+func counted(c plugin.Shrink, resources *v1.ResourceRequirements) int64 {
+	if c.Limits {
+		return max(amountOf(resources.Requests, c.Name), amountOf(resources.Limits, c.Name))
 	}
-	return amountOf(resources.Requests, c.name)
+	return amountOf(resources.Requests, c.Name)
 }
 
 func roundedDown(name v1.ResourceName, amount int64) resource.Quantity {

@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
 
@@ -49,11 +50,11 @@ type search struct {
 	pods   []*v1.Pod
 	owner  cluster.Object
 	trials int
-	found  [][]step
+	found  [][]plugin.Remedy
 }
 
 // fixes returns the cheapest fixes that start with the given steps. groups is the survey, if there are none.
-func (e *Explainer) fixes(pods []*v1.Pod, first []step, groups []NodeGroup) []Fix {
+func (e *Explainer) fixes(pods []*v1.Pod, first []plugin.Remedy, groups []NodeGroup) []Fix {
 	s := &search{Explainer: e, pods: pods, owner: workload.Owner(e.State, pods[0])}
 	if first != nil {
 		edited, undo := s.apply(first, 1)
@@ -65,13 +66,13 @@ func (e *Explainer) fixes(pods []*v1.Pod, first []step, groups []NodeGroup) []Fi
 		s.extend(first, group.Names[0])
 		s.found = append(s.found, append(slices.Clone(first), e.addNodeLike(e.Node(group.Names[0]).Node())))
 	}
-	slices.SortStableFunc(s.found, func(a, b []step) int { return cmp.Compare(costOf(a), costOf(b)) })
+	slices.SortStableFunc(s.found, func(a, b []plugin.Remedy) int { return cmp.Compare(costOf(a), costOf(b)) })
 
 	var proved []Fix
 	for _, steps := range s.found {
 		keys := sets.New[string]()
 		for _, step := range steps {
-			keys.Insert(step.key())
+			keys.Insert(step.Key())
 		}
 		// What holds all of a cheaper fix is not among the smallest.
 		if len(proved) == maxCandidates || slices.ContainsFunc(proved, func(f Fix) bool { return keys.IsSuperset(f.keys) }) {
@@ -84,21 +85,22 @@ func (e *Explainer) fixes(pods []*v1.Pod, first []step, groups []NodeGroup) []Fi
 	}
 	slices.SortStableFunc(proved, func(a, b Fix) int { return cmp.Compare(a.cost, b.cost) })
 	// Beside a small fix, drastic ones are noise.
-	proved = slices.DeleteFunc(slices.Clone(proved), func(f Fix) bool { return f.cost > proved[0].cost+costPolicy })
+	proved = slices.DeleteFunc(slices.Clone(proved), func(f Fix) bool { return f.cost > proved[0].cost+plugin.CostPolicy })
 	return proved[:min(len(proved), maxFixes)]
 }
 
 // extend tries each remedy for the first thing that is still in the way on the node. It asks the plugins afresh
 // after each step, because one step can remove several reasons, or bring in new ones.
-func (s *search) extend(steps []step, node string) {
-	if s.trials++; s.trials > maxTrials {
+func (s *search) extend(steps []plugin.Remedy, node string) {
+	s.trials++
+	if s.trials > maxTrials {
 		return
 	}
 	edited, undo := s.apply(steps, 1)
 	t := s.try(edited[0])
 	t.owner = s.owner
 	reasons := slices.Concat(t.blockers(), t.reasons(s.Node(node)))
-	var remedies []step
+	var remedies []plugin.Remedy
 	if len(reasons) > 0 && reasons[0].remedies != nil {
 		remedies = reasons[0].remedies()
 	}
@@ -108,8 +110,8 @@ func (s *search) extend(steps []step, node string) {
 		s.found = append(s.found, steps)
 	}
 	for _, remedy := range remedies {
-		next := append(slices.DeleteFunc(slices.Clone(steps), func(earlier step) bool {
-			return earlier.key() == remedy.key() || (earlier.kind == UseScheduler && remedy.kind == UseScheduler)
+		next := append(slices.DeleteFunc(slices.Clone(steps), func(earlier plugin.Remedy) bool {
+			return earlier.Key() == remedy.Key() || (earlier.Kind == UseScheduler && remedy.Kind == UseScheduler)
 		}), remedy)
 		if len(next) <= maxSteps {
 			s.extend(next, node)
@@ -118,19 +120,20 @@ func (s *search) extend(steps []step, node string) {
 }
 
 // apply makes the steps in memory, and returns up to count of the pods as they would be made again.
-func (s *search) apply(steps []step, count int) ([]*v1.Pod, offline.Undo) {
+func (s *search) apply(steps []plugin.Remedy, count int) ([]*v1.Pod, offline.Undo) {
 	undo := offline.Nothing
 	for _, step := range steps {
 		switch {
-		case step.newNode != nil:
-			undo = undo.Then(s.Put(step.newNode))
-		case step.object != nil:
-			undo = undo.Then(s.Put(step.edited(s.State.Find(step.object))))
+		case step.NewNode != nil:
+			undo = undo.Then(s.Put(step.NewNode))
+		case step.Object != nil:
+			undo = undo.Then(s.Put(editedBy(step, s.State.Find(step.Object))))
 		}
 	}
 	pods := make([]*v1.Pod, min(count, len(s.pods)))
 	for i := range pods {
-		switch pods[i] = fix.Edited(workload.Replacement(s.pods[i]), podEdits(steps)...); {
+		pods[i] = fix.Edited(workload.Replacement(s.pods[i]), podEdits(steps)...)
+		switch {
 		case s.pods[i].Spec.NodeName != "":
 			undo = undo.Then(s.Put(pods[i]))
 		case len(podEdits(steps)) == 0:
@@ -140,20 +143,21 @@ func (s *search) apply(steps []step, count int) ([]*v1.Pod, offline.Undo) {
 	return pods, undo
 }
 
-func (s step) edited(object cluster.Object) cluster.Object {
+func editedBy(s plugin.Remedy, object cluster.Object) cluster.Object {
 	object = object.DeepCopyObject().(cluster.Object)
-	s.editObject(object)
+	s.EditObject(object)
 	return object
 }
 
 // prove schedules the pods from the start, with the steps applied and without preemption.
-func (s *search) prove(steps []step) (Fix, bool) {
+func (s *search) prove(steps []plugin.Remedy) (Fix, bool) {
 	pods, undo := s.apply(steps, maxProved)
 	f := Fix{Tried: len(pods), cost: costOf(steps)}
 	served := s.Unserved(pods[0]) == ""
 	for _, pod := range pods {
 		node, unplace := s.Place(pod)
-		if undo = undo.Then(unplace); node == "" {
+		undo = undo.Then(unplace)
+		if node == "" {
 			break
 		}
 		f.Node, f.Placed = cmp.Or(f.Node, node), f.Placed+1
@@ -163,37 +167,38 @@ func (s *search) prove(steps []step) (Fix, bool) {
 		return Fix{}, false
 	}
 	if f.Placed < f.Tried {
-		f.cost += costSmall
+		f.cost += plugin.CostSmall
 	}
 
 	var summaries []string
 	for _, step := range steps {
-		f.Kinds, summaries = append(f.Kinds, step.kind), append(summaries, step.summary)
-		if step.caution != "" && !slices.Contains(f.Cautions, step.caution) {
-			f.Cautions = append(f.Cautions, step.caution)
+		f.Kinds, summaries = append(f.Kinds, step.Kind), append(summaries, step.Summary)
+		if step.Caution != "" && !slices.Contains(f.Cautions, step.Caution) {
+			f.Cautions = append(f.Cautions, step.Caution)
 		}
 	}
-	if f.Summary = strings.Join(summaries, "; and "); len(steps) > 1 {
+	f.Summary = strings.Join(summaries, "; and ")
+	if len(steps) > 1 {
 		f.Summary = fmt.Sprintf("make %d changes together: %s", len(steps), f.Summary)
 	}
 	return f, s.write(&f, steps)
 }
 
-func usesScheduler(steps []step) bool {
-	return slices.ContainsFunc(steps, func(s step) bool { return s.kind == UseScheduler })
+func usesScheduler(steps []plugin.Remedy) bool {
+	return slices.ContainsFunc(steps, func(s plugin.Remedy) bool { return s.Kind == UseScheduler })
 }
 
 // write adds the changes that make the steps, and reports whether there are such changes.
-func (s *search) write(f *Fix, steps []step) bool {
+func (s *search) write(f *Fix, steps []plugin.Remedy) bool {
 	for _, step := range steps {
-		if step.object == nil {
+		if step.Object == nil {
 			continue
 		}
-		before, change := s.State.Find(step.object), s.kubectl.Patch
-		if step.recreate {
+		before, change := s.State.Find(step.Object), s.kubectl.Patch
+		if step.Recreate {
 			change = s.kubectl.Recreate
 		}
-		made, err := change(before, step.edited(before))
+		made, err := change(before, editedBy(step, before))
 		if err != nil {
 			return false
 		}
@@ -223,28 +228,29 @@ func (s *search) write(f *Fix, steps []step) bool {
 	return err == nil
 }
 
-func podEdits(steps []step) []fix.PodEdit {
+func podEdits(steps []plugin.Remedy) []fix.PodEdit {
 	var edits []fix.PodEdit
 	for _, step := range steps {
-		if step.editPod != nil {
-			edits = append(edits, step.editPod)
+		if step.EditPod != nil {
+			edits = append(edits, step.EditPod)
 		}
 	}
 	return edits
 }
 
-func costOf(steps []step) float64 {
+func costOf(steps []plugin.Remedy) float64 {
 	var total float64
 	for _, step := range steps {
-		total += step.cost
+		total += step.Cost
 	}
 	return total
 }
 
 // addNodeLike is the step that adds an empty, healthy worker with the size and labels of a node.
-func (e *Explainer) addNodeLike(node *v1.Node) step {
+func (e *Explainer) addNodeLike(node *v1.Node) plugin.Remedy {
 	added := &v1.Node{Status: v1.NodeStatus{Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable, DeclaredFeatures: node.Status.DeclaredFeatures}}
-	for added.Name = "new-node"; e.Node(added.Name) != nil; {
+	added.Name = "new-node"
+	for e.Node(added.Name) != nil {
 		added.Name += "-2"
 	}
 	added.Labels = map[string]string{}
@@ -252,10 +258,10 @@ func (e *Explainer) addNodeLike(node *v1.Node) step {
 	added.Labels[v1.LabelHostname] = added.Name
 	cluster.MarkDraft(added)
 
-	policy, summary := e.Policy(), "add a node like "+node.Name
-	added.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return isConditionTaint(taint) || policy.Lifts(node, &taint) })
-	if policy.IsControlPlane(node) {
-		for _, key := range policy.NodeLabels {
+	summary := "add a node like " + node.Name
+	added.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return isConditionTaint(taint) || e.ControlPlane.Lifts(node, &taint) })
+	if e.ControlPlane.Has(node) {
+		for _, key := range e.ControlPlane.Labels {
 			delete(added.Labels, key)
 		}
 		summary = "add a worker the size of " + node.Name
@@ -263,5 +269,5 @@ func (e *Explainer) addNodeLike(node *v1.Node) step {
 	if pools := e.Pools.PoolsOf(added).Names(); len(pools) > 0 {
 		summary += " to pool " + text.List(pools)
 	}
-	return step{kind: AddNode, cost: costMoney, summary: summary, newNode: added}
+	return plugin.Remedy{Kind: AddNode, Cost: plugin.CostMoney, Summary: summary, NewNode: added}
 }

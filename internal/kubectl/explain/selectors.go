@@ -11,6 +11,7 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/plugin"
 )
 
 // need is one condition that a pod sets on a node's labels.
@@ -62,7 +63,7 @@ func requiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
 	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 }
 
-func (t *trial) selectors(node *v1.Node) []Reason {
+func (t *attempt) selectors(node *v1.Node) []Reason {
 	var reasons []Reason
 	for _, key := range slices.Sorted(maps.Keys(t.pod.Spec.NodeSelector)) {
 		if value, has := node.Labels[key]; !has || value != t.pod.Spec.NodeSelector[key] {
@@ -84,7 +85,7 @@ func (t *trial) selectors(node *v1.Node) []Reason {
 	return append(reasons, closest...)
 }
 
-func (t *trial) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
+func (t *attempt) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
 	if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
 		return []Reason{{Text: "node affinity has an empty term, which matches no node"}}
 	}
@@ -102,11 +103,11 @@ func (t *trial) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
 	return reasons
 }
 
-func (t *trial) unmet(n need, node *v1.Node) Reason {
+func (t *attempt) unmet(n need, node *v1.Node) Reason {
 	asks := fmt.Sprintf("%s needs %s", n.field(), n)
 	if meant, slipped := t.meantBy(n, node); slipped {
-		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []step {
-			return []step{{kind: CorrectSelector, subject: n.Key, cost: costSlip, summary: fmt.Sprintf("select %s in place of %s", meant, n), editPod: replaceNeed(n, &meant)}}
+		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []plugin.Remedy {
+			return []plugin.Remedy{{Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostSlip, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant)}}
 		}}
 	}
 	reason := Reason{Text: asks + "; the node has no such label", topic: asks}
@@ -117,13 +118,13 @@ func (t *trial) unmet(n need, node *v1.Node) Reason {
 	case t.labels[n.Key] == nil:
 		reason.Text = asks + "; no node has that label"
 	}
-	reason.remedies = func() []step {
-		drop := step{kind: DropSelector, subject: n.Key, cost: costPolicy, summary: fmt.Sprintf("drop %s from the %s", n, n.field()), editPod: replaceNeed(n, nil)}
+	reason.remedies = func() []plugin.Remedy {
+		drop := plugin.Remedy{Kind: DropSelector, Subject: n.Key, Cost: plugin.CostPolicy, Summary: fmt.Sprintf("drop %s from the %s", n, n.field()), EditPod: replaceNeed(n, nil)}
 		if n.Key == v1.LabelArchStable || n.Key == v1.LabelOSStable {
-			drop.caution = "the image must be built for " + value
+			drop.Caution = "the image must be built for " + value
 		}
 		if has || n.Operator != v1.NodeSelectorOpIn || len(n.Values) == 0 {
-			return []step{drop}
+			return []plugin.Remedy{drop}
 		}
 		return append(t.labelNode(node, n.Key, n.Values[0]), drop)
 	}
@@ -131,7 +132,7 @@ func (t *trial) unmet(n need, node *v1.Node) Reason {
 }
 
 // meantBy returns the need that the node meets, if the one written looks like a slip for it.
-func (t *trial) meantBy(n need, node *v1.Node) (need, bool) {
+func (t *attempt) meantBy(n need, node *v1.Node) (need, bool) {
 	if !n.positive() {
 		return n, false
 	}
@@ -155,17 +156,17 @@ func (t *trial) meantBy(n need, node *v1.Node) (need, bool) {
 }
 
 // labelNode offers no label that states a fact of the machine, or that would change the node's role or pools.
-func (t *trial) labelNode(node *v1.Node, key, value string) []step {
+func (t *attempt) labelNode(node *v1.Node, key, value string) []plugin.Remedy {
 	label := func(node *v1.Node) { node.Labels = labels.Merge(node.Labels, labels.Set{key: value}) }
 	labelled := node.DeepCopy()
 	label(labelled)
 	if strings.Contains(key, "kubernetes.io/") || strings.Contains(key, "k8s.io/") ||
-		t.Pools.PoolsOf(labelled).Key() != t.Pools.PoolsOf(node).Key() || t.Policy().IsControlPlane(labelled) != t.Policy().IsControlPlane(node) {
+		t.Pools.PoolsOf(labelled).Key() != t.Pools.PoolsOf(node).Key() || t.ControlPlane.Has(labelled) != t.ControlPlane.Has(node) {
 		return nil
 	}
-	return []step{editing(step{
-		kind: LabelNode, subject: key, cost: costGiveUp, summary: fmt.Sprintf("label %s with %s=%s", node.Name, key, value),
-		caution: "only if that is true of the node",
+	return []plugin.Remedy{plugin.Editing(plugin.Remedy{
+		Kind: LabelNode, Subject: key, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("label %s with %s=%s", node.Name, key, value),
+		Caution: "only if that is true of the node",
 	}, node, label)}
 }
 
@@ -173,7 +174,8 @@ func (t *trial) labelNode(node *v1.Node, key, value string) []step {
 func replaceNeed(old need, replacement *need) fix.PodEdit {
 	return func(p *v1.PodTemplateSpec) {
 		if _, has := p.Spec.NodeSelector[old.Key]; has && !old.inAffinity {
-			if delete(p.Spec.NodeSelector, old.Key); replacement != nil {
+			delete(p.Spec.NodeSelector, old.Key)
+			if replacement != nil {
 				p.Spec.NodeSelector[replacement.Key] = replacement.Values[0]
 			}
 		}

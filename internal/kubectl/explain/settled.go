@@ -1,20 +1,16 @@
 package explain
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/rules/podips"
-	"berth.dev/berth/internal/text"
-	"berth.dev/berth/pkg/plugins/podcidr"
 )
 
 // explainSettled covers the pods that no scheduler has left to place.
@@ -31,7 +27,7 @@ func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 	case e.Node(node) == nil:
 		x.Verdict, x.Summary = Never, fmt.Sprintf("can never start: its nodeName is %s, and there is no such node", node)
 		x.Fixes = e.reschedule(pods)
-	case e.LacksAddress(pod):
+	case e.HasNoAddress(pod):
 		e.explainNoAddress(x, pods)
 	default:
 		e.explainBound(x, pod)
@@ -48,7 +44,7 @@ func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
 		x.Hints = append(x.Hints, "Its events say more: "+e.kubectl.On("describe", pod))
 	}
 	node := e.Node(pod.Spec.NodeName).Node()
-	switch rank := e.Tiers(pod)(node); {
+	switch rank := e.Ranking(pod).Tier(node); {
 	case rank == rules.TierControlPlane:
 		x.Hints = append(x.Hints, "That is a control-plane node. kubectl berth rebalance says whether the pod has a better place.")
 	case rank != rules.TierOwnPool && !e.IsDaemonOrStatic(pod) && len(e.Membership(pod).Own) > 0:
@@ -66,44 +62,20 @@ func progress(pod *v1.Pod) string {
 	return string(pod.Status.Phase)
 }
 
-// LacksAddress reports whether the pod is bound to a node whose addresses have gone to other pods, or will first.
-func (e *Explainer) LacksAddress(pod *v1.Pod) bool {
-	if pod.Spec.NodeName == "" || !podips.Holds(pod) || hasAddress(pod) {
-		return false
-	}
-	info := e.Node(pod.Spec.NodeName)
-	if info == nil {
-		return false
-	}
-	ahead := 0
-	for _, other := range info.GetPods() {
-		rival := other.GetPod()
-		earlier := cmp.Or(placedAt(rival).Compare(placedAt(pod)), cmp.Compare(rival.Name, pod.Name)) < 0
-		if podips.Holds(rival) && (hasAddress(rival) || earlier) {
-			ahead++
-		}
-	}
-	account := e.Addresses(info)
-	return account.Limited() && account.Malformed == nil && ahead >= account.Addresses
-}
-
-func placedAt(pod *v1.Pod) time.Time {
-	if _, scheduled := podutil.GetPodCondition(&pod.Status, v1.PodScheduled); scheduled != nil {
-		return scheduled.LastTransitionTime.Time
-	}
-	return pod.CreationTimestamp.Time
-}
-
-func hasAddress(pod *v1.Pod) bool {
-	return pod.Status.PodIP != "" || pod.Status.Phase == v1.PodRunning
+// HasNoAddress reports whether the pod is bound to a node that has no IP address for it.
+func (e *Explainer) HasNoAddress(pod *v1.Pod) bool {
+	_, refusal := e.LacksAddress(pod)
+	return refusal != nil
 }
 
 func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
-	pod, node := pods[0], pods[0].Spec.NodeName
-	account := e.Addresses(e.Node(node))
-	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", node)
-	x.Blockers = []Reason{{Rule: podcidr.Name, Temporary: account.Addresses > 0,
-		Text: fmt.Sprintf("%s has %s (%s) for %s", node, text.Count(account.Addresses, "pod IP"), text.AddressSource(account.Plan), text.Count(account.Held, "pod"))}}
+	pod := pods[0]
+	rule, refusal := e.LacksAddress(pod)
+	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", pod.Spec.NodeName)
+	x.Blockers = []Reason{{Rule: rule, Text: refusal.Text, Temporary: refusal.Temporary}}
+	if refusal.Advice != "" {
+		x.Hints = append(x.Hints, refusal.Advice)
+	}
 	if e.IsDaemonOrStatic(pod) {
 		x.Hints = append(x.Hints, "The pod belongs on this node, so another must leave it, or the node must be given a larger range.")
 		return
@@ -117,16 +89,16 @@ func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 
 // reschedule finds the fixes that start by making bound pods again, for Berth to place.
 func (e *Explainer) reschedule(pods []*v1.Pod) []Fix {
-	t := &trial{Explainer: e, pod: pods[0]}
-	first := step{kind: Reschedule, cost: costSlip, summary: "have it scheduled again"}
+	t := &attempt{Explainer: e, pod: pods[0]}
+	first := plugin.Remedy{Kind: Reschedule, Cost: plugin.CostSlip, Summary: "have it scheduled again"}
 	template := workload.Template(workload.Owner(e.State, t.pod))
 	switch name := t.pod.Spec.SchedulerName; {
 	case !e.IsBerth(name) && e.Node(t.pod.Spec.NodeName) != nil:
 		first = t.useScheduler(e.Berth.Name)
-		first.summary += ", which counts addresses"
+		first.Summary += ", which counts addresses"
 	case template != nil && template.Spec.NodeName != "":
 		first = t.useScheduler(name)
-		first.summary = "drop nodeName, and leave the choice to the scheduler"
+		first.Summary = "drop nodeName, and leave the choice to the scheduler"
 	}
-	return e.fixes(pods, []step{first}, nil)
+	return e.fixes(pods, []plugin.Remedy{first}, nil)
 }

@@ -14,12 +14,8 @@ import (
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/pkg/plugins/controlplaneheadroom"
-	"berth.dev/berth/pkg/plugins/daemonsetgate"
-	"berth.dev/berth/pkg/plugins/dedicatedpool"
-	"berth.dev/berth/pkg/plugins/podcidr"
-	"berth.dev/berth/pkg/plugins/taintlift"
 )
 
 // Reason is one thing in a pod's way.
@@ -34,12 +30,12 @@ type Reason struct {
 	topic string
 	// shortfall is the share of the pod's need that the node lacks.
 	shortfall float64
-	// echo is set if another of the node's reasons has the same cause.
-	echo bool
+	// duplicate is set if another of the node's reasons has the same cause.
+	duplicate bool
 	// advice is what to look into, where no change can be proved.
 	advice string
 	// remedies returns steps, each of which may remove the reason. It can be nil.
-	remedies func() []step
+	remedies func() []plugin.Remedy
 }
 
 // NodeGroup is nodes of one role and pool that refuse a pod for the same reasons, or for none.
@@ -53,20 +49,20 @@ type NodeGroup struct {
 	Varies bool `json:"varies,omitempty"`
 }
 
-// trial is one pod before the plugins, in the cluster as it stands.
-type trial struct {
+// attempt is one pod before the plugins, in the cluster as it stands.
+type attempt struct {
 	*Explainer
 	pod       *v1.Pod
 	owner     cluster.Object
 	diagnosis *offline.Diagnosis
 }
 
-func (e *Explainer) try(pod *v1.Pod) *trial {
-	return &trial{e, pod, workload.Owner(e.State, pod), e.Diagnose(pod)}
+func (e *Explainer) try(pod *v1.Pod) *attempt {
+	return &attempt{e, pod, workload.Owner(e.State, pod), e.Diagnose(pod)}
 }
 
 // survey returns the groups of nodes, closest first.
-func (t *trial) survey() []NodeGroup {
+func (t *attempt) survey() []NodeGroup {
 	nodes := t.Nodes()
 	if target, err := daemonutil.GetTargetNodeName(t.pod); err == nil && rules.DaemonSetRef(t.pod) != nil {
 		// Each of a DaemonSet's pods is made for one node.
@@ -75,7 +71,7 @@ func (t *trial) survey() []NodeGroup {
 	each := make([]NodeGroup, len(nodes))
 	for i, info := range nodes {
 		node := info.Node()
-		each[i] = NodeGroup{Names: []string{node.Name}, ControlPlane: t.Policy().IsControlPlane(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info)}
+		each[i] = NodeGroup{Names: []string{node.Name}, ControlPlane: t.ControlPlane.Has(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info)}
 	}
 	slices.SortStableFunc(each, func(a, b NodeGroup) int { return cmp.Compare(a.distance(), b.distance()) })
 
@@ -95,7 +91,7 @@ func (g NodeGroup) distance() float64 {
 	var total float64
 	for _, reason := range g.Reasons {
 		switch {
-		case reason.echo:
+		case reason.duplicate:
 		case reason.Temporary:
 			total += 2 + reason.shortfall
 		default:
@@ -114,22 +110,22 @@ func (g NodeGroup) key() string {
 }
 
 // reasons words every refusal of one node.
-func (t *trial) reasons(info fwk.NodeInfo) []Reason {
+func (t *attempt) reasons(info fwk.NodeInfo) []Reason {
 	var all []Reason
 	for _, status := range t.diagnosis.Refusals(info) {
-		all = append(all, labelled(status, t.word(status, info))...)
+		all = append(all, withRule(status, t.word(status, info))...)
 	}
 	return all
 }
 
-func (t *trial) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
+func (t *attempt) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	if !status.IsRejected() {
 		return nil
 	}
 	switch status.Plugin() {
 	case names.NodeUnschedulable:
 		return t.cordon(info.Node())
-	case names.TaintToleration, taintlift.Name:
+	case names.TaintToleration:
 		return t.taints(info.Node())
 	case names.NodeAffinity:
 		return t.selectors(info.Node())
@@ -143,20 +139,23 @@ func (t *trial) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
 		return t.spread(status, info.Node())
 	case names.VolumeBinding, names.VolumeZone:
 		return t.volumes(status, info.Node())
-	case controlplaneheadroom.Name:
-		return t.controlPlane(info)
-	case dedicatedpool.Name:
-		return t.pools(info.Node())
-	case podcidr.Name:
-		return t.addresses(info)
-	case daemonsetgate.Name:
-		return t.awaitedDaemons(info)
 	}
-	return nil
+	explainer, ok := plugin.Named[plugin.Explainer](t.diagnosis.Profile.Framework(), status.Plugin())
+	if !ok {
+		return nil
+	}
+	var reasons []Reason
+	for _, refusal := range explainer.Explain(t.Context(), t.ForPlugins(t.kubectl), t.diagnosis.State, t.pod, info) {
+		reasons = append(reasons, t.reasonOf(refusal, info.Node()))
+	}
+	if len(reasons) == 0 {
+		return []Reason{roomNominated}
+	}
+	return reasons
 }
 
-// labelled names the plugin in each reason. Where there are no better words, it falls back on the plugin's own.
-func labelled(status *fwk.Status, reasons []Reason) []Reason {
+// withRule names the plugin in each reason. Where there are no better words, it falls back on the plugin's own.
+func withRule(status *fwk.Status, reasons []Reason) []Reason {
 	if len(reasons) == 0 {
 		reasons = []Reason{{
 			Text:      status.Plugin() + ": " + strings.ReplaceAll(status.Message(), "node(s) ", ""),

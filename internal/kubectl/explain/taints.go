@@ -7,10 +7,13 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/text"
@@ -42,9 +45,9 @@ func conditionOf(taint v1.Taint) string {
 
 func isConditionTaint(taint v1.Taint) bool { return conditionOf(taint) != "" }
 
-func (t *trial) cordon(node *v1.Node) []Reason {
-	return []Reason{{Text: "is cordoned", Temporary: true, remedies: just(editing(
-		step{kind: Uncordon, cost: costSmall, summary: "uncordon " + node.Name, caution: "someone may be about to work on the node"},
+func (t *attempt) cordon(node *v1.Node) []Reason {
+	return []Reason{{Text: "is cordoned", Temporary: true, remedies: just(plugin.Editing(
+		plugin.Remedy{Kind: Uncordon, Cost: plugin.CostSmall, Summary: "uncordon " + node.Name, Caution: "someone may be about to work on the node"},
 		node, func(node *v1.Node) {
 			// The node controller drops the taint that mirrors the field.
 			node.Spec.Unschedulable = false
@@ -52,52 +55,40 @@ func (t *trial) cordon(node *v1.Node) []Reason {
 		}))}}
 }
 
-func (t *trial) taints(node *v1.Node) []Reason {
+func (t *attempt) taints(node *v1.Node) []Reason {
 	var reasons []Reason
-	for _, taint := range t.blockingTaints(node) {
-		if cause := conditionOf(taint); cause == "" {
+	for _, taint := range node.Spec.Taints {
+		if helper.DoNotScheduleTaintsFilterFunc()(&taint) && !tolerates(t.pod.Spec.Tolerations, taint) {
 			reasons = append(reasons, t.taint(node, taint))
-		} else {
-			reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), cause), Temporary: true, echo: taint.Key == v1.TaintNodeUnschedulable}
-			if !reason.echo {
-				reason.advice = fmt.Sprintf("Mend %s, and don't tolerate its taint: %s", node.Name, t.kubectl.On("describe", node))
-			}
-			reasons = append(reasons, reason)
 		}
 	}
 	return reasons
 }
 
-func (t *trial) blockingTaints(node *v1.Node) []v1.Taint {
-	if rule := t.diagnosis.Profile.Taints; rule != nil {
-		return rule.BlockingTaints(t.Context(), t.diagnosis.State, t.pod, node)
-	}
-	// Where no plugin has lifted anything, TaintLift is the stock rule.
-	if rule := t.Berth.Taints; rule != nil {
-		return rule.BlockingTaints(t.Context(), framework.NewCycleState(), t.pod, node)
-	}
-	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool {
-		return taint.Effect == v1.TaintEffectPreferNoSchedule || tolerates(t.pod.Spec.Tolerations, taint)
-	})
-}
-
 func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
-	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, false)
+	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, utilfeature.DefaultFeatureGate.Enabled(features.TaintTolerationComparisonOperators))
 }
 
-func (t *trial) taint(node *v1.Node, taint v1.Taint) Reason {
+func (t *attempt) taint(node *v1.Node, taint v1.Taint) Reason {
+	if cause := conditionOf(taint); cause != "" {
+		reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), cause), Temporary: true, duplicate: taint.Key == v1.TaintNodeUnschedulable}
+		if !reason.duplicate {
+			reason.advice = fmt.Sprintf("Mend %s, and don't tolerate its taint: %s", node.Name, t.kubectl.On("describe", node))
+		}
+		return reason
+	}
 	reason := Reason{Text: fmt.Sprintf("taint %s is not tolerated", taint.ToString())}
 	wrong, slip := t.nearToleration(node, taint)
 	if slip != "" {
 		reason.Text += "; " + slip
 	}
-	reason.remedies = func() []step {
-		var steps []step
-		nodePools, master := t.Pools.PoolsOf(node), t.Policy().Lifts(node, &taint)
+	reason.remedies = func() []plugin.Remedy {
+		var steps []plugin.Remedy
+		nodePools, master := t.Pools.PoolsOf(node), t.ControlPlane.Lifts(node, &taint)
 		membership := t.Membership(t.pod)
 		if t.diagnosis.Profile == t.Stock && (master || membership.Lifts(nodePools, &taint)) {
 			use := t.useScheduler(t.Berth.Name)
-			use.summary += ", which needs no toleration there"
+			use.Summary += ", which needs no toleration there"
 			steps = append(steps, use)
 		}
 		// A toleration would get an outsider past a pool's taint, but it would still be an outsider.
@@ -110,7 +101,7 @@ func (t *trial) taint(node *v1.Node, taint v1.Taint) Reason {
 }
 
 // nearToleration finds the toleration that was probably meant for the taint, and says what is wrong with it.
-func (t *trial) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration, string) {
+func (t *attempt) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration, string) {
 	for _, toleration := range t.pod.Spec.Tolerations {
 		if slices.ContainsFunc(node.Spec.Taints, func(other v1.Taint) bool { return tolerates([]v1.Toleration{toleration}, other) }) {
 			continue
@@ -138,29 +129,29 @@ func (t *trial) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration, s
 }
 
 // tolerate is the step that adds a toleration, or corrects a wrong one. meant is set if the author tried to.
-func (t *trial) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, meant bool) step {
+func (t *attempt) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, meant bool) plugin.Remedy {
 	right := v1.Toleration{Key: taint.Key, Value: taint.Value, Effect: taint.Effect}
 	if taint.Value == "" {
 		right.Operator = v1.TolerationOpExists
 	}
-	s := step{kind: AddToleration, subject: taint.ToString(), cost: costGiveUp, summary: "tolerate " + taint.ToString()}
+	s := plugin.Remedy{Kind: AddToleration, Subject: taint.ToString(), Cost: plugin.CostGiveUp, Summary: "tolerate " + taint.ToString()}
 	switch {
-	case t.Policy().Lifts(node, &taint):
-		s.cost, s.caution = costPolicy, "with a toleration, kube-scheduler keeps no headroom for the control plane"
+	case t.ControlPlane.Lifts(node, &taint):
+		s.Cost, s.Caution = plugin.CostPolicy, "with a toleration, kube-scheduler keeps no headroom for the control plane"
 	case meant:
 	case taint.Key == pools.TaintKey:
-		s.cost, s.caution = costPolicy, fmt.Sprintf("the nodes are set aside for %s, so ask their owner", taint.Value)
+		s.Cost, s.Caution = plugin.CostPolicy, fmt.Sprintf("the nodes are set aside for %s, so ask their owner", taint.Value)
 	default:
-		s.caution = "the taint is there for a reason, so ask the node's owner"
+		s.Caution = "the taint is there for a reason, so ask the node's owner"
 	}
 	if meant {
-		s.kind, s.cost, s.summary = CorrectToleration, costSlip, "correct the toleration to "+taint.ToString()
+		s.Kind, s.Cost, s.Summary = CorrectToleration, plugin.CostSlip, "correct the toleration to "+taint.ToString()
 	}
 	// A pod can be given a toleration where it stands, but can't lose one.
 	if _, bare := t.owner.(*v1.Pod); bare {
 		wrong = nil
 	}
-	s.editPod = func(p *v1.PodTemplateSpec) {
+	s.EditPod = func(p *v1.PodTemplateSpec) {
 		kept := slices.DeleteFunc(p.Spec.Tolerations, func(old v1.Toleration) bool { return wrong != nil && wrong.MatchToleration(&old) })
 		p.Spec.Tolerations = append(kept, right)
 	}

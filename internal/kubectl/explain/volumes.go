@@ -11,13 +11,15 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
 
 // claims words what is wrong with the pod's claims, on any node.
-func (t *trial) claims() []Reason {
+func (t *attempt) claims() []Reason {
 	var reasons []Reason
 	for _, name := range workload.Claims(t.pod) {
 		switch claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name); {
@@ -34,19 +36,19 @@ func (t *trial) claims() []Reason {
 	return reasons
 }
 
-func (t *trial) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
+func (t *attempt) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
 	return cluster.Get[*storagev1.StorageClass](t.State, "", volume.GetPersistentVolumeClaimClass(claim))
 }
 
-func (t *trial) missingClaim(name string) Reason {
+func (t *attempt) missingClaim(name string) Reason {
 	msg := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
-	meant, slipped := text.NearMiss(name, namesOf(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
+	meant, slipped := text.NearMiss(name, kube.Names(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
 	if !slipped {
 		return Reason{Text: msg, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
 	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(step{
-		kind: CorrectClaim, subject: name, cost: costSlip, summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
-		editPod: func(p *v1.PodTemplateSpec) {
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
+		Kind: CorrectClaim, Subject: name, Cost: plugin.CostSlip, Summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
+		EditPod: func(p *v1.PodTemplateSpec) {
 			for _, mounted := range p.Spec.Volumes {
 				if source := mounted.PersistentVolumeClaim; source != nil && source.ClaimName == name {
 					source.ClaimName = meant
@@ -56,10 +58,10 @@ func (t *trial) missingClaim(name string) Reason {
 	})}
 }
 
-func (t *trial) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
+func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 	named, class, classes := volume.GetPersistentVolumeClaimClass(claim), t.classOf(claim), cluster.All[*storagev1.StorageClass](t.State)
 	reason := Reason{Text: fmt.Sprintf("claim %s is unbound: ", claim.Name), advice: "The claim's events say more: " + t.kubectl.On("describe", claim)}
-	meant, slipped := text.NearMiss(named, namesOf(classes))
+	meant, slipped := text.NearMiss(named, kube.Names(classes))
 	switch {
 	case claim.Spec.VolumeName != "":
 		reason.Text += "it waits for volume " + claim.Spec.VolumeName
@@ -78,22 +80,23 @@ func (t *trial) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 	case len(classes) == 0:
 		reason.Text += fmt.Sprintf("StorageClass %s does not exist, nor does any other", named)
 	default:
-		reason.Text += fmt.Sprintf("StorageClass %s does not exist; the cluster has %s", named, text.List(namesOf(classes)))
+		reason.Text += fmt.Sprintf("StorageClass %s does not exist; the cluster has %s", named, text.List(kube.Names(classes)))
 	}
-	reason.remedies = func() []step {
-		var steps []step
+	reason.remedies = func() []plugin.Remedy {
+		var steps []plugin.Remedy
 		// Only where the scheduler chooses the volume can it prove that there will be one.
 		for _, class := range slices.DeleteFunc(classes, func(c *storagev1.StorageClass) bool { return !workload.WaitsForConsumer(c) }) {
-			s := step{kind: SetStorageClass, subject: claim.Name, cost: costGiveUp, summary: fmt.Sprintf("give claim %s the class %s", claim.Name, class.Name)}
+			s := plugin.Remedy{Kind: SetStorageClass, Subject: claim.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("give claim %s the class %s", claim.Name, class.Name)}
 			if class.Name == meant {
-				s.cost = costSlip
+				s.Cost = plugin.CostSlip
 			} else if class == workload.DefaultClass(t.State) {
-				s.cost = costSmall
+				s.Cost = plugin.CostSmall
 			}
-			if s.recreate = claim.Spec.StorageClassName != nil; s.recreate {
-				s.caution = "this deletes the claim, which has no volume and so no data, and creates it again"
+			if claim.Spec.StorageClassName != nil {
+				s.Recreate = true
+				s.Caution = "this deletes the claim, which has no volume and so no data, and creates it again"
 			}
-			steps = append(steps, editing(s, claim, func(c *v1.PersistentVolumeClaim) { c.Spec.StorageClassName = &class.Name }))
+			steps = append(steps, plugin.Editing(s, claim, func(c *v1.PersistentVolumeClaim) { c.Spec.StorageClassName = &class.Name }))
 		}
 		return steps
 	}
@@ -101,7 +104,7 @@ func (t *trial) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 }
 
 // volumes words why the pod's claims can't be met on one node.
-func (t *trial) volumes(status *fwk.Status, node *v1.Node) []Reason {
+func (t *attempt) volumes(status *fwk.Status, node *v1.Node) []Reason {
 	var reasons []Reason
 	var unbound []string
 	for _, name := range workload.Claims(t.pod) {

@@ -50,11 +50,15 @@ func (k Kubectl) Command(args ...string) string {
 	return shellescape.QuoteCommand(slices.Concat([]string{"kubectl"}, k, args))
 }
 
-// On returns the command line of a verb on one object.
+// On returns the command line of a verb on one object. The verb may be one of kubectl berth's, as in "berth explain".
 func (k Kubectl) On(verb string, object cluster.Object, args ...string) string {
 	words := []string{verb, cluster.Ref(object)}
 	if namespace := object.GetNamespace(); namespace != "" {
 		words = append(words, "-n", namespace)
+	}
+	if verb, ours := strings.CutPrefix(verb, "berth "); ours {
+		// kubectl takes no flag before a plugin's name.
+		k, words[0] = append(Kubectl{"berth"}, k...), verb
 	}
 	return k.Command(append(words, args...)...)
 }

@@ -6,8 +6,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/text"
+	"berth.dev/berth/internal/plugin"
 )
 
 // Gauge is how much of something is used, and how much is left.
@@ -32,8 +31,8 @@ type Node struct {
 	Cordoned     bool     `json:"cordoned,omitempty"`
 	Pools        []string `json:"pools,omitempty"`
 	Taints       []string `json:"taints,omitempty"`
-	// MilliCPU and Memory are requests against allocatable. Where Headroom is set, they are what the node has lent
-	// of all that it lends.
+	// MilliCPU and Memory are requests against allocatable. Where Headroom is set, they are its guests' charges
+	// against the share that it lends.
 	MilliCPU Gauge `json:"milliCPU"`
 	Memory   Gauge `json:"memoryBytes"`
 	Headroom bool  `json:"headroom"`
@@ -44,37 +43,24 @@ type Node struct {
 	PodIPs     *Gauge   `json:"podIPs,omitempty"`
 	CNI        string   `json:"cni"`
 	Ranges     []string `json:"ranges,omitempty"`
-	// Faults is the node's malformed annotations.
-	Faults []string `json:"faults,omitempty"`
+	// Errors is the node's malformed annotations.
+	Errors []string `json:"faults,omitempty"`
+	// Holds says why the node takes no new pod for now.
+	Holds []string `json:"holds,omitempty"`
 }
 
 // Nodes returns a row for each node, in order of name.
 func Nodes(s *offline.Scheduler) []Node {
-	rows := []Node{}
+	rows, readers := []Node{}, plugin.All[plugin.NodeReader](s.Berth.Framework())
 	for _, info := range s.Nodes() {
 		node := info.Node()
-		row := Node{Name: node.Name, ControlPlane: s.Policy().IsControlPlane(node), Cordoned: node.Spec.Unschedulable, Pools: s.Pools.PoolsOf(node).Names()}
+		row := Node{Name: node.Name, CNI: "none", ControlPlane: s.ControlPlane.Has(node), Cordoned: node.Spec.Unschedulable, Pools: s.Pools.PoolsOf(node).Names()}
 		for _, taint := range node.Spec.Taints {
 			row.Taints = append(row.Taints, taint.ToString())
 		}
 		row.MilliCPU, row.Memory = requests(info)
-		if row.ControlPlane && s.Berth.Headroom != nil {
-			row.addHeadroom(s.Berth.Headroom.HeadroomAccount(s.Context(), info))
-		}
-
-		addresses := s.Addresses(info)
-		row.PodIPsUsed, row.CNI = addresses.Held, string(addresses.Source)
-		if addresses.Disproved {
-			row.CNI = "unknown" // Its pods' addresses show that it is not the one presumed.
-		}
-		if addresses.Limited() {
-			row.PodIPs = new(gauge(int64(addresses.Held), int64(addresses.Addresses)))
-			for _, prefix := range addresses.Ranges {
-				row.Ranges = append(row.Ranges, prefix.String())
-			}
-		}
-		if addresses.Malformed != nil {
-			row.Faults = append(row.Faults, addresses.Malformed.Error())
+		for _, reader := range readers {
+			row.add(reader.ReadNode(s.Context(), info))
 		}
 		rows = append(rows, row)
 	}
@@ -86,13 +72,23 @@ func requests(info fwk.NodeInfo) (cpu, memory Gauge) {
 	return gauge(used.GetMilliCPU(), total.GetMilliCPU()), gauge(used.GetMemory(), total.GetMemory())
 }
 
-func (n *Node) addHeadroom(account headroom.Account, malformed error) {
-	lent := account.Used().Beyond(account.ControlPlane)
-	of := func(name v1.ResourceName) Gauge {
-		return gauge(text.Part(lent, name), text.Part(account.Lendable(), name))
+func (n *Node) add(reading plugin.Reading) {
+	for name, usage := range reading.Usage {
+		n.Measured = n.Measured || usage.Measured
+		switch name {
+		case v1.ResourceCPU:
+			n.Headroom, n.MilliCPU = true, gauge(usage.Used, usage.Total)
+		case v1.ResourceMemory:
+			n.Headroom, n.Memory = true, gauge(usage.Used, usage.Total)
+		case plugin.ResourcePodIPs:
+			n.PodIPsUsed, n.CNI = int(usage.Used), usage.Source
+			if !usage.Unlimited {
+				n.PodIPs, n.Ranges = new(gauge(usage.Used, usage.Total)), usage.Ranges
+			}
+		}
 	}
-	n.Headroom, n.Measured, n.MilliCPU, n.Memory = true, lent != account.Lent, of(v1.ResourceCPU), of(v1.ResourceMemory)
-	if malformed != nil {
-		n.Faults = append(n.Faults, malformed.Error())
+	n.Holds = append(n.Holds, reading.Holds...)
+	if reading.Err != nil {
+		n.Errors = append(n.Errors, reading.Err.Error())
 	}
 }

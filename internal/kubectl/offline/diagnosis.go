@@ -30,40 +30,40 @@ type narrowing struct {
 	nodes  sets.Set[string]
 }
 
-// Diagnose starts an Diagnosis.
+// Diagnose starts a Diagnosis.
 func (s *Scheduler) Diagnose(pod *v1.Pod) *Diagnosis {
 	s.refresh()
-	e := &Diagnosis{Profile: s.ProfileOf(pod), State: framework.NewCycleState(), scheduler: s, pod: s.visible(pod), skipped: sets.New[string]()}
-	e.Blockers = s.holds(e.Profile, e.pod)
+	d := &Diagnosis{Profile: s.ProfileOf(pod), State: framework.NewCycleState(), scheduler: s, pod: s.visible(pod), skipped: sets.New[string]()}
+	d.Blockers = s.holds(d.Profile, d.pod)
 	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
-	for _, plugin := range e.Profile.preFilters {
-		result, status := plugin.PreFilter(s.ctx, e.State, e.pod, nodes)
+	for _, plugin := range d.Profile.preFilters {
+		result, status := plugin.PreFilter(s.ctx, d.State, d.pod, nodes)
 		if !status.IsSuccess() {
-			e.skipped.Insert(plugin.Name())
-			if !status.IsSkip() && !refusedBy(e.Blockers, plugin.Name()) {
-				e.Blockers = append(e.Blockers, status.WithPlugin(plugin.Name()))
+			d.skipped.Insert(plugin.Name())
+			if !status.IsSkip() && !refusedBy(d.Blockers, plugin.Name()) {
+				d.Blockers = append(d.Blockers, status.WithPlugin(plugin.Name()))
 			}
 		} else if !result.AllNodes() {
-			e.narrowed = append(e.narrowed, narrowing{plugin.Name(), result.NodeNames})
+			d.narrowed = append(d.narrowed, narrowing{plugin.Name(), result.NodeNames})
 		}
 	}
-	return e
+	return d
 }
 
 // Refusals returns the status of each plugin that refuses the node. A plugin that fails counts as refusing.
-func (e *Diagnosis) Refusals(info fwk.NodeInfo) []*fwk.Status {
+func (d *Diagnosis) Refusals(info fwk.NodeInfo) []*fwk.Status {
 	var refusals []*fwk.Status
-	skipped := e.skipped.Clone()
-	e.State.SetSkipFilterPlugins(skipped)
+	skipped := d.skipped.Clone()
+	d.State.SetSkipFilterPlugins(skipped)
 	for {
-		status := e.Profile.framework.RunFilterPluginsWithNominatedPods(e.scheduler.ctx, e.State, e.pod, info)
+		status := d.Profile.framework.RunFilterPluginsWithNominatedPods(d.scheduler.ctx, d.State, d.pod, info)
 		if status.IsSuccess() || skipped.Has(status.Plugin()) {
 			break
 		}
 		refusals = append(refusals, status)
 		skipped.Insert(status.Plugin())
 	}
-	for _, only := range e.narrowed {
+	for _, only := range d.narrowed {
 		if !only.nodes.Has(info.Node().Name) && !refusedBy(refusals, only.plugin) {
 			refusals = append(refusals, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "it ties the pod to other nodes").WithPlugin(only.plugin))
 		}

@@ -1,10 +1,13 @@
 package offline
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
@@ -37,6 +40,8 @@ func (i *informer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler
 	return i.AddEventHandler(handler)
 }
 
+func (*informer) RunWithContext(context.Context) {}
+
 func (*informer) HasSynced() bool { return true }
 
 func (*informer) HasSyncedChecker() cache.DoneChecker { return synced{} }
@@ -60,6 +65,20 @@ func (i *informer) change(before, after cluster.Object) {
 			handler.OnDelete(before)
 		}
 	}
+}
+
+// checkFilled fails if a plugin has asked for an informer that is not fed, which would look empty to it.
+func checkFilled(factory informers.SharedInformerFactory) error {
+	// The factory reports only on informers that have started. With their context done, they stop at once.
+	stopped, stop := context.WithCancel(context.Background())
+	stop()
+	factory.StartWithContext(stopped)
+	for goType, filled := range factory.WaitForCacheSync(stopped.Done()) {
+		if !filled {
+			return fmt.Errorf("the scheduler reads %s objects, which kubectl berth does not load: add them to cluster.Kinds, or to the plugin's Inputs", goType.Elem().Name())
+		}
+	}
+	return nil
 }
 
 type synced struct{}

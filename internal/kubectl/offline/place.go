@@ -17,7 +17,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/plugin"
 )
 
 // Outcome is what the scheduler did with a pod.
@@ -85,7 +85,8 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 			if refused.Has(likeness) {
 				return false
 			}
-			if outcomes[pod] = s.placeOrPreempt(pod); outcomes[pod].Node == "" {
+			outcomes[pod] = s.placeOrPreempt(pod)
+			if outcomes[pod].Node == "" {
 				refused.Insert(likeness)
 				return false
 			}
@@ -112,7 +113,8 @@ func (s *Scheduler) placeOrPreempt(pod *v1.Pod) Outcome {
 	}
 	pod = pod.DeepCopy()
 	pod.Status.NominatedNodeName = nominated
-	if node, _ = s.Place(pod); node == "" {
+	node, _ = s.Place(pod)
+	if node == "" {
 		restore()
 		return Outcome{}
 	}
@@ -122,12 +124,12 @@ func (s *Scheduler) placeOrPreempt(pod *v1.Pod) Outcome {
 // victims is DefaultPreemption's choice, without its evictions.
 func (s *Scheduler) victims(unfit *framework.FitError, state fwk.CycleState) (string, []*v1.Pod) {
 	pod, profile := unfit.Pod, s.ProfileOf(unfit.Pod).framework
-	plugin, on := engine.PluginOf[*defaultpreemption.DefaultPreemption](profile)
+	stock, on := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
 	if !on || !profile.HasPostFilterPlugins() {
 		return "", nil
 	}
 	statuses, nominated := unfit.Diagnosis.NodeToStatus, pod.Status.NominatedNodeName
-	if eligible, _ := plugin.PodEligibleToPreemptOthers(s.ctx, pod, statuses.Get(nominated)); !eligible {
+	if eligible, _ := stock.PodEligibleToPreemptOthers(s.ctx, pod, statuses.Get(nominated)); !eligible {
 		// If it has preempted already, its victims are on their way out.
 		return nominated, cluster.Where(s.State, func(other *v1.Pod) bool {
 			return nominated != "" && other.Spec.NodeName == nominated && other.DeletionTimestamp != nil && !podutil.IsPodTerminal(other)
@@ -146,10 +148,10 @@ func (s *Scheduler) victims(unfit *framework.FitError, state fwk.CycleState) (st
 	if len(nodes) == 0 {
 		return "", nil
 	}
-	_, wanted := plugin.GetOffsetAndNumCandidates(int32(len(nodes)))
+	_, wanted := stock.GetOffsetAndNumCandidates(int32(len(nodes)))
 	// As in the scheduler, an error on one node leaves the others as candidates.
-	candidates, _, _ := plugin.Evaluator.DryRunPreemption(s.ctx, state, pod, nodes, cluster.All[*policyv1.PodDisruptionBudget](s.State), 0, wanted)
-	best := plugin.Evaluator.SelectCandidate(s.ctx, candidates)
+	candidates, _, _ := stock.Evaluator.DryRunPreemption(s.ctx, state, pod, nodes, cluster.All[*policyv1.PodDisruptionBudget](s.State), 0, wanted)
+	best := stock.Evaluator.SelectCandidate(s.ctx, candidates)
 	if best == nil {
 		return "", nil
 	}

@@ -10,47 +10,38 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/rules/podips"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
-// Profile is one scheduler name's plugins. A rule that is off is nil.
+// Profile is one scheduler name's plugins.
 type Profile struct {
-	Name      string
-	Headroom  engine.HeadroomRule
-	Addresses engine.AddressRule
-	Gate      engine.GateRule
-	Taints    engine.TaintRule
+	Name string
 
-	framework  framework.Framework
-	preFilters []fwk.PreFilterPlugin
+	framework       framework.Framework
+	preFilters      []fwk.PreFilterPlugin
+	addressCheckers []plugin.AddressChecker
 }
 
 func newProfile(ctx context.Context, f framework.Framework) *Profile {
 	engine.GuardPreemption(ctx, f)
-	p := &Profile{Name: f.ProfileName(), framework: f}
-	p.Headroom, _ = engine.PluginOf[engine.HeadroomRule](f)
-	p.Addresses, _ = engine.PluginOf[engine.AddressRule](f)
-	p.Gate, _ = engine.PluginOf[engine.GateRule](f)
-	p.Taints, _ = engine.PluginOf[engine.TaintRule](f)
-	plugins := f.EnqueueExtensions()
+	p := &Profile{Name: f.ProfileName(), framework: f, addressCheckers: plugin.All[plugin.AddressChecker](f)}
 	for _, enabled := range f.ListPlugins().PreFilter.Enabled {
-		if i := slices.IndexFunc(plugins, func(plugin fwk.EnqueueExtensions) bool { return plugin.Name() == enabled.Name }); i >= 0 {
-			if preFilter, ok := plugins[i].(fwk.PreFilterPlugin); ok {
-				p.preFilters = append(p.preFilters, preFilter)
-			}
+		if preFilter, ok := plugin.Named[fwk.PreFilterPlugin](f, enabled.Name); ok {
+			p.preFilters = append(p.preFilters, preFilter)
 		}
 	}
 	return p
 }
 
-// Handle returns what the profile gives its plugins.
-func (p *Profile) Handle() fwk.Handle { return p.framework }
+// Framework returns the profile as the scheduler runs it.
+func (p *Profile) Framework() framework.Framework { return p.framework }
 
 // ProfileOf returns the profile that the pod names. Stock stands in for a scheduler that is not Berth.
 func (s *Scheduler) ProfileOf(pod *v1.Pod) *Profile {
@@ -65,22 +56,18 @@ func (s *Scheduler) IsBerth(name string) bool {
 	return slices.ContainsFunc(s.Config.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == name })
 }
 
-// Policy returns Berth's settings for control-plane nodes, or the defaults if that rule is off.
-func (s *Scheduler) Policy() *headroom.Policy {
-	if s.Berth.Headroom == nil {
-		return defaultPolicy
+// LacksAddress returns why a bound pod will get no IP address on its node, or nil. Rule names the plugin that says so.
+func (s *Scheduler) LacksAddress(pod *v1.Pod) (rule string, refusal *plugin.Refusal) {
+	info := s.Node(pod.Spec.NodeName)
+	if info == nil {
+		return "", nil
 	}
-	return s.Berth.Headroom.HeadroomPolicy()
-}
-
-var defaultPolicy = headroom.DefaultPolicy()
-
-// Addresses returns the state of a node's pod addresses. With that rule off, no node has a limit.
-func (s *Scheduler) Addresses(info fwk.NodeInfo) podips.Account {
-	if s.Berth.Addresses == nil {
-		return podips.Account{Plan: podips.Plan{Source: podips.SourceNone, Addresses: podips.Unlimited}}
+	for _, checker := range s.Berth.addressCheckers {
+		if refusal := checker.LacksAddress(s.ctx, pod, info); refusal != nil {
+			return checker.Name(), refusal
+		}
 	}
-	return s.Berth.Addresses.AddressAccount(s.ctx, info)
+	return "", nil
 }
 
 // Membership returns what the pools make of a pod.
@@ -98,11 +85,11 @@ func (s *Scheduler) IsDaemonOrStatic(pod *v1.Pod) bool {
 		set := cluster.Get[*appsv1.DaemonSet](s.State, pod.Namespace, owner.Name)
 		return (set != nil && rules.DaemonSetControls(set, pod)) || s.State.Hides("daemonsets.apps")
 	}
-	return headroom.IsStatic(pod)
+	return rules.IsStatic(pod)
 }
 
-// Tiers returns how Berth ranks nodes for the pod, whichever scheduler the pod names.
-func (s *Scheduler) Tiers(pod *v1.Pod) func(*v1.Node) rules.Tier {
+// Ranking returns how Berth ranks nodes for the pod and which taints it lifts, whichever scheduler the pod names.
+func (s *Scheduler) Ranking(pod *v1.Pod) *plugin.Ranking {
 	profile := s.ProfileOf(pod)
 	if profile == s.Stock {
 		profile = s.Berth
@@ -110,16 +97,15 @@ func (s *Scheduler) Tiers(pod *v1.Pod) func(*v1.Node) rules.Tier {
 	s.refresh()
 	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
 	state := framework.NewCycleState()
-	for _, plugin := range profile.preFilters {
-		switch plugin.(type) {
-		case engine.HeadroomRule, engine.PoolRule:
-			plugin.PreFilter(s.ctx, state, pod, nodes)
+	for _, preFilter := range profile.preFilters {
+		if schedconfig.Plugin(preFilter.Name()) != nil {
+			preFilter.PreFilter(s.ctx, state, pod, nodes)
 		}
 	}
-	return plugin.RankingOf(state).Tier
+	return plugin.RankingOf(state)
 }
 
-// Guests returns a node's pods other than its fixtures, in order of namespace and name.
+// Guests returns a node's pods other than DaemonSet and static pods, in order of namespace and name.
 func (s *Scheduler) Guests(info fwk.NodeInfo) []*v1.Pod {
 	var guests []*v1.Pod
 	for _, resident := range info.GetPods() {
@@ -129,4 +115,22 @@ func (s *Scheduler) Guests(info fwk.NodeInfo) []*v1.Pod {
 	}
 	slices.SortFunc(guests, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
 	return guests
+}
+
+// ForPlugins returns the cluster as plugins see it in a report whose commands use kubectl.
+func (s *Scheduler) ForPlugins(kubectl fix.Kubectl) plugin.Cluster { return pluginCluster{s, kubectl} }
+
+type pluginCluster struct {
+	*Scheduler
+	kubectl fix.Kubectl
+}
+
+func (c pluginCluster) MovablePods(info fwk.NodeInfo) []*v1.Pod {
+	return slices.DeleteFunc(c.Guests(info), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
+}
+
+func (c pluginCluster) SchedulerName() string { return c.Berth.Name }
+
+func (c pluginCluster) Command(verb string, object kube.Object) string {
+	return c.kubectl.On(verb, object)
 }

@@ -25,7 +25,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
@@ -39,6 +41,8 @@ type Scheduler struct {
 	State *cluster.State
 	// Pools is the compiled DedicatedPool objects.
 	Pools *pools.Set
+	// ControlPlane is how Berth's config marks control-plane nodes.
+	ControlPlane rules.ControlPlane
 	// Config is Berth's.
 	Config *config.KubeSchedulerConfiguration
 	// Berth is the profile named berth, or else the config's first. Stock is kube-scheduler's default.
@@ -47,6 +51,7 @@ type Scheduler struct {
 	ctx       context.Context
 	profiles  map[string]*Profile
 	informers map[reflect.Type]*informer
+	feeds     *feed.Static
 	cache     cache.Cache
 	snapshot  *cache.Snapshot
 	search    *search.Search
@@ -72,12 +77,11 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 		return nil, err
 	}
 
-	feeds := state.Feeds()
+	ctx, feeds := feed.WithStatic(ctx)
 	s := &Scheduler{
-		State: state, Pools: feeds.Pools, Config: berth, ctx: ctx,
+		State: state, Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, ctx: ctx, feeds: feeds,
 		profiles: map[string]*Profile{}, informers: map[reflect.Type]*informer{}, snapshot: cache.NewEmptySnapshot(),
 	}
-	feeds.ChangingPools = currentPools{s}
 	factory := informers.NewSharedInformerFactory(client, 0)
 	for _, kind := range cluster.Kinds {
 		fed := newInformer(kind.Example)
@@ -85,10 +89,13 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 		factory.InformerFor(kind.Example, func(kubernetes.Interface, time.Duration) toolscache.SharedIndexInformer { return fed })
 	}
 	mute := func(string) events.EventRecorderLogger { return &events.FakeRecorder{} }
-	sched, err := scheduler.New(feed.WithFixed(ctx, feeds), client, factory, nil, mute,
+	sched, err := scheduler.New(ctx, client, factory, nil, mute,
 		append(engine.Assemble(both).Options(), scheduler.WithNodeInfoSnapshot(s.snapshot))...)
 	if err != nil {
 		return nil, fmt.Errorf("building the scheduler from %s: %w", state.Berth.ConfigSource, err)
+	}
+	if err := checkFilled(factory); err != nil {
+		return nil, err
 	}
 	s.cache, s.search = sched.Cache, search.New(s.snapshot, berth)
 
@@ -104,6 +111,9 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 			s.Berth = profile
 		}
 		s.profiles[profile.Name] = profile
+	}
+	for _, owner := range plugin.All[plugin.ControlPlaneOwner](s.Berth.framework) {
+		s.ControlPlane = owner.ControlPlane()
 	}
 	for _, kind := range cluster.Kinds {
 		for _, object := range state.OfKind(kind) {
@@ -145,10 +155,6 @@ func withStock(berth *config.KubeSchedulerConfiguration, state *cluster.State) (
 	}
 	return both, nil
 }
-
-type currentPools struct{ scheduler *Scheduler }
-
-func (c currentPools) Current(context.Context) (*pools.Set, error) { return c.scheduler.Pools, nil }
 
 // nominations shows each scheduler only its own nominated pods, as two processes would.
 type nominations struct {
@@ -206,6 +212,7 @@ func (s *Scheduler) announce(before, after cluster.Object) {
 
 func (s *Scheduler) inform(before, after cluster.Object) {
 	some := cmp.Or(before, after)
+	s.feeds.Send(some, after == nil)
 	informer := s.informers[reflect.TypeOf(some)]
 	if _, isPod := some.(*v1.Pod); !isPod {
 		informer.change(before, after)

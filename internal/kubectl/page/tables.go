@@ -3,6 +3,7 @@ package page
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -64,11 +65,12 @@ func (p *Page) Nodes(nodes []inventory.Node) {
 		rows = append(rows, append(append(text.Row(text.Plain, node.Name, role, orNone(node.Pools)),
 			p.gauge(v1.ResourceCPU, node.MilliCPU), p.gauge(v1.ResourceMemory, node.Memory), addresses),
 			text.Row(text.Plain, node.CNI, orNone(node.Taints))...))
-		if lends = lends || node.Headroom; node.Measured {
+		lends = lends || node.Headroom
+		if node.Measured {
 			footnotes = append(footnotes, node.Name+": measured usage is above its pods' charges, and decides what is left.")
 		}
-		for _, fault := range node.Faults {
-			footnotes = append(footnotes, node.Name+": "+fault+".")
+		for _, note := range slices.Concat(node.Errors, node.Holds) {
+			footnotes = append(footnotes, node.Name+": "+note+".")
 		}
 	}
 	p.table([]string{"NAME", "ROLE", "POOL", "CPU", "MEMORY", "POD IPS", "CNI", "TAINTS"}, rows)

@@ -92,7 +92,7 @@ func (a *Applier) plan(ctx context.Context, options Options, made []Move) (Plan,
 	}
 	for _, move := range made {
 		pod, node := cluster.Get[*v1.Pod](s.State, move.Namespace, move.pod.Name), cluster.Get[*v1.Node](s.State, "", move.To)
-		if pod != nil && pod.UID == move.pod.UID && node != nil && s.Tiers(pod)(node) >= move.fromTier {
+		if pod != nil && pod.UID == move.pod.UID && node != nil && s.Ranking(pod).Tier(node) >= move.fromTier {
 			return Plan{}, stopError(fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the config used here", cluster.NameOf(pod), move.To))
 		}
 	}

@@ -97,7 +97,7 @@ func MakePlan(s *offline.Scheduler, options Options) Plan {
 func misplaced(s *offline.Scheduler, namespace string) []Move {
 	var moves []Move
 	for _, node := range cluster.All[*v1.Node](s.State) {
-		nodePools, master := s.Pools.PoolsOf(node), s.Policy().IsControlPlane(node)
+		nodePools, master := s.Pools.PoolsOf(node), s.ControlPlane.Has(node)
 		for _, pod := range s.Guests(s.Node(node.Name)) {
 			if (namespace != "" && pod.Namespace != namespace) || pod.DeletionTimestamp != nil {
 				continue
@@ -107,7 +107,7 @@ func misplaced(s *offline.Scheduler, namespace string) []Move {
 			if !master && !member && nodePools.Key() == "" {
 				continue
 			}
-			move := Move{Namespace: pod.Namespace, Name: pod.Name, From: node.Name, pod: pod, fromTier: s.Tiers(pod)(node)}
+			move := Move{Namespace: pod.Namespace, Name: pod.Name, From: node.Name, pod: pod, fromTier: s.Ranking(pod).Tier(node)}
 			switch poolTier := membership.PoolTier(nodePools); {
 			case move.fromTier == rules.TierOwnPool, move.fromTier == rules.TierShared && !member:
 				continue
@@ -131,7 +131,9 @@ func tryMove(s *offline.Scheduler, move Move) (string, offline.Undo) {
 	if !s.IsBerth(replacement.Spec.SchedulerName) {
 		replacement.Spec.SchedulerName = s.Berth.Name
 	}
-	improves := func(node string) bool { return node != "" && s.Tiers(replacement)(s.Node(node).Node()) < move.fromTier }
+	improves := func(node string) bool {
+		return node != "" && s.Ranking(replacement).Tier(s.Node(node).Node()) < move.fromTier
+	}
 
 	// A ReplicaSet does not wait for the old pod to go, so the new one must do well while it is still there.
 	if owner := metav1.GetControllerOfNoCopy(move.pod); owner != nil && owner.Kind != "StatefulSet" {

@@ -63,14 +63,14 @@ func (s *Scenario) Run(ctx context.Context, by Scheduler, kubectl fix.Kubectl) (
 		pods[i] = cluster.Get[*v1.Pod](s.state, pod.Namespace, pod.Name).DeepCopy()
 		switch spec := &pods[i].Spec; {
 		case by == Stock:
-			spec.SchedulerName = scheduler.Stock.Handle().ProfileName()
+			spec.SchedulerName = scheduler.Stock.Framework().ProfileName()
 		case by == Berth && !scheduler.IsBerth(spec.SchedulerName):
 			spec.SchedulerName = scheduler.Berth.Name
 		}
 		scheduler.Put(pods[i])
 	}
 
-	// A node's DaemonSets are Ready before anything else comes, which is what a DaemonSetGate waits for.
+	// A node's DaemonSets are Ready before anything else comes, since a rule may wait for them.
 	served := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" && scheduler.Unserved(pod) != "" })
 	outcomes := scheduler.PlaceAll(slices.DeleteFunc(slices.Clone(served), func(pod *v1.Pod) bool { return !scheduler.IsDaemonOrStatic(pod) }))
 	for pod, outcome := range outcomes {
@@ -85,10 +85,10 @@ func (s *Scenario) Run(ctx context.Context, by Scheduler, kubectl fix.Kubectl) (
 	var stuck []*v1.Pod
 	for _, pod := range pods {
 		placement := s.placement(scheduler, pod, outcomes[pod])
-		if placed := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name); placement.Node == "" {
+		if placement.Node == "" {
 			stuck = append(stuck, pod)
-		} else if placement.NoAddress = placed != nil && explainer.LacksAddress(placed); placement.NoAddress {
-			stuck = append(stuck, placed)
+		} else if placed := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name); placed != nil && explainer.HasNoAddress(placed) {
+			placement.NoAddress, stuck = true, append(stuck, placed)
 		}
 		run.Pods = append(run.Pods, placement)
 	}
@@ -102,7 +102,7 @@ func (s *Scenario) placement(scheduler *offline.Scheduler, pod *v1.Pod, outcome 
 		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node,
 	}
 	if outcome.Node != "" && !scheduler.IsDaemonOrStatic(pod) {
-		placement.Tier = scheduler.Tiers(pod)(scheduler.Node(outcome.Node).Node()).String()
+		placement.Tier = scheduler.Ranking(pod).Tier(scheduler.Node(outcome.Node).Node()).String()
 	}
 	for _, victim := range outcome.Victims {
 		placement.Preempts = append(placement.Preempts, cluster.NameOf(victim).String())

@@ -15,7 +15,6 @@ import (
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/rules/headroom"
 	"berth.dev/berth/internal/text"
 )
 
@@ -93,7 +92,7 @@ func (s *Scenario) loseNode(name string) error {
 	for _, pod := range cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name }) {
 		s.state.Remove(pod)
 		switch {
-		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, headroom.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
+		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, rules.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
 		case metav1.GetControllerOfNoCopy(pod) == nil:
 			s.Lost = append(s.Lost, cluster.NameOf(pod).String())
 		default:

@@ -1,7 +1,7 @@
 package snapshot
 
 import (
-	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -12,32 +12,28 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
-// Annotations can hold anything, so only those that a rule reads are kept.
-var (
-	readAnnotations = []string{
-		"berth.dev/", v1.MirrorPodAnnotationKey, "scheduler.alpha.kubernetes.io/",
-		v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix, "seccomp.security.alpha.kubernetes.io/", "container.seccomp.security.alpha.kubernetes.io/",
-		"k8s.ovn.org/node-subnets", "kube-router.io/pod-cidr",
-		"pv.kubernetes.io/b", "volume.kubernetes.io/", v1.BetaStorageClassAnnotation, "storageclass.kubernetes.io/is-default-class",
-		"storageclass.beta.kubernetes.io/is-default-class", v1.MigratedPluginsAnnotationKey, "resource.kubernetes.io/",
-	}
-	// Of these a rule reads only that they are there.
-	markAnnotations = []string{"flannel.alpha.coreos.com/", "projectcalico.org/"}
-)
+// Annotations can hold anything, so only those that are read are kept: these, and those that a plugin names.
+var readAnnotations = []string{
+	"berth.dev/", v1.MirrorPodAnnotationKey, "scheduler.alpha.kubernetes.io/",
+	"pv.kubernetes.io/b", "volume.kubernetes.io/", v1.BetaStorageClassAnnotation, "storageclass.kubernetes.io/is-default-class",
+	"storageclass.beta.kubernetes.io/is-default-class", v1.MigratedPluginsAnnotationKey, "resource.kubernetes.io/",
+}
 
 func redactMeta(meta metav1.Object) {
 	kept := map[string]string{}
 	for key, value := range meta.GetAnnotations() {
 		isUnder := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
-		if slices.ContainsFunc(readAnnotations, isUnder) {
+		reads := func(d *plugin.Definition) bool { return slices.ContainsFunc(d.Annotations, isUnder) }
+		notices := func(d *plugin.Definition) bool { return slices.ContainsFunc(d.Marks, isUnder) }
+		if slices.ContainsFunc(readAnnotations, isUnder) || slices.ContainsFunc(schedconfig.Plugins, reads) {
 			kept[key] = value
-		} else if slices.ContainsFunc(markAnnotations, isUnder) {
+		} else if slices.ContainsFunc(schedconfig.Plugins, notices) {
 			kept[key] = ""
 		}
 	}
@@ -76,7 +72,8 @@ func redact(original cluster.Object) cluster.Object {
 	case *storagev1.VolumeAttachment:
 		o.Spec.Source.InlineVolumeSpec, o.Status = nil, storagev1.VolumeAttachmentStatus{Attached: o.Status.Attached}
 	case *resourcev1.ResourceClaim:
-		if o.Spec.Devices.Config, o.Status.Devices = nil, nil; o.Status.Allocation != nil {
+		o.Spec.Devices.Config, o.Status.Devices = nil, nil
+		if o.Status.Allocation != nil {
 			o.Status.Allocation.Devices.Config = nil
 		}
 	case *resourcev1.ResourceClaimTemplate:
@@ -84,10 +81,13 @@ func redact(original cluster.Object) cluster.Object {
 		o.Spec.Spec.Devices.Config = nil
 	case *resourcev1.DeviceClass:
 		o.Spec.Config = nil
-	case *kube.CiliumNode:
-		ranges := map[string]map[string][]string{"ipam": {"podCIDRs": feed.ParseCiliumNode(o.Spec).PodCIDRs}}
-		o.Spec, _ = json.Marshal(ranges) // Strings always encode.
-		o.Status = nil
+	}
+	for _, definition := range schedconfig.Plugins {
+		for _, input := range definition.Inputs {
+			if input.Redact != nil && reflect.TypeOf(input.Example) == reflect.TypeOf(object) {
+				input.Redact(object)
+			}
+		}
 	}
 	return object
 }

@@ -2,14 +2,12 @@ package feed
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -30,17 +28,9 @@ const (
 	missesBeforeAbsent = 30
 )
 
-// source describes a cluster-scoped custom resource, and how its objects become a value.
-type source[Item, Value any] struct {
-	kind     schema.GroupVersionKind
-	resource string
-	parse    func(name string, spec json.RawMessage) Item
-	collect  func(map[string]Item) Value
-}
-
 // follower keeps a store in step with a resource whose CRD may come and go.
 type follower[Item, Value any] struct {
-	source[Item, Value]
+	Source[Item, Value]
 	store     *store[Item, Value]
 	config    *rest.Config
 	discovery *discovery.DiscoveryClient
@@ -53,27 +43,23 @@ type follower[Item, Value any] struct {
 
 var routeLogs = sync.OnceFunc(func() { ctrllog.SetLogger(klog.Background()) })
 
-func follow[Item, Value any](ctx context.Context, config *rest.Config, changed func(), from source[Item, Value]) (Feed[Value], error) {
+func follow[Item, Value any](ctx context.Context, config *rest.Config, changed func(), from Source[Item, Value]) (Feed[Value], error) {
 	routeLogs()
 	config = rest.CopyConfig(config)
 	// The scheduler asks for protobuf, which custom resources don't speak.
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	client, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
-		return nil, fmt.Errorf("making a client for %s: %w", from.resource, err)
+		return nil, fmt.Errorf("making a client for %s: %w", from.Kind, err)
 	}
-	f := &follower[Item, Value]{source: from, config: config, discovery: client}
-	f.store = newStore(from.collect, changed, f.notLoaded())
+	f := &follower[Item, Value]{Source: from, config: config, discovery: client}
+	f.store = newStore(from.Collect, changed, f.notLoaded())
 	go f.run(ctx)
 	return f.store, nil
 }
 
-func (f *follower[Item, Value]) name() string {
-	return f.resource + "." + f.kind.Group
-}
-
 func (f *follower[Item, Value]) notLoaded() error {
-	return fmt.Errorf("%s are not loaded yet", f.name())
+	return fmt.Errorf("%s are not loaded yet", f.Kind.String())
 }
 
 func (f *follower[Item, Value]) run(ctx context.Context) {
@@ -101,15 +87,16 @@ func (f *follower[Item, Value]) step(ctx context.Context) {
 	switch {
 	case ctx.Err() != nil:
 	case apierrors.IsForbidden(err):
-		f.forget(ctx, fmt.Errorf("not allowed to read %s: grant get, list and watch on it: %w", f.name(), err))
+		f.forget(ctx, fmt.Errorf("not allowed to read %s: grant get, list and watch on it: %w", f.Kind.String(), err))
 	case err != nil:
 		// A server that is briefly away changes nothing that is known. But nothing is known before a first answer,
 		// nor of the objects of a CRD that has just come.
 		if f.watch == nil && (served || !f.answered) {
-			f.report(ctx, fmt.Errorf("looking for %s: %w", f.name(), err))
+			f.report(ctx, fmt.Errorf("looking for %s: %w", f.Kind.String(), err))
 		}
 	case !served:
-		if f.misses++; f.store.size() == 0 || f.misses >= missesBeforeAbsent {
+		f.misses++
+		if f.store.size() == 0 || f.misses >= missesBeforeAbsent {
 			f.forget(ctx, nil)
 		}
 	default:
@@ -126,11 +113,11 @@ func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	// Discovery comes first, because RBAC answers 403 for a resource that does not exist as well.
-	served, err := kube.Serves(ctx, f.discovery, f.kind.GroupVersion().WithResource(f.resource))
+	served, err := kube.Serves(ctx, f.discovery, f.Kind.GroupVersionResource())
 	if !served {
 		return false, err
 	}
-	err = f.discovery.RESTClient().Get().AbsPath("/apis", f.kind.Group, f.kind.Version, f.resource).Param("limit", "1").Do(ctx).Error()
+	err = f.discovery.RESTClient().Get().AbsPath("/apis", f.Kind.APIVersion, f.Kind.Resource).Param("limit", "1").Do(ctx).Error()
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
@@ -140,10 +127,10 @@ func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
 // load starts a watch, and marks the store incomplete until catchUp sees the watch through.
 func (f *follower[Item, Value]) load(ctx context.Context) {
 	f.store.setErr(f.notLoaded())
-	put := func(stored *object) { f.store.put(stored.Name, f.parse(stored.Name, stored.Spec)) }
+	put := func(stored *object) { f.store.put(stored.Name, f.Parse(stored.Name, stored.Spec)) }
 	var err error
-	if f.watch, err = startWatch(ctx, f.config, f.kind, put, f.store.remove); err != nil {
-		f.forget(ctx, fmt.Errorf("loading %s: %w", f.name(), err))
+	if f.watch, err = startWatch(ctx, f.config, f.Kind.GroupVersionKind(), put, f.store.remove); err != nil {
+		f.forget(ctx, fmt.Errorf("loading %s: %w", f.Kind.String(), err))
 	}
 }
 
@@ -151,19 +138,19 @@ func (f *follower[Item, Value]) load(ctx context.Context) {
 func (f *follower[Item, Value]) catchUp(ctx context.Context) bool {
 	switch {
 	case f.watch.await(ctx, absentInterval):
-		klog.FromContext(ctx).Info("Following a custom resource", "resource", f.name(), "objects", f.store.size())
+		klog.FromContext(ctx).Info("Following a custom resource", "resource", f.Kind.String(), "objects", f.store.size())
 		f.report(ctx, nil)
 		return true
 	case time.Since(f.watch.began) >= slowLoad:
-		f.report(ctx, fmt.Errorf("%s have not loaded in %s", f.name(), slowLoad))
+		f.report(ctx, fmt.Errorf("%s have not loaded in %s", f.Kind.String(), slowLoad))
 		f.store.release()
 	}
 	return false
 }
 
-// forget ends the watch and drops its objects. A fault is set first, so that no cycle sees an empty, healthy store.
-func (f *follower[Item, Value]) forget(ctx context.Context, fault error) {
-	f.report(ctx, fault)
+// forget ends the watch and drops its objects. The error is set first, so that no cycle sees an empty, healthy store.
+func (f *follower[Item, Value]) forget(ctx context.Context, err error) {
+	f.report(ctx, err)
 	if f.watch != nil {
 		f.watch.stop()
 		f.watch = nil
@@ -171,8 +158,8 @@ func (f *follower[Item, Value]) forget(ctx context.Context, fault error) {
 	f.store.removeIf(func(string, Item) bool { return true })
 }
 
-func (f *follower[Item, Value]) report(ctx context.Context, fault error) {
-	if f.store.setErr(fault) && fault != nil && ctx.Err() == nil {
-		klog.FromContext(ctx).Error(fault, "Can't read a custom resource", "resource", f.name())
+func (f *follower[Item, Value]) report(ctx context.Context, err error) {
+	if f.store.setErr(err) && err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "Can't read a custom resource", "resource", f.Kind.String())
 	}
 }

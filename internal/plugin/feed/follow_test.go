@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -110,13 +110,19 @@ func refusal(code int32) *http.Response {
 	return reply(int(code), metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure, Code: code})
 }
 
+var poolCount = Source[string, int]{
+	Kind:    &kube.Kind{APIVersion: v1alpha1.GroupVersion.String(), Name: "DedicatedPool", Resource: "dedicatedpools"},
+	Parse:   func(name string, _ json.RawMessage) string { return name },
+	Collect: func(byName map[string]string) int { return len(byName) },
+}
+
 // describe is what a scheduling cycle would learn.
-func describe(ctx context.Context, from Feed[*pools.Set]) string {
-	set, err := from.Current(ctx)
+func describe(ctx context.Context, from Feed[int]) string {
+	count, err := from.Current(ctx)
 	if err != nil {
 		return "fault: " + err.Error()
 	}
-	return fmt.Sprint("pools: ", len(set.All()))
+	return fmt.Sprint("pools: ", count)
 }
 
 func TestFollow(t *testing.T) {
@@ -177,7 +183,7 @@ func TestFollow(t *testing.T) {
 					time.Sleep(time.Minute) // The clock stops when the test returns, and informers sleep between tries.
 				}()
 				api, began := &server{mood: tc.start, onLoad: tc.onLoad}, time.Now()
-				followed, err := Pools(ctx, &rest.Config{Host: "http://in-memory.invalid", Transport: api}, func() {})
+				followed, err := Follow(ctx, &rest.Config{Host: "http://in-memory.invalid", Transport: api}, func() {}, poolCount)
 				if err != nil {
 					t.Fatal(err)
 				}

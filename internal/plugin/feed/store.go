@@ -19,13 +19,13 @@ type store[Item, Value any] struct {
 	items map[string]Item
 	value Value
 	stale bool
-	fault error
+	err   error
 }
 
-func newStore[Item, Value any](collect func(map[string]Item) Value, changed func(), fault error) *store[Item, Value] {
+func newStore[Item, Value any](collect func(map[string]Item) Value, changed func(), err error) *store[Item, Value] {
 	return &store[Item, Value]{
 		collect: collect, changed: changed, settled: make(chan struct{}),
-		items: map[string]Item{}, stale: true, fault: fault,
+		items: map[string]Item{}, stale: true, err: err,
 	}
 }
 
@@ -40,7 +40,7 @@ func (s *store[Item, Value]) Current(ctx context.Context) (Value, error) {
 	if s.stale {
 		s.value, s.stale = s.collect(maps.Clone(s.items)), false
 	}
-	return s.value, s.fault
+	return s.value, s.err
 }
 
 // edit runs change under the lock, and announces it if it reports a difference.
@@ -85,10 +85,10 @@ func (s *store[Item, Value]) size() int {
 }
 
 // setErr records why the items are incomplete, or nil, and reports whether that is news.
-func (s *store[Item, Value]) setErr(fault error) bool {
+func (s *store[Item, Value]) setErr(err error) bool {
 	return s.edit(func() bool {
-		same := (fault == nil) == (s.fault == nil) && (fault == nil || fault.Error() == s.fault.Error())
-		s.fault = fault
+		same := (err == nil) == (s.err == nil) && (err == nil || err.Error() == s.err.Error())
+		s.err = err
 		return !same
 	})
 }

@@ -18,12 +18,12 @@ const MalformedAnnotation = "berth.dev/malformed-spec"
 // Decode reads a pool as an API server sent it. It never fails, since one pool that was stored under a looser
 // schema must not hide the others.
 func Decode(data json.RawMessage) *v1alpha1.DedicatedPool {
-	stored := whole[struct {
+	stored := decodeOrZero[struct {
 		metav1.TypeMeta
 		Metadata     metav1.ObjectMeta
 		Spec, Status json.RawMessage
 	}](data)
-	object := &v1alpha1.DedicatedPool{TypeMeta: stored.TypeMeta, ObjectMeta: stored.Metadata, Status: whole[v1alpha1.DedicatedPoolStatus](stored.Status)}
+	object := &v1alpha1.DedicatedPool{TypeMeta: stored.TypeMeta, ObjectMeta: stored.Metadata, Status: decodeOrZero[v1alpha1.DedicatedPoolStatus](stored.Status)}
 	delete(object.Annotations, MalformedAnnotation)
 	decodeSpec(object, stored.Spec)
 	return object
@@ -43,11 +43,11 @@ func decodeSpec(into *v1alpha1.DedicatedPool, spec json.RawMessage) {
 		return
 	}
 	// Only what keeps the pool's nodes closed is rescued. Half of a member's selector would match too much.
-	parts := whole[struct{ NodeSelector, Taint, Enforcement json.RawMessage }](spec)
+	parts := decodeOrZero[struct{ NodeSelector, Taint, Enforcement json.RawMessage }](spec)
 	into.Spec = v1alpha1.DedicatedPoolSpec{
-		NodeSelector: whole[v1alpha1.Selector](parts.NodeSelector),
-		Taint:        whole[*v1alpha1.Taint](parts.Taint),
-		Enforcement:  whole[v1alpha1.Enforcement](parts.Enforcement),
+		NodeSelector: decodeOrZero[v1alpha1.Selector](parts.NodeSelector),
+		Taint:        decodeOrZero[*v1alpha1.Taint](parts.Taint),
+		Enforcement:  decodeOrZero[v1alpha1.Enforcement](parts.Enforcement),
 	}
 	cause := "spec: " + err.Error()
 	if misfit, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
@@ -56,8 +56,8 @@ func decodeSpec(into *v1alpha1.DedicatedPool, spec json.RawMessage) {
 	metav1.SetMetaDataAnnotation(&into.ObjectMeta, MalformedAnnotation, cause)
 }
 
-// whole returns all of a value or none of it.
-func whole[T any](data json.RawMessage) T {
+// decodeOrZero returns all of a value or none of it.
+func decodeOrZero[T any](data json.RawMessage) T {
 	var value, none T
 	if json.Unmarshal(data, &value) != nil {
 		return none

@@ -37,26 +37,26 @@ func (s *Set) PoolsOf(node *v1.Node) NodePools {
 	return nodePools
 }
 
-// Names returns the names of the site's pools, in order.
-func (s NodePools) Names() []string {
+// Names returns the names of the pools, in order.
+func (n NodePools) Names() []string {
 	var names []string
-	for _, pool := range s.Pools {
+	for _, pool := range n.Pools {
 		names = append(names, pool.Name)
 	}
-	for _, taint := range s.Taints {
+	for _, taint := range n.Taints {
 		names = append(names, taint.Value)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-// Key is equal for two sites of one Set that treat every pod alike. It is empty for a node in no pool.
-func (s NodePools) Key() string {
+// Key is equal for two nodes under one Set that treat every pod alike. It is empty for a node in no pool.
+func (n NodePools) Key() string {
 	var parts []string
-	for _, pool := range s.Pools {
+	for _, pool := range n.Pools {
 		parts = append(parts, pool.Name)
 	}
-	for _, taint := range s.Taints {
+	for _, taint := range n.Taints {
 		parts = append(parts, taint.ToString())
 	}
 	return strings.Join(parts, ",")
@@ -83,31 +83,31 @@ func (s *Set) MembershipOf(pod *v1.Pod, namespace labels.Set) *Membership {
 	return membership
 }
 
-// Tier ranks a site for the pod, taking account of a Required pool that confines it.
-func (a *Membership) Tier(nodePools NodePools) rules.Tier {
-	poolTier := a.PoolTier(nodePools)
-	if a.Required && poolTier != rules.TierOwnPool {
+// Tier ranks a node for the pod, taking account of a Required pool that confines it.
+func (m *Membership) Tier(nodePools NodePools) rules.Tier {
+	poolTier := m.PoolTier(nodePools)
+	if m.Required && poolTier != rules.TierOwnPool {
 		return rules.TierClosed
 	}
 	return poolTier
 }
 
-// PoolTier is what the site's own pools make of the pod. It is Closed if any of them refuses.
-func (a *Membership) PoolTier(nodePools NodePools) rules.Tier {
+// PoolTier is what the node's own pools make of the pod. It is Closed if any of them refuses.
+func (m *Membership) PoolTier(nodePools NodePools) rules.Tier {
 	poolTier := rules.TierShared
 	for _, pool := range nodePools.Pools {
-		poolTier = rules.CombineTiers(poolTier, a.TierIn(pool))
+		poolTier = rules.CombineTiers(poolTier, m.TierIn(pool))
 	}
 	for i := range nodePools.Taints {
-		poolTier = rules.CombineTiers(poolTier, a.TierInTaintPool(&nodePools.Taints[i]))
+		poolTier = rules.CombineTiers(poolTier, m.TierInTaintPool(&nodePools.Taints[i]))
 	}
 	return poolTier
 }
 
-// TierIn returns the pod's standing in one pool: OwnPool, LastResort or Closed.
-func (a *Membership) TierIn(pool *Pool) rules.Tier {
+// TierIn returns the pod's tier in one pool: OwnPool, LastResort or Closed.
+func (m *Membership) TierIn(pool *Pool) rules.Tier {
 	switch {
-	case slices.Contains(a.Own, pool):
+	case slices.Contains(m.Own, pool):
 		return rules.TierOwnPool
 	case pool.LastResort:
 		return rules.TierLastResort
@@ -116,13 +116,13 @@ func (a *Membership) TierIn(pool *Pool) rules.Tier {
 	}
 }
 
-// TierInTaintPool returns the pod's standing in the pool that a taint forms: OwnPool, LastResort or Closed.
-func (a *Membership) TierInTaintPool(taint *v1.Taint) rules.Tier {
+// TierInTaintPool returns the pod's tier in the pool that a taint forms: OwnPool, LastResort or Closed.
+func (m *Membership) TierInTaintPool(taint *v1.Taint) rules.Tier {
 	poolTier := rules.TierClosed
 	if taint.Effect == v1.TaintEffectPreferNoSchedule {
 		poolTier = rules.TierLastResort
 	}
-	for _, toleration := range a.tolerations {
+	for _, toleration := range m.tolerations {
 		// A toleration with no key is for agents that run everywhere, and says nothing of this pool.
 		if toleration.Key != taint.Key || (toleration.Effect != "" && toleration.Effect != taint.Effect) {
 			continue
@@ -139,23 +139,23 @@ func (a *Membership) TierInTaintPool(taint *v1.Taint) rules.Tier {
 	return poolTier
 }
 
-// Lifts reports whether the pod may pass this taint of the site's node with no toleration.
-func (a *Membership) Lifts(nodePools NodePools, taint *v1.Taint) bool {
+// Lifts reports whether the pod may pass this taint of the node with no toleration.
+func (m *Membership) Lifts(nodePools NodePools, taint *v1.Taint) bool {
 	return slices.ContainsFunc(nodePools.Pools, func(pool *Pool) bool {
-		return pool.Taint.MatchTaint(taint) && pool.Taint.Value == taint.Value && a.TierIn(pool) != rules.TierClosed
+		return pool.Taint.MatchTaint(taint) && pool.Taint.Value == taint.Value && m.TierIn(pool) != rules.TierClosed
 	})
 }
 
-// MayEvict reports whether the pod may preempt victim from the site: not from a pool of the victim's in which the
+// MayEvict reports whether the pod may preempt victim from the node: not from a pool of the victim's in which the
 // pod is an outsider.
-func (a *Membership) MayEvict(victim *Membership, nodePools NodePools) bool {
+func (m *Membership) MayEvict(victim *Membership, nodePools NodePools) bool {
 	for _, pool := range nodePools.Pools {
-		if victim.TierIn(pool) == rules.TierOwnPool && a.TierIn(pool) != rules.TierOwnPool {
+		if victim.TierIn(pool) == rules.TierOwnPool && m.TierIn(pool) != rules.TierOwnPool {
 			return false
 		}
 	}
 	for i := range nodePools.Taints {
-		if taint := &nodePools.Taints[i]; victim.TierInTaintPool(taint) == rules.TierOwnPool && a.TierInTaintPool(taint) != rules.TierOwnPool {
+		if taint := &nodePools.Taints[i]; victim.TierInTaintPool(taint) == rules.TierOwnPool && m.TierInTaintPool(taint) != rules.TierOwnPool {
 			return false
 		}
 	}
@@ -163,6 +163,6 @@ func (a *Membership) MayEvict(victim *Membership, nodePools NodePools) bool {
 }
 
 // ClaimsTaintPool reports whether the pod would be a member of a pool formed by some taint.
-func (a *Membership) ClaimsTaintPool() bool {
-	return slices.ContainsFunc(a.tolerations, func(t v1.Toleration) bool { return t.Key == TaintKey && t.Value != "" })
+func (m *Membership) ClaimsTaintPool() bool {
+	return slices.ContainsFunc(m.tolerations, func(t v1.Toleration) bool { return t.Key == TaintKey && t.Value != "" })
 }

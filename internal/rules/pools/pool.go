@@ -2,6 +2,7 @@
 package pools
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -19,6 +21,8 @@ const TaintKey = "dedicated"
 
 // Pool is a DedicatedPool made ready to evaluate.
 type Pool struct {
+	// Object has at least the name and the spec.
+	Object     *v1alpha1.DedicatedPool
 	Name       string
 	Taint      v1.Taint
 	Required   bool
@@ -38,6 +42,7 @@ type member struct {
 func Compile(object *v1alpha1.DedicatedPool) *Pool {
 	spec, path := &object.Spec, field.NewPath("spec")
 	pool := &Pool{
+		Object:     object,
 		Name:       object.Name,
 		Taint:      v1.Taint{Key: TaintKey, Value: object.Name, Effect: v1.TaintEffectNoSchedule},
 		Required:   spec.Placement == v1alpha1.PlacementRequired,
@@ -56,7 +61,8 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 		}
 		return compiled
 	}
-	if pool.nodes = compile(&spec.NodeSelector, path.Child("nodeSelector")); pool.nodes.Empty() {
+	pool.nodes = compile(&spec.NodeSelector, path.Child("nodeSelector"))
+	if pool.nodes.Empty() {
 		pool.nodes = labels.Nothing()
 		errs = append(errs, field.Required(path.Child("nodeSelector"), "an empty selector would reserve every node"))
 	}
@@ -71,8 +77,8 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 		}
 		pool.members = append(pool.members, compiled)
 	}
-	errs = append(errs, oneOf(path.Child("placement"), spec.Placement, v1alpha1.PlacementPreferred, v1alpha1.PlacementRequired)...)
-	errs = append(errs, oneOf(path.Child("outsiders"), spec.Outsiders, v1alpha1.OutsidersRefuse, v1alpha1.OutsidersLastResort)...)
+	errs = append(errs, rules.OneOf(path.Child("placement"), cmp.Or(spec.Placement, v1alpha1.PlacementPreferred), v1alpha1.PlacementPreferred, v1alpha1.PlacementRequired)...)
+	errs = append(errs, rules.OneOf(path.Child("outsiders"), cmp.Or(spec.Outsiders, v1alpha1.OutsidersRefuse), v1alpha1.OutsidersRefuse, v1alpha1.OutsidersLastResort)...)
 	if len(errs) > 0 {
 		pool.closeFor(errs.ToAggregate())
 	}
@@ -80,13 +86,6 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 		pool.closeFor(errors.New(cause))
 	}
 	return pool
-}
-
-func oneOf[T ~string](path *field.Path, value T, allowed ...T) field.ErrorList {
-	if value == "" || slices.Contains(allowed, value) {
-		return nil
-	}
-	return field.ErrorList{field.NotSupported(path, value, allowed)}
 }
 
 // closeFor closes the pool's nodes to everyone.

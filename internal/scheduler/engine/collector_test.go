@@ -4,20 +4,17 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"k8s.io/component-base/metrics/testutil"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/rules/headroom"
 	"berth.dev/berth/internal/scheduler/engine"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 )
 
 func TestGauges(t *testing.T) {
 	gone := kit.Master("gone", "4", "10Gi").Obj()
-	c := kit.New(t, kit.Options{Usage: feed.Samples{"busy": {Usage: headroom.Amount{MilliCPU: 3000}, Time: time.Now()}}},
+	c := kit.New(t, kit.Options{Profile: kit.WithArgs("DaemonSetGate", "daemonSets: [default/logs, default/absent]")}, kit.DaemonSet("logs", nil), kit.Usage("busy", "3", "0", 0),
 		kit.WithCIDRs(kit.Master("m", "4", "10Gi"), "10.0.0.0/30"), kit.Master("busy", "4", "10Gi").Obj(), kit.Node("w", "4", "10Gi").Obj(), gone,
 		kit.Pod("guest", "700m", "1Gi").Node("m").Obj(), kit.Pod("orphan", "1", "").Node("gone").Obj(), kit.Pool("odd", "Sometimes", ""))
 	c.Remove(gone)
@@ -49,6 +46,12 @@ berth_dedicated_pools_broken{profile="berth"} 1
 # HELP berth_dedicated_pools_readable [ALPHA] 1 while the pools are loaded or their CRD is absent, 0 while pods are held for want of them.
 # TYPE berth_dedicated_pools_readable gauge
 berth_dedicated_pools_readable{profile="berth"} 1
+# HELP berth_gate_daemonsets_missing [ALPHA] Names in daemonSets that match no DaemonSet, and so hold nothing back.
+# TYPE berth_gate_daemonsets_missing gauge
+berth_gate_daemonsets_missing{profile="berth"} 1
+# HELP berth_nodes_awaiting_daemonsets [ALPHA] Nodes that take no pod until a named DaemonSet is Ready there.
+# TYPE berth_nodes_awaiting_daemonsets gauge
+berth_nodes_awaiting_daemonsets{profile="berth"} 1
 # HELP berth_nodes_out_of_pod_ips [ALPHA] Nodes with no pod IP left.
 # TYPE berth_nodes_out_of_pod_ips gauge
 berth_nodes_out_of_pod_ips{profile="berth"} 1

@@ -74,18 +74,24 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	}
 }
 
-// GuardPreemption keeps the profile's pods from evicting the members of a pool that they are outsiders to.
+// GuardPreemption lets the profile's pods evict only those that no plugin shields.
 func GuardPreemption(ctx context.Context, profile framework.Framework) {
-	pools, guarded := PluginOf[PoolRule](profile)
-	stock, preempts := PluginOf[*defaultpreemption.DefaultPreemption](profile)
-	if !guarded || !preempts {
+	guards := plugin.All[plugin.PreemptionGuard](profile)
+	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
+	if len(guards) == 0 || !preempts {
 		return
 	}
 	stock.IsEligiblePod = func(info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
-		return !slices.ContainsFunc(victim.Pods(), func(pod fwk.PodInfo) bool {
+		for _, pod := range victim.Pods() {
+			shields := func(guard plugin.PreemptionGuard) bool {
+				return !guard.MayEvict(ctx, preemptor, pod.GetPod(), info.Node())
+			}
 			// A pod group's members may be on several nodes, and each node is asked about in turn.
-			return pod.GetPod().Spec.NodeName == info.Node().Name && !pools.MayEvict(ctx, preemptor, pod.GetPod(), info.Node())
-		})
+			if pod.GetPod().Spec.NodeName == info.Node().Name && slices.ContainsFunc(guards, shields) {
+				return false
+			}
+		}
+		return true
 	}
 }
 

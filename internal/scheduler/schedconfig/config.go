@@ -16,6 +16,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/validation"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
+
+	"berth.dev/berth/internal/plugin"
 )
 
 const (
@@ -66,13 +68,13 @@ func Decode(source string, data []byte) (*Draft, error) {
 
 // validateArgs also refuses a misspelt plugin name, whose args kube-scheduler would silently ignore.
 func validateArgs(versioned *configv1.KubeSchedulerConfiguration) error {
-	known := slices.Concat(slices.Sorted(maps.Keys(berthPlugins)), slices.Sorted(maps.Keys(plugins.NewInTreeRegistry())))
+	known := slices.Concat(slices.Sorted(maps.Keys(Registry())), slices.Sorted(maps.Keys(plugins.NewInTreeRegistry())))
 	var errs []error
 	for i, profile := range versioned.Profiles {
 		for j, entry := range profile.PluginConfig {
 			path := field.NewPath("profiles").Index(i).Child("pluginConfig").Index(j)
-			if plugin, ours := berthPlugins[entry.Name]; ours {
-				if err := plugin.validate(path.Child("args"), &runtime.Unknown{Raw: entry.Args.Raw}); err != nil {
+			if definition := Plugin(entry.Name); definition != nil {
+				if err := plugin.ParseArgs(path.Child("args"), &runtime.Unknown{Raw: entry.Args.Raw}, definition.Args()); err != nil {
 					errs = append(errs, fmt.Errorf("%s: %w", entry.Name, err))
 				}
 			} else if !slices.Contains(known, entry.Name) {

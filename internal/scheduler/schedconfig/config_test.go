@@ -6,13 +6,13 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/scheme"
 
-	"berth.dev/berth/internal/rules/headroom"
-	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 )
@@ -120,18 +120,18 @@ func TestBadConfigs(t *testing.T) {
 	const path = "profiles[0].pluginConfig[0].args."
 	for text, want := range map[string]string{
 		args("ControlPlaneHeadroom", "use: overflow"):                path + `use: Unsupported value: "overflow": supported values: "Never", "NoWorkers", "Overflow", "Always"`,
-		args("ControlPlaneHeadroom", "maxUtilisationPercent: 5"):     path + "maxUtilisationPercent: Forbidden: unknown field: the fields are use, maxUtilizationPercent,",
+		args("ControlPlaneHeadroom", "maxUtilisationPercent: 5"):     path + "maxUtilisationPercent: Forbidden: unknown field: the fields are baseline, ",
 		args("ControlPlaneHeadroom", "Use: Never"):                   path + "Use: Forbidden: unknown field",
 		args("ControlPlaneHeadroom", "maxUtilizationPercent: 0"):     path + "maxUtilizationPercent: Invalid value: 0: must be from 1 to 100",
 		args("ControlPlaneHeadroom", "maxUtilizationPercent: 101"):   "must be from 1 to 100",
-		args("ControlPlaneHeadroom", "maxUtilizationPercent: 80%"):   path + `maxUtilizationPercent: Invalid value: "80%": must be a whole number`,
-		args("ControlPlaneHeadroom", "baseline: {memory: 1GB}"):      path + `baseline.memory: Invalid value: "1GB"`,
+		args("ControlPlaneHeadroom", "maxUtilizationPercent: 80%"):   path + `maxUtilizationPercent: Invalid value: must be a whole number, not string`,
+		args("ControlPlaneHeadroom", "baseline: {memory: 1GB}"):      path + `baseline.memory: Invalid value: must be a quantity such as 500m or 1Gi, not "1GB"`,
 		args("ControlPlaneHeadroom", "baseline: {mem: 1Gi}"):         path + "baseline.mem: Forbidden: unknown field: the fields are cpu, memory",
-		args("ControlPlaneHeadroom", "baseline: 1Gi"):                path + `baseline: Invalid value: "1Gi": must be an object`,
+		args("ControlPlaneHeadroom", "baseline: 1Gi"):                path + `baseline: Invalid value: must be an object`,
 		args("ControlPlaneHeadroom", "unsizedPod: {cpu: -1}"):        path + `unsizedPod.cpu: Invalid value: "-1": must be 0 or more`,
 		args("ControlPlaneHeadroom", "podSecurity: strict"):          `supported values: "privileged", "baseline", "restricted"`,
 		args("ControlPlaneHeadroom", "liveUsage: sometimes"):         "must be true or false",
-		args("ControlPlaneHeadroom", "trustedNamespaces: a"):         "must be a list of strings",
+		args("ControlPlaneHeadroom", "trustedNamespaces: a"):         "trustedNamespaces: Invalid value: must be a list",
 		args("ControlPlaneHeadroom", "trustedNamespaces: ['*']"):     path + "trustedNamespaces[0]",
 		args("ControlPlaneHeadroom", "liftTaints: ['a:NoSchedule']"): path + "liftTaints[0]",
 		args("ControlPlaneHeadroom", "nodeLabels: []"):               path + "nodeLabels: Required value",
@@ -160,14 +160,17 @@ func TestStoredConfigLoads(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	rule, _ := engine.PluginOf[engine.HeadroomRule](kit.New(t, kit.Options{Config: cfg}).Profile)
-	want := &headroom.Policy{
-		Use: headroom.Always, MaxUtilizationPercent: 70,
-		Baseline: headroom.Amount{MilliCPU: 1500, Memory: 2 << 30}, UnsizedPod: headroom.Amount{MilliCPU: 50, Memory: 64 << 20},
-		RequireMemoryLimit: true, PodSecurity: "restricted", TrustedNamespaces: []string{"infra"},
-		LiftTaints: []string{"example.com/master"}, NodeLabels: []string{"example.com/role"},
+	master := kit.Node("n", "10", "10Gi").Label("example.com/role", "").Taints(kit.Taints("example.com/master:NoSchedule")).Obj()
+	c := kit.New(t, kit.Options{Config: cfg}, master, kit.Team("infra"))
+	reading := plugin.All[plugin.NodeReader](c.Profile)[0].ReadNode(c.Ctx, c.Snapshot()[0])
+	// 70% of the node, less a baseline of 1500m and 2Gi.
+	if want := map[v1.ResourceName]plugin.Usage{v1.ResourceCPU: {Total: 5500}, v1.ResourceMemory: {Total: 5 << 30}}; !cmp.Equal(want, reading.Usage) {
+		t.Errorf("the node lends %+v, want %+v", reading.Usage, want)
 	}
-	if diff := cmp.Diff(want, rule.HeadroomPolicy()); diff != "" {
-		t.Error(diff)
+	if got := c.Filter(kit.Pod("p", "", "").Obj(), "n").Message(); !strings.Contains(got, "pod security") || !strings.Contains(got, "memory limit") {
+		t.Errorf("a plain pod is refused with %q, want pod security and a memory limit", got)
+	}
+	if got := c.Filter(kit.Pod("p", "", "").Namespace("infra").Obj(), "n"); !got.IsSuccess() {
+		t.Errorf("a trusted pod is refused: %v", got)
 	}
 }

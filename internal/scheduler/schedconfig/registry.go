@@ -1,10 +1,12 @@
 package schedconfig
 
 import (
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"slices"
+
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/pkg/plugins/controlplaneheadroom"
 	"berth.dev/berth/pkg/plugins/daemonsetgate"
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
@@ -13,23 +15,46 @@ import (
 	"berth.dev/berth/pkg/plugins/taintlift"
 )
 
-var berthPlugins = map[string]struct {
-	build    frameworkruntime.PluginFactory
-	validate func(*field.Path, runtime.Object) error
-}{
-	controlplaneheadroom.Name: {controlplaneheadroom.New, controlplaneheadroom.ValidateArgs},
-	daemonsetgate.Name:        {daemonsetgate.New, daemonsetgate.ValidateArgs},
-	dedicatedpool.Name:        {dedicatedpool.New, dedicatedpool.ValidateArgs},
-	defaultspread.Name:        {defaultspread.New, defaultspread.ValidateArgs},
-	podcidr.Name:              {podcidr.New, podcidr.ValidateArgs},
-	taintlift.Name:            {taintlift.New, taintlift.ValidateArgs},
+// Plugins is all of Berth's plugins, in the order that their filters run. A pool or a role says more than the taint
+// that stands for it, so those come first.
+var Plugins = []*plugin.Definition{
+	dedicatedpool.Definition,
+	controlplaneheadroom.Definition,
+	taintlift.Definition,
+	daemonsetgate.Definition,
+	podcidr.Definition,
+	defaultspread.Definition,
+}
+
+// Plugin returns the plugin of that name, or nil if it is not Berth's.
+func Plugin(name string) *plugin.Definition {
+	for _, definition := range Plugins {
+		if definition.Name == name {
+			return definition
+		}
+	}
+	return nil
 }
 
 // Registry returns Berth's plugins, to be added to the in-tree ones.
 func Registry() frameworkruntime.Registry {
 	registry := frameworkruntime.Registry{}
-	for name, plugin := range berthPlugins {
-		registry[name] = plugin.build
+	for _, definition := range Plugins {
+		registry[definition.Name] = definition.New
 	}
 	return registry
+}
+
+// UsesBerth reports whether any of Berth's plugins is on in the profile.
+func UsesBerth(profile *config.KubeSchedulerProfile) bool {
+	return profile.Plugins != nil && slices.ContainsFunc(Plugins, func(definition *plugin.Definition) bool {
+		return slices.Contains(profile.Plugins.Names(), definition.Name) || plugin.IndexOf(profile.Plugins.MultiPoint.Enabled, definition.Name) >= 0
+	})
+}
+
+func addBerth(to *config.KubeSchedulerProfile) {
+	profile := &plugin.Profile{KubeSchedulerProfile: to}
+	for _, definition := range Plugins {
+		definition.Enable(profile)
+	}
 }

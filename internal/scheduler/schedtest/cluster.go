@@ -22,11 +22,10 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Options sets a Cluster up. The zero value is Berth's default profile.
@@ -39,8 +38,6 @@ type Options struct {
 	StockSearch bool
 	// Unbatched withholds pods' signatures.
 	Unbatched bool
-	Cilium    feed.CiliumNodes
-	Usage     feed.Samples
 }
 
 // Cluster is a scheduler and what it knows.
@@ -53,24 +50,20 @@ type Cluster struct {
 	tb        testing.TB
 	unbatched bool
 	informers informers.SharedInformerFactory
-	pools     *poolFeed
+	feeds     *feed.Static
 }
-
-type poolFeed struct{ set *pools.Set }
-
-func (f *poolFeed) Current(context.Context) (*pools.Set, error) { return f.set, nil }
 
 // New returns a cluster that holds the objects and the namespace "default".
 func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	tb.Helper()
-	c := &Cluster{tb: tb, unbatched: opts.Unbatched, pools: &poolFeed{pools.NewSet()}, Events: events.NewFakeRecorder(100)}
+	c := &Cluster{tb: tb, unbatched: opts.Unbatched, Events: events.NewFakeRecorder(100)}
 	cfg := opts.Config
 	if cfg == nil {
 		var err error
 		cfg, err = schedconfig.Parse("test", []byte("---\n{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: ["+opts.Profile+"]}"))
 		c.must(err)
 	}
-	c.Ctx = feed.WithFixed(klog.NewContext(tb.Context(), logr.Discard()), feed.Fixed{ChangingPools: c.pools, Cilium: opts.Cilium, Usage: opts.Usage})
+	c.Ctx, c.feeds = feed.WithStatic(klog.NewContext(tb.Context(), logr.Discard()))
 
 	// The informers never start. Put fills their stores and the scheduler's cache together, so nothing has to wait.
 	client := fake.NewClientset()
@@ -116,8 +109,8 @@ func (c *Cluster) Put(objects ...runtime.Object) {
 			c.must(apps.DaemonSets().Informer().GetStore().Add(object))
 		case *appsv1.ReplicaSet:
 			c.must(apps.ReplicaSets().Informer().GetStore().Add(object))
-		case *v1alpha1.DedicatedPool:
-			c.pools.set = pools.NewSet(append(c.poolsBut(object.Name), pools.Compile(object))...)
+		case kube.Object:
+			c.feeds.Send(object, false)
 		default:
 			c.tb.Fatalf("can't hold a %T", object)
 		}
@@ -133,15 +126,11 @@ func (c *Cluster) Remove(object runtime.Object) {
 		c.must(errors.Join(c.Cache.RemoveNode(logger, object), core.Nodes().Informer().GetStore().Delete(object)))
 	case *v1.Pod:
 		c.must(errors.Join(c.Cache.RemovePod(logger, object), core.Pods().Informer().GetStore().Delete(object)))
-	case *v1alpha1.DedicatedPool:
-		c.pools.set = pools.NewSet(c.poolsBut(object.Name)...)
+	case kube.Object:
+		c.feeds.Send(object, true)
 	default:
 		c.tb.Fatalf("can't remove a %T", object)
 	}
-}
-
-func (c *Cluster) poolsBut(name string) []*pools.Pool {
-	return slices.DeleteFunc(slices.Clone(c.pools.set.All()), func(pool *pools.Pool) bool { return pool.Name == name })
 }
 
 // Snapshot brings the plugins' snapshot up to date, and returns its nodes.

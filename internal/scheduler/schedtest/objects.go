@@ -2,13 +2,16 @@ package schedtest
 
 import (
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 	"k8s.io/kubernetes/pkg/util/taints"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
@@ -117,4 +120,12 @@ func Of(kind string, owner metav1.Object, pod *st.PodWrapper) *st.PodWrapper {
 // Ready marks a pod Running and Ready.
 func Ready(pod *st.PodWrapper) *st.PodWrapper {
 	return pod.Phase(v1.PodRunning).Condition(v1.PodReady, v1.ConditionTrue, "")
+}
+
+// Usage returns a node's usage sample of some age.
+func Usage(node, cpu, memory string, age time.Duration) *metricsv1beta1.NodeMetrics {
+	return &metricsv1beta1.NodeMetrics{
+		ObjectMeta: metav1.ObjectMeta{Name: node}, Timestamp: metav1.NewTime(time.Now().Add(-age)),
+		Usage: v1.ResourceList{v1.ResourceCPU: resource.MustParse(cpu), v1.ResourceMemory: resource.MustParse(memory)},
+	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/rules/headroom"
 )
 
 func (pl *controlPlaneHeadroom) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
@@ -25,18 +24,18 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterNodeChange(before, after *v1.N
 	switch {
 	case before == nil:
 		return true
-	case !pl.policy.IsControlPlane(before):
+	case !pl.policy.controlPlane.Has(before):
 		// It matters only as a worker that has gone.
-		return pl.policy.Use == headroom.NoWorkers && (after == nil || pl.policy.IsControlPlane(after))
+		return pl.policy.Use == useNoWorkers && (after == nil || pl.policy.controlPlane.Has(after))
 	case after == nil:
 		return false
-	case !pl.policy.IsControlPlane(after):
+	case !pl.policy.controlPlane.Has(after):
 		return true
 	}
 	// A malformed annotation reads as a limit of zero.
-	oldLimit, _ := pl.policy.Limit(before)
-	newLimit, _ := pl.policy.Limit(after)
-	return newLimit.Exceeds(oldLimit) || len(headroom.Pressure(after)) < len(headroom.Pressure(before))
+	oldLimit, _ := pl.policy.limit(before)
+	newLimit, _ := pl.policy.limit(after)
+	return newLimit.Exceeds(oldLimit) || len(pressures(after)) < len(pressures(before))
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
@@ -44,17 +43,17 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, afte
 		return false
 	}
 	node, err := pl.nodes.Get(plugin.NodeOf(before))
-	if err != nil || !pl.policy.IsControlPlane(node) {
+	if err != nil || !pl.policy.controlPlane.Has(node) {
 		return false
 	}
-	return after == nil || pl.policy.Charge(before).Exceeds(pl.policy.Charge(after))
+	return after == nil || pl.policy.charge(before).Exceeds(pl.policy.charge(after))
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Pod) bool {
 	if before == nil || after == nil {
 		return false
 	}
-	was, is := pl.policy.Vet(before), pl.policy.Vet(after)
+	was, is := pl.policy.guestOf(before), pl.policy.guestOf(after)
 	adopted := rules.DaemonSetRef(before) == nil && rules.DaemonSetRef(after) != nil
-	return adopted || was.Charge.Exceeds(is.Charge) || len(is.Violations) < len(was.Violations) || (was.LacksMemoryLimit && !is.LacksMemoryLimit)
+	return adopted || was.charge.Exceeds(is.charge) || len(is.violations) < len(was.violations) || (was.lacksMemoryLimit && !is.lacksMemoryLimit)
 }

@@ -9,29 +9,31 @@ import (
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/rules/headroom"
 )
 
 type controlPlaneHeadroom struct {
 	handle     fwk.Handle
-	policy     *headroom.Policy
+	policy     *policy
 	nodes      corelisters.NodeLister
 	pods       corelisters.PodLister
 	daemonPods *plugin.DaemonPods
 	requeuer   *plugin.Requeuer
 	notices    *plugin.EventSender
-	ledgers    plugin.Memo[types.UID, *ledger]
+	charges    plugin.Memo[types.UID, *chargeCache]
 	// usage is nil unless the policy asks for live usage.
-	usage feed.Feed[feed.Samples]
+	usage *usagePoller
 	// samplesSeen counts changes to usage, and awaitsSample is set while a pod that only a sample refused waits for one.
 	samplesSeen  atomic.Int64
 	awaitsSample atomic.Bool
@@ -45,66 +47,64 @@ var (
 	_ fwk.ScorePlugin       = &controlPlaneHeadroom{}
 	_ fwk.PostBindPlugin    = &controlPlaneHeadroom{}
 	_ fwk.EnqueueExtensions = &controlPlaneHeadroom{}
+
+	_ plugin.Explainer         = &controlPlaneHeadroom{}
+	_ plugin.NodeReader        = &controlPlaneHeadroom{}
+	_ plugin.Auditor           = &controlPlaneHeadroom{}
+	_ plugin.ControlPlaneOwner = &controlPlaneHeadroom{}
 )
 
 // Name is the plugin's name in a scheduler config.
 const Name = "ControlPlaneHeadroom"
 
-const (
-	reasonClosed      = "node(s) were control-plane nodes, which are closed to pods"
-	reasonPressure    = "node(s) were control-plane nodes under memory, disk or PID pressure"
-	reasonAnnotation  = "node(s) were control-plane nodes with a malformed headroom annotation"
-	reasonSecurity    = "node(s) were control-plane nodes whose pod security level the pod didn't meet"
-	reasonMemoryLimit = "node(s) were control-plane nodes, which require a memory limit"
-	reasonHeadroom    = "node(s) were control-plane nodes without enough headroom"
+const stateKey fwk.StateKey = "PreFilter" + Name
 
-	stateKey fwk.StateKey = "PreFilter" + Name
-)
+// Definition describes the plugin to Berth's own programs.
+var Definition = &plugin.Definition{
+	Name: Name, New: New, Args: func() plugin.Args { return defaultArgs() }, Enable: plugin.RankingRule(Name, names.NodePorts),
+	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: nodeMetricsKind, Verbs: []string{"get"}}},
+	// The Pod Security Standards still judge these.
+	Annotations: []string{v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix, "seccomp.security.alpha.kubernetes.io/", "container.seccomp.security.alpha.kubernetes.io/"},
+	Gauges:      []*plugin.Gauge{cpuLeft, memoryLeft, cpuLent, memoryLent, liveUsage},
+}
 
 func (*controlPlaneHeadroom) Name() string { return Name }
 
+func (pl *controlPlaneHeadroom) ControlPlane() rules.ControlPlane { return pl.policy.controlPlane }
+
 // state is the plugin's view of one pod.
 type state struct {
-	policy *headroom.Policy
-	// rank is the tier of every control-plane node.
-	rank rules.Tier
+	policy *policy
+	// tier is that of every control-plane node.
+	tier rules.Tier
 	// guest is lazy, because most cycles never reach a control-plane node.
-	guest       func() headroom.Guest
-	samples     feed.Samples
+	guest       func() guest
+	samples     samples
 	samplesSeen int64
 }
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func (s *state) Classifier() plugin.Classifier { return roles{s.policy} }
+func (s *state) Classifier() plugin.Classifier { return s.policy }
 
 func (s *state) Tier(node *v1.Node) rules.Tier {
-	if s.policy.IsControlPlane(node) {
-		return s.rank
+	if s.policy.controlPlane.Has(node) {
+		return s.tier
 	}
 	return rules.TierShared
 }
 
 func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
-	return s.rank != rules.TierClosed && s.policy.Lifts(node, taint)
+	return s.tier != rules.TierClosed && s.policy.controlPlane.Lifts(node, taint)
 }
 
-type roles struct{ policy *headroom.Policy }
-
-func (r roles) Class(node *v1.Node) string {
-	if r.policy.IsControlPlane(node) {
-		return "control-plane"
-	}
-	return ""
-}
-
-// SignPod signs Vet's verdict, which depends on the pod and the args alone.
+// SignPod signs the facts about a guest, which depend on the pod and the args alone.
 func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	guest := pl.policy.Vet(pod)
+	guest := pl.policy.guestOf(pod)
 	return []fwk.SignFragment{
 		plugin.SignDaemonPod(pod),
-		{Key: "berth.dev/Charge", Value: guest.Charge},
-		{Key: "berth.dev/UnfitGuest", Value: len(guest.Violations) > 0 || guest.LacksMemoryLimit},
+		{Key: "berth.dev/Charge", Value: guest.charge},
+		{Key: "berth.dev/UnfitGuest", Value: len(guest.violations) > 0 || guest.lacksMemoryLimit},
 	}, nil
 }
 
@@ -114,19 +114,23 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	}
 	s := &state{
 		policy:      pl.policy,
-		rank:        pl.policy.Tier(pl.policy.Use == headroom.NoWorkers && pl.hasWorkers(nodes)),
-		guest:       sync.OnceValue(func() headroom.Guest { return pl.policy.Vet(pod) }),
+		tier:        pl.policy.tier(pl.policy.Use == useNoWorkers && pl.hasWorkers(nodes)),
+		guest:       sync.OnceValue(func() guest { return pl.policy.guestOf(pod) }),
 		samplesSeen: pl.samplesSeen.Load(),
 	}
-	s.samples = pl.samples(ctx)
-	pl.ledgers.Trim(len(nodes))
+	s.samples = pl.usage.await(ctx)
+	pl.charges.Trim(len(nodes))
 	cycleState.Write(stateKey, s)
 	plugin.AddRanker(cycleState, s)
 	return nil, nil
 }
 
+func (pl *controlPlaneHeadroom) isWorker(info fwk.NodeInfo) bool {
+	return !pl.policy.controlPlane.Has(info.Node())
+}
+
 func (pl *controlPlaneHeadroom) hasWorkers(nodes []fwk.NodeInfo) bool {
-	worker := slices.IndexFunc(nodes, func(info fwk.NodeInfo) bool { return !pl.policy.IsControlPlane(info.Node()) })
+	worker := slices.IndexFunc(nodes, pl.isWorker)
 	if worker < 0 {
 		return false
 	}
@@ -139,48 +143,6 @@ func (pl *controlPlaneHeadroom) hasWorkers(nodes []fwk.NodeInfo) bool {
 
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
 func (*controlPlaneHeadroom) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
-
-func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	node := info.Node()
-	if !pl.policy.IsControlPlane(node) {
-		return nil
-	}
-	s, err := plugin.ReadState[*state](cycleState, stateKey)
-	if err != nil {
-		return fwk.AsStatus(err)
-	}
-	if s.rank == rules.TierClosed {
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonClosed)
-	}
-
-	guest := s.guest()
-	account, malformed := pl.account(info, s.samples)
-	var reasons []string
-	if len(headroom.Pressure(node)) > 0 {
-		reasons = append(reasons, reasonPressure)
-	}
-	if malformed != nil {
-		reasons = append(reasons, reasonAnnotation)
-	}
-	if len(guest.Violations) > 0 {
-		reasons = append(reasons, reasonSecurity)
-	}
-	if guest.LacksMemoryLimit {
-		reasons = append(reasons, reasonMemoryLimit)
-	}
-	switch {
-	case len(reasons) > 0:
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasons...)
-	case account.ControlPlane.Plus(guest.Charge).Exceeds(account.Limit):
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonHeadroom)
-	case account.Shortfall(guest.Charge) != headroom.Amount{}:
-		if account.Live != nil && account.Live.Plus(guest.Charge).Exceeds(account.Limit) {
-			pl.awaitSample(s.samplesSeen)
-		}
-		return fwk.NewStatus(fwk.Unschedulable, reasonHeadroom)
-	}
-	return nil
-}
 
 func (*controlPlaneHeadroom) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
 	return plugin.PreScoreTier(cycleState)
@@ -203,10 +165,12 @@ func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.Cycle
 
 // New builds the plugin. Lifting taints takes the TaintLift plugin as well.
 func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-	policy, err := parseArgs(field.NewPath("args"), raw)
+	a := defaultArgs()
+	err := plugin.ParseArgs(field.NewPath("args"), raw, a)
 	if err != nil {
 		return nil, err
 	}
+	policy := newPolicy(a)
 	core := handle.SharedInformerFactory().Core().V1()
 	pl := &controlPlaneHeadroom{handle: handle, policy: policy, nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), notices: plugin.NewEventSender(ctx)}
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
@@ -215,10 +179,26 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
 		return nil, err
 	}
-	if policy.LiveUsage && policy.Use != headroom.Never {
+	if policy.LiveUsage && policy.Use != useNever {
 		if err := pl.followUsage(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return pl, nil
+}
+
+func (pl *controlPlaneHeadroom) followUsage(ctx context.Context) (err error) {
+	synced := pl.handle.SharedInformerFactory().Core().V1().Nodes().Informer().HasSynced
+	controlPlane := func() []string {
+		cache.WaitForCacheSync(ctx.Done(), synced)
+		nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
+		return kube.Names(slices.DeleteFunc(nodes, func(node *v1.Node) bool { return !pl.policy.controlPlane.Has(node) }))
+	}
+	pl.usage, err = pollUsage(ctx, pl.handle.KubeConfig(), controlPlane, func() {
+		pl.samplesSeen.Add(1)
+		if pl.awaitsSample.Swap(false) {
+			pl.requeuer.Wake()
+		}
+	})
+	return err
 }

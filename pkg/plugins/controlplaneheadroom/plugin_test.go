@@ -13,11 +13,11 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/rules/headroom"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	plugin "berth.dev/berth/pkg/plugins/controlplaneheadroom"
 )
+
+const percentAnnotation = "berth.dev/max-utilization-percent"
 
 // master lends 3200m − 500m = 2700m of CPU, and 8Gi − 1Gi = 7Gi of memory.
 func master() *st.NodeWrapper { return kit.Master("n", "4", "10Gi") }
@@ -46,8 +46,8 @@ func TestFilter(t *testing.T) {
 	const never, notNow = fwk.UnschedulableAndUnresolvable, fwk.Unschedulable
 	small, logs := kit.Pod("p", "100m", "").Obj(), kit.DaemonSet("logs", nil)
 	everywhere := []v1.Toleration{{Operator: v1.TolerationOpExists}}
-	sampled := func(milliCPU int64, age time.Duration) kit.Options {
-		return kit.Options{Usage: feed.Samples{"n": {Usage: headroom.Amount{MilliCPU: milliCPU}, Time: time.Now().Add(-age)}}}
+	sampled := func(milliCPU int, age time.Duration) runtime.Object {
+		return kit.Usage("n", fmt.Sprint(milliCPU, "m"), "0", age)
 	}
 	placed := func(cpu string, age time.Duration) *v1.Pod {
 		return kit.Pod("old", cpu, "").Node("n").CreationTimestamp(metav1.NewTime(time.Now().Add(-age))).Obj()
@@ -66,8 +66,8 @@ func TestFilter(t *testing.T) {
 		{Name: "evicting a mirror pod does not", Objects: with(master().Obj(), static("etcd", "3150m")), Pod: small, Evicted: []string{"etcd"}, WantCode: never, WantReason: "headroom"},
 		{Name: "a nominated pod counts", Objects: with(master().Obj()), Nominated: kit.Pod("next", "2650m", "").Obj(), Pod: small, WantCode: notNow, WantReason: "headroom"},
 		{Name: "one baseline field keeps the other", Args: "baseline: {cpu: 0}", Objects: with(master().Obj()), Pod: kit.Pod("p", "3200m", "7169Mi").Obj(), WantCode: never, WantReason: "headroom"},
-		{Name: "the node's own percentage", Objects: with(master().Annotation(headroom.PercentAnnotation, "100").Obj()), Pod: kit.Pod("p", "3500m", "").Obj()},
-		{Name: "a malformed percentage", Objects: with(master().Annotation(headroom.PercentAnnotation, "lots").Obj()), Pod: small, WantCode: never, WantReason: "malformed"},
+		{Name: "the node's own percentage", Objects: with(master().Annotation(percentAnnotation, "100").Obj()), Pod: kit.Pod("p", "3500m", "").Obj()},
+		{Name: "a malformed percentage", Objects: with(master().Annotation(percentAnnotation, "lots").Obj()), Pod: small, WantCode: never, WantReason: "malformed"},
 		{Name: "memory pressure", Objects: with(pressured(v1.NodeMemoryPressure)), Pod: small, WantCode: never, WantReason: "pressure"},
 		{Name: "disk pressure", Objects: with(pressured(v1.NodeDiskPressure)), Pod: small, WantCode: never, WantReason: "pressure"},
 		{Name: "PID pressure", Objects: with(pressured(v1.NodePIDPressure)), Pod: small, WantCode: never, WantReason: "pressure"},
@@ -85,14 +85,14 @@ func TestFilter(t *testing.T) {
 		{Name: "a daemon is exempt", Objects: with(master().Obj(), logs), Pod: kit.Of("DaemonSet", logs, privileged(kit.Pod("p", "4", ""))).Tolerations(everywhere).Obj()},
 		{Name: "a forged daemon is not", Objects: with(master().Obj()), Pod: kit.Of("DaemonSet", logs, privileged(kit.Pod("p", "", ""))).Obj(), WantCode: never, WantReason: "pod security"},
 
-		{Name: "a sample with room", Options: sampled(3100, time.Minute), Objects: with(master().Obj()), Pod: small},
-		{Name: "a sample without", Options: sampled(3101, time.Minute), Objects: with(master().Obj()), Pod: small, WantCode: notNow, WantReason: "headroom"},
-		{Name: "a stale sample", Options: sampled(4000, 2*time.Minute), Objects: with(master().Obj()), Pod: small},
-		{Name: "liveUsage off", Args: "liveUsage: false", Options: sampled(4000, 0), Objects: with(master().Obj()), Pod: small},
-		{Name: "a low sample relaxes nothing", Options: sampled(1, 0), Objects: with(master().Obj(), placed("2650m", time.Hour)), Pod: small, WantCode: notNow, WantReason: "headroom"},
-		{Name: "a pod in the sample counts once", Options: sampled(3000, time.Minute), Objects: with(master().Obj(), placed("1", time.Hour)), Pod: small},
-		{Name: "a pod placed since is added", Options: sampled(3000, time.Minute), Objects: with(master().Obj(), placed("1", time.Second)), Pod: small, WantCode: notNow, WantReason: "headroom"},
-		{Name: "so is a nominated one", Options: sampled(3000, 0), Objects: with(master().Obj()), Nominated: kit.Pod("next", "1", "").Obj(), Pod: small, WantCode: notNow, WantReason: "headroom"},
+		{Name: "a sample with room", Objects: with(sampled(3100, time.Minute), master().Obj()), Pod: small},
+		{Name: "a sample without", Objects: with(sampled(3101, time.Minute), master().Obj()), Pod: small, WantCode: notNow, WantReason: "headroom"},
+		{Name: "a stale sample", Objects: with(sampled(4000, 2*time.Minute), master().Obj()), Pod: small},
+		{Name: "liveUsage off", Args: "liveUsage: false", Objects: with(sampled(4000, 0), master().Obj()), Pod: small},
+		{Name: "a low sample relaxes nothing", Objects: with(sampled(1, 0), master().Obj(), placed("2650m", time.Hour)), Pod: small, WantCode: notNow, WantReason: "headroom"},
+		{Name: "a pod in the sample counts once", Objects: with(sampled(3000, time.Minute), master().Obj(), placed("1", time.Hour)), Pod: small},
+		{Name: "a pod placed since is added", Objects: with(sampled(3000, time.Minute), master().Obj(), placed("1", time.Second)), Pod: small, WantCode: notNow, WantReason: "headroom"},
+		{Name: "so is a nominated one", Objects: with(sampled(3000, 0), master().Obj()), Nominated: kit.Pod("next", "1", "").Obj(), Pod: small, WantCode: notNow, WantReason: "headroom"},
 	})
 }
 
@@ -104,9 +104,9 @@ func TestHints(t *testing.T) {
 		want          bool
 	}{
 		{"a new node", "", nil, master().Obj(), true},
-		{"a higher percentage", "", master().Obj(), master().Annotation(headroom.PercentAnnotation, "90").Obj(), true},
-		{"a lower one", "", master().Obj(), master().Annotation(headroom.PercentAnnotation, "10").Obj(), false},
-		{"a mended one", "", master().Annotation(headroom.PercentAnnotation, "x").Obj(), master().Obj(), true},
+		{"a higher percentage", "", master().Obj(), master().Annotation(percentAnnotation, "90").Obj(), true},
+		{"a lower one", "", master().Obj(), master().Annotation(percentAnnotation, "10").Obj(), false},
+		{"a mended one", "", master().Annotation(percentAnnotation, "x").Obj(), master().Obj(), true},
 		{"more memory", "", master().Obj(), kit.Master("n", "4", "20Gi").Obj(), true},
 		{"pressure ends", "", pressured(v1.NodeDiskPressure), master().Obj(), true},
 		{"an unrelated label", "", master().Obj(), master().Label("a", "b").Obj(), false},

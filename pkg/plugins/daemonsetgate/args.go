@@ -13,25 +13,29 @@ import (
 
 // args is the plugin's entry in pluginConfig.
 type args struct {
-	DaemonSets []string `json:"daemonSets"`
+	DaemonSets []string `json:"daemonSets" jsonschema:"pattern=^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"`
+}
+
+func (a *args) names() []types.NamespacedName {
+	var names []types.NamespacedName
+	for _, entry := range a.DaemonSets {
+		namespace, name, _ := strings.Cut(entry, "/")
+		names = append(names, types.NamespacedName{Namespace: namespace, Name: name})
+	}
+	return names
+}
+
+func (a *args) Validate(path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	for i, name := range a.names() {
+		if len(validation.IsDNS1123Label(name.Namespace)) > 0 || len(validation.IsDNS1123Subdomain(name.Name)) > 0 {
+			errs = append(errs, field.Invalid(path.Child("daemonSets").Index(i), a.DaemonSets[i], "must be namespace/name, such as kube-system/cilium"))
+		}
+	}
+	return errs
 }
 
 // ValidateArgs checks the plugin's args without building it. path is where they stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	_, err := parseArgs(path, raw)
-	return err
-}
-
-func parseArgs(path *field.Path, raw runtime.Object) ([]types.NamespacedName, error) {
-	var a args
-	errs := plugin.DecodeArgs(path, raw, &a)
-	var names []types.NamespacedName
-	for i, entry := range a.DaemonSets {
-		namespace, name, _ := strings.Cut(entry, "/")
-		if len(validation.IsDNS1123Label(namespace)) > 0 || len(validation.IsDNS1123Subdomain(name)) > 0 {
-			errs = append(errs, field.Invalid(path.Child("daemonSets").Index(i), entry, "must be namespace/name, such as kube-system/cilium"))
-		}
-		names = append(names, types.NamespacedName{Namespace: namespace, Name: name})
-	}
-	return names, errs.ToAggregate()
+	return plugin.ParseArgs(path, raw, &args{})
 }

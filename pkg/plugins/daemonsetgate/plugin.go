@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
@@ -32,6 +33,11 @@ var (
 	_ fwk.PreFilterPlugin   = &daemonSetGate{}
 	_ fwk.FilterPlugin      = &daemonSetGate{}
 	_ fwk.EnqueueExtensions = &daemonSetGate{}
+
+	_ plugin.Explainer     = &daemonSetGate{}
+	_ plugin.NodeReader    = &daemonSetGate{}
+	_ plugin.ClusterReader = &daemonSetGate{}
+	_ plugin.Auditor       = &daemonSetGate{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -42,6 +48,13 @@ const (
 
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
+
+// Definition describes the plugin to Berth's own programs.
+var Definition = &plugin.Definition{
+	Name: Name, New: New, Args: func() plugin.Args { return &args{} }, Enable: plugin.Rule(Name, names.NodePorts),
+	Inputs: []plugin.Input{plugin.DaemonSets},
+	Gauges: []*plugin.Gauge{gatedNodes, missingSets},
+}
 
 func (*daemonSetGate) Name() string { return Name }
 
@@ -73,6 +86,14 @@ func (pl *daemonSetGate) gates() []*appsv1.DaemonSet {
 		}
 	}
 	return sets
+}
+
+// missing returns the names that match none.
+func (pl *daemonSetGate) missing() []types.NamespacedName {
+	return slices.DeleteFunc(slices.Clone(pl.names), func(name types.NamespacedName) bool {
+		_, err := pl.sets.DaemonSets(name.Namespace).Get(name.Name)
+		return err == nil
+	})
 }
 
 // PreFilterExtensions is nil because Filter reads the snapshot.
@@ -109,27 +130,18 @@ func (pl *daemonSetGate) Filter(ctx context.Context, cycleState fwk.CycleState, 
 		return fwk.AsStatus(err)
 	}
 	// Preemption's dry run strips pods from info. The daemon would look missing, and rule the node out.
-	whole := plugin.SnapshotNode(pl.handle, info)
-	if len(awaited(klog.FromContext(ctx), s.sets, info.Node(), whole.GetPods())) > 0 {
+	if len(awaited(ctx, s.sets, plugin.SnapshotNode(pl.handle, info))) > 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
 	return nil
 }
 
-// AwaitedDaemonSets returns the DaemonSets that the node is waiting for, for reports.
-func (pl *daemonSetGate) AwaitedDaemonSets(ctx context.Context, info fwk.NodeInfo) []*appsv1.DaemonSet {
-	return awaited(klog.FromContext(ctx), pl.gates(), info.Node(), info.GetPods())
-}
-
-func awaited(logger klog.Logger, sets []*appsv1.DaemonSet, node *v1.Node, pods []fwk.PodInfo) []*appsv1.DaemonSet {
-	var missing []*appsv1.DaemonSet
-	for _, set := range sets {
-		open := slices.ContainsFunc(pods, func(pod fwk.PodInfo) bool { return opens(set, pod.GetPod()) })
-		if !open && rules.DaemonShouldRun(logger, set, node) {
-			missing = append(missing, set)
-		}
-	}
-	return missing
+// awaited returns the DaemonSets that the node is waiting for.
+func awaited(ctx context.Context, sets []*appsv1.DaemonSet, info fwk.NodeInfo) []*appsv1.DaemonSet {
+	return slices.DeleteFunc(slices.Clone(sets), func(set *appsv1.DaemonSet) bool {
+		open := slices.ContainsFunc(info.GetPods(), func(pod fwk.PodInfo) bool { return opens(set, pod.GetPod()) })
+		return open || !rules.DaemonShouldRun(klog.FromContext(ctx), set, info.Node())
+	})
 }
 
 func opens(set *appsv1.DaemonSet, pod *v1.Pod) bool {
@@ -138,12 +150,12 @@ func opens(set *appsv1.DaemonSet, pod *v1.Pod) bool {
 
 // New builds the plugin.
 func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-	names, err := parseArgs(field.NewPath("args"), raw)
-	if err != nil {
+	var a args
+	if err := plugin.ParseArgs(field.NewPath("args"), raw, &a); err != nil {
 		return nil, err
 	}
-	pl := &daemonSetGate{handle: handle, names: names}
-	if len(names) == 0 {
+	pl := &daemonSetGate{handle: handle, names: a.names()}
+	if len(pl.names) == 0 {
 		return pl, nil
 	}
 	requeuer, err := plugin.NewRequeuer(ctx, handle)
@@ -170,10 +182,8 @@ func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInform
 		if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
 			return
 		}
-		for _, name := range pl.names {
-			if _, err := pl.sets.DaemonSets(name.Namespace).Get(name.Name); err != nil {
-				logMissing(name)
-			}
+		for _, name := range pl.missing() {
+			logMissing(name)
 		}
 	}()
 	return plugin.OnChange(informer, func(before, after *appsv1.DaemonSet) {

@@ -22,7 +22,7 @@ func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 }
 
 func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
-	set, err := pl.Pools(ctx)
+	set, err := pl.poolsNow(ctx)
 	if err != nil {
 		return false // Loading the pools wakes every pod.
 	}

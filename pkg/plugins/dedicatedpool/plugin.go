@@ -13,7 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
@@ -39,6 +41,12 @@ var (
 	_ fwk.ScorePlugin       = &dedicatedPool{}
 	_ fwk.PostBindPlugin    = &dedicatedPool{}
 	_ fwk.EnqueueExtensions = &dedicatedPool{}
+
+	_ plugin.Explainer        = &dedicatedPool{}
+	_ plugin.ClusterReader    = &dedicatedPool{}
+	_ plugin.Auditor          = &dedicatedPool{}
+	_ plugin.PreemptionGuard  = &dedicatedPool{}
+	_ plugin.ReadinessChecker = &dedicatedPool{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -54,10 +62,17 @@ const (
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
+// Definition describes the plugin to Berth's own programs.
+var Definition = &plugin.Definition{
+	Name: Name, New: New, Args: plugin.NoArgs, Enable: plugin.RankingRule(Name, names.NodePorts),
+	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: poolKind, Verbs: []string{"get", "list", "watch"}}},
+	Gauges: []*plugin.Gauge{brokenPools, readablePools},
+}
+
 func (*dedicatedPool) Name() string { return Name }
 
-// atlas finds the pools of nodes under one set of pools.
-type atlas struct {
+// poolIndex finds the pools of nodes under one set of pools.
+type poolIndex struct {
 	plugin *dedicatedPool
 	set    *pools.Set
 }
@@ -67,24 +82,24 @@ type nodePoolsInput struct {
 	set  *pools.Set
 }
 
-func (a atlas) nodePools(node *v1.Node) pools.NodePools {
-	if len(a.set.All()) == 0 && len(node.Spec.Taints) == 0 {
+func (x poolIndex) nodePools(node *v1.Node) pools.NodePools {
+	if len(x.set.All()) == 0 && len(node.Spec.Taints) == 0 {
 		return pools.NodePools{}
 	}
-	return a.plugin.poolsByNode.Get(node.Name, nodePoolsInput{node, a.set}, func(in nodePoolsInput) pools.NodePools { return in.set.PoolsOf(in.node) })
+	return x.plugin.poolsByNode.Get(node.Name, nodePoolsInput{node, x.set}, func(in nodePoolsInput) pools.NodePools { return in.set.PoolsOf(in.node) })
 }
 
-func (a atlas) Class(node *v1.Node) string { return a.nodePools(node).Key() }
+func (x poolIndex) Class(node *v1.Node) string { return x.nodePools(node).Key() }
 
 // state is the plugin's view of one pod.
 type state struct {
-	atlas
+	poolIndex
 	membership *pools.Membership
 }
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func (s *state) Classifier() plugin.Classifier { return s.atlas }
+func (s *state) Classifier() plugin.Classifier { return s.poolIndex }
 
 func (s *state) Tier(node *v1.Node) rules.Tier { return s.membership.Tier(s.nodePools(node)) }
 
@@ -115,7 +130,7 @@ func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleStat
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNamespace)
 	}
 	pl.poolsByNode.Trim(len(nodes))
-	s := &state{atlas{pl, set}, membership}
+	s := &state{poolIndex{pl, set}, membership}
 	cycleState.Write(stateKey, s)
 	plugin.AddRanker(cycleState, s)
 	return nil, nil
@@ -141,15 +156,23 @@ func (*dedicatedPool) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	switch nodePools := s.nodePools(info.Node()); {
+	if reason := s.check(info.Node()); reason != "" {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
+	}
+	return nil
+}
+
+// check returns why the node is closed to the pod, or "".
+func (s *state) check(node *v1.Node) string {
+	switch nodePools := s.nodePools(node); {
 	case s.membership.Tier(nodePools) != rules.TierClosed:
-		return nil
+		return ""
 	case s.membership.PoolTier(nodePools) != rules.TierClosed:
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonConfined)
+		return reasonConfined
 	case len(nodePools.Taints) > 0:
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonTainted)
+		return reasonTainted
 	default:
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonOutsider)
+		return reasonOutsider
 	}
 }
 
@@ -208,7 +231,7 @@ func abridge(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// MayEvict reports whether preemptor may evict victim from the node. berth-scheduler hands it to DefaultPreemption.
+// MayEvict reports whether preemptor may evict victim from the node.
 func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
 	if pl.daemonPods.Has(preemptor) {
 		return true
@@ -217,7 +240,7 @@ func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod
 	if err != nil {
 		return false
 	}
-	nodePools := atlas{pl, set}.nodePools(node)
+	nodePools := poolIndex{pl, set}.nodePools(node)
 	if nodePools.Key() == "" {
 		return true
 	}
@@ -229,14 +252,14 @@ func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod
 	return err == nil && evictor.MayEvict(resident, nodePools)
 }
 
-// Pools returns the pools as the plugin sees them, for reports and readiness. It does not wait for them to load.
-func (pl *dedicatedPool) Pools(ctx context.Context) (*pools.Set, error) {
+// poolsNow returns the pools as the plugin sees them, for reports and readiness. It does not wait for them to load.
+func (pl *dedicatedPool) poolsNow(ctx context.Context) (*pools.Set, error) {
 	return pl.pools.Current(feed.NoWait(ctx))
 }
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	return plugin.DecodeArgs(path, raw, &struct{}{}).ToAggregate()
+	return plugin.ParseArgs(path, raw, plugin.NoArgs())
 }
 
 // New builds the plugin. Lifting taints takes the TaintLift plugin as well.
@@ -253,7 +276,7 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
 		return nil, err
 	}
-	if pl.pools, err = feed.Pools(ctx, handle.KubeConfig(), requeuer.Wake); err != nil {
+	if pl.pools, err = feed.Follow(ctx, handle.KubeConfig(), requeuer.Wake, poolSource(klog.FromContext(ctx))); err != nil {
 		return nil, err
 	}
 	if err := wakeOnNamespaceChange(core.Namespaces().Informer(), requeuer); err != nil {

@@ -10,7 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/plugin"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
@@ -51,7 +51,7 @@ func TestFilter(t *testing.T) {
 func TestMayEvict(t *testing.T) {
 	logs := kit.DaemonSet("logs", nil)
 	c := kit.New(t, kit.Options{}, search("", v1alpha1.OutsidersLastResort, logs)...)
-	rule, _ := engine.PluginOf[engine.PoolRule](c.Profile)
+	rule := plugin.All[plugin.PreemptionGuard](c.Profile)[0]
 	soft := shared().Taints(kit.Taints("dedicated=x:PreferNoSchedule"))
 	softMember := outsider().Tolerations(kit.Tolerating("dedicated=x:PreferNoSchedule"))
 	for _, tc := range []struct {

@@ -8,10 +8,10 @@ import (
 	"k8s.io/utils/lru"
 )
 
-// workloadsKept bounds memory. A census that was dropped costs one recount, which stock pays for every pod.
+// workloadsKept bounds memory. Dropping a workload costs one recount, which stock pays for every pod.
 const workloadsKept = 128
 
-// census counts one workload's pods by node and zone. It tracks nodes by generation: a number that the scheduler
+// podCounts counts one workload's pods by node and zone. It tracks nodes by generation: a number that the scheduler
 // never reuses, and renews whenever a node or one of its pods changes.
 type podCounts struct {
 	namespace string
@@ -79,7 +79,8 @@ func (c *podCounts) count(info fwk.NodeInfo) {
 	}
 	found.zone = info.Node().Labels[v1.LabelTopologyZone]
 	// An affinity that can't be parsed matches nothing, as in PodTopologySpread.
-	if found.inZone, _ = c.eligible.Match(info.Node()); found.inZone {
+	found.inZone, _ = c.eligible.Match(info.Node())
+	if found.inZone {
 		c.perZone[found.zone] += found.siblings
 	}
 	c.occupied[info.GetGeneration()] = found
@@ -89,12 +90,12 @@ func (c *podCounts) siblingsOn(info fwk.NodeInfo) int {
 	return c.occupied[info.GetGeneration()].siblings
 }
 
-// censuses keeps those of the workloads scheduled most recently. Only the scheduling cycle uses it.
+// podCountCache keeps the counts of the workloads scheduled most recently. Only the scheduling cycle uses it.
 type podCountCache struct {
 	recent *lru.Cache
 }
 
-// workload is everything that a census depends on.
+// workload is everything that the counts depend on.
 type workload struct {
 	namespace, selector, nodeSelector, nodeAffinity string
 }

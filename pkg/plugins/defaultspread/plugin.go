@@ -6,13 +6,16 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/plugin"
 )
@@ -42,6 +45,30 @@ const (
 
 	stateKey fwk.StateKey = "PreScore" + Name
 )
+
+// Definition describes the plugin to Berth's own programs.
+var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable}
+
+// enable takes PodTopologySpread's system defaults over, where the profile uses them.
+func enable(profile *plugin.Profile) {
+	plugins := profile.Plugins
+	at := slices.IndexFunc(profile.PluginConfig, func(entry config.PluginConfig) bool { return entry.Name == names.PodTopologySpread })
+	if at < 0 || !profile.RunsAt(plugins.Score, names.PodTopologySpread) || !profile.RunsAt(plugins.PreScore, names.PodTopologySpread) {
+		return
+	}
+	args, ok := profile.PluginConfig[at].Args.(*config.PodTopologySpreadArgs)
+	if !ok || args.DefaultingType != config.SystemDefaulting || len(args.DefaultConstraints) > 0 {
+		return
+	}
+	for _, set := range []config.PluginSet{plugins.MultiPoint, plugins.PreScore, plugins.Score} {
+		if plugin.Disables(set, Name, "*") {
+			return
+		}
+	}
+	stock := slices.Concat(plugins.Score.Enabled, plugins.MultiPoint.Enabled)
+	plugin.Insert(&plugins.MultiPoint, config.Plugin{Name: Name, Weight: stock[plugin.IndexOf(stock, names.PodTopologySpread)].Weight}, "")
+	args.DefaultingType = config.ListDefaulting
+}
 
 func (*defaultSpread) Name() string { return Name }
 
@@ -142,7 +169,7 @@ func (*defaultSpread) NormalizeScore(_ context.Context, cycleState fwk.CycleStat
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	return plugin.DecodeArgs(path, raw, &struct{}{}).ToAggregate()
+	return plugin.ParseArgs(path, raw, plugin.NoArgs())
 }
 
 // New builds the plugin. Give PodTopologySpread `defaultingType: List` and no default constraints beside it.

@@ -10,20 +10,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/rules/podips"
 )
 
 type podCIDR struct {
 	handle   fwk.Handle
-	policy   podips.Policy
+	args     *args
 	nodes    corelisters.NodeLister
 	requeuer *plugin.Requeuer
-	plans    plugin.Memo[planInput, podips.Plan]
-	// cilium is nil unless the policy detects CNIs.
-	cilium feed.Feed[feed.CiliumNodes]
+	plans    plugin.Memo[planInput, plan]
+	// cilium is nil unless ipam is Auto.
+	cilium feed.Feed[ciliumNodes]
 }
 
 var (
@@ -31,6 +31,12 @@ var (
 	_ fwk.PreFilterPlugin   = &podCIDR{}
 	_ fwk.FilterPlugin      = &podCIDR{}
 	_ fwk.EnqueueExtensions = &podCIDR{}
+
+	_ plugin.Explainer      = &podCIDR{}
+	_ plugin.AddressChecker = &podCIDR{}
+	_ plugin.NodeReader     = &podCIDR{}
+	_ plugin.ClusterReader  = &podCIDR{}
+	_ plugin.Auditor        = &podCIDR{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -43,10 +49,19 @@ const (
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
+// Definition describes the plugin to Berth's own programs.
+var Definition = &plugin.Definition{
+	Name: Name, New: New, Args: func() plugin.Args { return defaultArgs() }, Enable: plugin.Rule(Name, names.VolumeRestrictions),
+	Inputs:      []plugin.Input{{Kind: ciliumSource.Kind, Verbs: []string{"get", "list", "watch"}, Redact: plugin.Edit(redactCiliumNode)}},
+	Annotations: []string{"k8s.ovn.org/node-subnets", "kube-router.io/pod-cidr"},
+	Marks:       []string{"flannel.alpha.coreos.com/", "projectcalico.org/"},
+	Gauges:      []*plugin.Gauge{fullNodes},
+}
+
 func (*podCIDR) Name() string { return Name }
 
 type state struct {
-	cilium feed.CiliumNodes
+	cilium ciliumNodes
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -69,8 +84,8 @@ func (*podCIDR) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
 func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
-		// Changes to a node go through the waker, since a new podCIDR or condition reason raises no event.
-		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.planNow(ctx, node).Addresses > 0 }),
+		// Changes to a node go through the requeuer, since a new podCIDR or condition reason raises no event.
+		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.planNow(ctx, node).addresses > 0 }),
 		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, func(before, after *v1.Pod) bool {
 			return pl.isSchedulableAfterAssignedPodChange(ctx, before, after)
 		}),
@@ -78,14 +93,30 @@ func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWith
 }
 
 func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, before, after *v1.Pod) bool {
-	if before != nil && podips.Holds(before) && (after == nil || !podips.Holds(after)) {
+	if before != nil && holdsAddress(before) && (after == nil || !holdsAddress(after)) {
 		return true
 	}
 	if after == nil || after.Status.PodIP == "" || (before != nil && slices.Equal(before.Status.PodIPs, after.Status.PodIPs) && before.Status.PodIP == after.Status.PodIP) {
 		return false
 	}
 	node, err := pl.nodes.Get(after.Spec.NodeName)
-	return err == nil && pl.planNow(ctx, node).DisprovedBy(after)
+	return err == nil && pl.planNow(ctx, node).disprovedBy(after)
+}
+
+// check returns why the node has no address for the pod, or "".
+func (pl *podCIDR) check(s *state, info fwk.NodeInfo) (string, account) {
+	current := pl.plan(info.Node(), s.cilium)
+	if len(info.GetPods()) < current.addresses {
+		return "", account{}
+	}
+	switch a := accountOf(current, info, plugin.SnapshotNode(pl.handle, info)); {
+	case !a.full():
+		return "", a
+	case a.malformed != nil:
+		return reasonAnnotation, a
+	default:
+		return reasonFull, a
+	}
 }
 
 func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
@@ -93,90 +124,78 @@ func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Po
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
+	reason, a := pl.check(s, info)
+	if reason == "" {
+		return nil
+	}
+	// The requeuer may have fired before the scheduler's cache took in the node's change.
 	node := info.Node()
-	plan := pl.plan(node, s.cilium)
-	if len(info.GetPods()) < plan.Addresses {
-		return nil
-	}
-	// Preemption's dry run strips pods from info, but what their addresses showed of the CNI stays true.
-	whole := plugin.SnapshotNode(pl.handle, info)
-	if !account(plan, info, whole).Full() {
-		return nil
-	}
-
-	// The waker may have fired before the scheduler's cache took in the node's change.
-	if latest, err := pl.nodes.Get(node.Name); err == nil && latest != node && !pl.policy.Plan(latest, s.cilium[node.Name]).Equal(plan) {
+	if latest, err := pl.nodes.Get(node.Name); err == nil && latest != node && !pl.args.plan(latest, s.cilium[node.Name]).equal(a.plan) {
 		pl.requeuer.Wake()
 	}
-	switch {
-	case plan.Malformed != nil:
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonAnnotation)
-	case plan.Addresses == 0:
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonFull)
-	default:
-		return fwk.NewStatus(fwk.Unschedulable, reasonFull)
+	if a.addresses == 0 {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
+	return fwk.NewStatus(fwk.Unschedulable, reason)
 }
 
-// AddressAccount returns a node's figures, for reports. It is safe outside a scheduling cycle.
-func (pl *podCIDR) AddressAccount(ctx context.Context, info fwk.NodeInfo) podips.Account {
-	return account(pl.planNow(ctx, info.Node()), info, info)
-}
-
-func account(plan podips.Plan, holders, witnesses fwk.NodeInfo) podips.Account {
-	counted := podips.Account{Plan: plan}
-	for _, pod := range holders.GetPods() {
-		if podips.Holds(pod.GetPod()) {
-			counted.Held++
+// accountOf counts a node's addresses. Preemption's dry run strips pods from info, but what their addresses showed
+// of the CNI stays true, so that is read from whole.
+func accountOf(p plan, info, whole fwk.NodeInfo) account {
+	a := account{plan: p}
+	for _, pod := range info.GetPods() {
+		if holdsAddress(pod.GetPod()) {
+			a.held++
 		}
 	}
-	counted.Disproved = slices.ContainsFunc(witnesses.GetPods(), func(pod fwk.PodInfo) bool { return plan.DisprovedBy(pod.GetPod()) })
-	return counted
+	a.disproved = slices.ContainsFunc(whole.GetPods(), func(pod fwk.PodInfo) bool { return p.disprovedBy(pod.GetPod()) })
+	return a
 }
 
 type planInput struct {
 	node   *v1.Node
-	cilium *podips.CiliumNode
+	cilium *ciliumNode
 }
 
-func (pl *podCIDR) plan(node *v1.Node, cilium feed.CiliumNodes) podips.Plan {
-	return pl.plans.Get(node.Name, planInput{node, cilium[node.Name]}, func(in planInput) podips.Plan {
-		return pl.policy.Plan(in.node, in.cilium)
+func (pl *podCIDR) plan(node *v1.Node, cilium ciliumNodes) plan {
+	return pl.plans.Get(node.Name, planInput{node, cilium[node.Name]}, func(in planInput) plan {
+		return pl.args.plan(in.node, in.cilium)
 	})
 }
 
 // planNow is plan for callers outside a cycle. It does not wait for Cilium's objects to load.
-func (pl *podCIDR) planNow(ctx context.Context, node *v1.Node) podips.Plan {
-	return pl.policy.Plan(node, pl.ciliumNodes(feed.NoWait(ctx))[node.Name])
+func (pl *podCIDR) planNow(ctx context.Context, node *v1.Node) plan {
+	return pl.args.plan(node, pl.ciliumNodes(feed.NoWait(ctx))[node.Name])
 }
 
-func (pl *podCIDR) ciliumNodes(ctx context.Context) feed.CiliumNodes {
+func (pl *podCIDR) ciliumNodes(ctx context.Context) ciliumNodes {
 	if pl.cilium == nil {
 		return nil
 	}
-	// The feed logs a fault. Cilium's nodes then have no limit, as where its objects don't exist.
+	// The feed logs an error. Cilium's nodes then have no limit, as where its objects don't exist.
 	nodes, _ := pl.cilium.Current(ctx)
 	return nodes
 }
 
 // New builds the plugin.
 func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-	policy, err := parseArgs(field.NewPath("args"), raw)
+	a := defaultArgs()
+	err := plugin.ParseArgs(field.NewPath("args"), raw, a)
 	if err != nil {
 		return nil, err
 	}
 	nodes := handle.SharedInformerFactory().Core().V1().Nodes()
-	pl := &podCIDR{handle: handle, policy: policy, nodes: nodes.Lister()}
+	pl := &podCIDR{handle: handle, args: a, nodes: nodes.Lister()}
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
-	if policy.IPAM == podips.Auto {
-		if pl.cilium, err = feed.Cilium(ctx, handle.KubeConfig(), pl.requeuer.Wake); err != nil {
+	if a.IPAM == ipamAuto {
+		if pl.cilium, err = feed.Follow(ctx, handle.KubeConfig(), pl.requeuer.Wake, ciliumSource); err != nil {
 			return nil, err
 		}
 	}
 	err = plugin.OnChange(nodes.Informer(), func(before, after *v1.Node) {
-		if before != nil && after != nil && !pl.planNow(ctx, before).Equal(pl.planNow(ctx, after)) {
+		if before != nil && after != nil && !pl.planNow(ctx, before).equal(pl.planNow(ctx, after)) {
 			pl.requeuer.Wake()
 		}
 	})

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/plugin/feed"
-	"berth.dev/berth/internal/rules/podips"
+	"berth.dev/berth/internal/kube"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/plugins/podcidr"
 )
@@ -47,8 +47,8 @@ func TestFilter(t *testing.T) {
 		{Name: "eviction frees one", Objects: slash30(resident("a").Obj()), Evicted: []string{"a"}, Pod: pod},
 		{Name: "an address outside the range", Objects: slash30(at(resident("a"), "192.0.2.1")), Pod: pod},
 		{Name: "which a dry run does not forget", Objects: slash30(at(resident("a"), "192.0.2.1"), resident("b").Obj()), Evicted: []string{"a"}, Pod: pod},
-		{Name: "Cilium's range", Options: kit.Options{Cilium: feed.CiliumNodes{"n": {PodCIDRs: []string{"10.1.0.0/29"}}}}, Objects: slash30(resident("a").Obj()), Pod: pod},
-		{Name: "a malformed override", Objects: []runtime.Object{kit.Node("n", "4", "8Gi").Annotation(podips.OverrideAnnotation, "many").Obj()},
+		{Name: "Cilium's range", Objects: slash30(&kube.CiliumNode{ObjectMeta: metav1.ObjectMeta{Name: "n"}, Spec: []byte(`{"ipam": {"podCIDRs": ["10.1.0.0/29"]}}`)}, resident("a").Obj()), Pod: pod},
+		{Name: "a malformed override", Objects: []runtime.Object{kit.Node("n", "4", "8Gi").Annotation("berth.dev/pod-ips", "many").Obj()},
 			Pod: pod, WantCode: fwk.UnschedulableAndUnresolvable, WantReason: "malformed pod IP"},
 	})
 }

@@ -10,43 +10,62 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/features"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/tainttoleration"
 
 	"berth.dev/berth/internal/plugin"
 )
 
 type taintLift struct {
-	comparisonOperators bool
+	stock *tainttoleration.TaintToleration
 }
 
 var (
 	_ fwk.SignPlugin        = &taintLift{}
 	_ fwk.FilterPlugin      = &taintLift{}
 	_ fwk.EnqueueExtensions = &taintLift{}
+
+	_ plugin.Explainer = &taintLift{}
 )
 
 // Name is the plugin's name in a scheduler config.
 const Name = "TaintLift"
 
-// reason is the stock plugin's, which people search for.
-const reason = "node(s) had untolerated taint(s)"
+// Definition describes the plugin to Berth's own programs.
+var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable}
+
+// enable puts the plugin in the place of TaintToleration's Filter, where a rule has taints to lift.
+func enable(profile *plugin.Profile) {
+	plugins, lift := profile.Plugins, config.Plugin{Name: Name}
+	wanted := profile.LiftsTaints && profile.RunsAt(plugins.Filter, names.TaintToleration) &&
+		!plugin.Disables(plugins.MultiPoint, Name) && !plugin.Disables(plugins.Filter, Name)
+	switch {
+	case wanted && plugin.IndexOf(plugins.Filter.Enabled, names.TaintToleration) >= 0:
+		plugin.Insert(&plugins.Filter, lift, names.TaintToleration)
+	case wanted && plugin.Disables(plugins.MultiPoint, "*"):
+		plugin.Insert(&plugins.MultiPoint, lift, "")
+	case wanted, plugin.IndexOf(plugins.MultiPoint.Enabled, Name) >= 0:
+		profile.AddDefault(lift, names.NodePorts)
+	}
+	if profile.RunsAt(plugins.Filter, Name) {
+		plugin.TurnOff(&plugins.Filter, names.TaintToleration)
+	}
+}
 
 func (*taintLift) Name() string { return Name }
 
 // SignPod leaves what decides the lifting to the plugins that decide it.
-func (*taintLift) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	return []fwk.SignFragment{{Key: fwk.TolerationsSignerName, Value: fwk.TolerationsSigner(pod)}}, nil
+func (pl *taintLift) SignPod(ctx context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	return pl.stock.SignPod(ctx, pod)
 }
 
 func (pl *taintLift) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
-	logger := klog.FromContext(ctx)
 	return []fwk.ClusterEventWithHint{
 		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeTaint|fwk.UpdateNodeLabel, func(pod *v1.Pod, before, after *v1.Node) bool {
-			return pl.isSchedulableAfterNodeChange(logger, pod, before, after)
+			return pl.isSchedulableAfterNodeChange(ctx, pod, before, after)
 		}),
 		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.MembershipChanged),
 	}, nil
@@ -54,50 +73,64 @@ func (pl *taintLift) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWi
 
 // isSchedulableAfterNodeChange has no cycle in which to ask what is lifted. So it retries unless the node was never
 // in the pod's way, or still has a taint that nothing can lift.
-func (pl *taintLift) isSchedulableAfterNodeChange(logger klog.Logger, pod *v1.Pod, before, after *v1.Node) bool {
-	if after == nil || (before != nil && len(pl.untolerated(logger, pod, before)) == 0) {
+func (pl *taintLift) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
+	if after == nil || (before != nil && pl.check(ctx, pod, before, before.Spec.Taints).IsSuccess()) {
 		return false
 	}
-	return !slices.ContainsFunc(pl.untolerated(logger, pod, after), func(taint v1.Taint) bool { return taint.Effect == v1.TaintEffectNoExecute })
+	unliftable := slices.DeleteFunc(slices.Clone(after.Spec.Taints), func(taint v1.Taint) bool { return taint.Effect != v1.TaintEffectNoExecute })
+	return pl.check(ctx, pod, after, unliftable).IsSuccess()
 }
 
 func (pl *taintLift) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	if len(pl.BlockingTaints(ctx, state, pod, info.Node())) > 0 {
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
-	}
-	return nil
-}
-
-// BlockingTaints returns the node's taints that are neither tolerated nor lifted.
-func (pl *taintLift) BlockingTaints(ctx context.Context, state fwk.CycleState, pod *v1.Pod, node *v1.Node) []v1.Taint {
-	if len(node.Spec.Taints) == 0 {
+	if len(info.Node().Spec.Taints) == 0 {
 		return nil
 	}
-	ranking := plugin.RankingOf(state)
-	return slices.DeleteFunc(pl.untolerated(klog.FromContext(ctx), pod, node), func(taint v1.Taint) bool { return ranking.Lifts(node, &taint) })
+	return pl.check(ctx, pod, info.Node(), unlifted(plugin.RankingOf(state), info.Node()))
 }
 
-func (pl *taintLift) untolerated(logger klog.Logger, pod *v1.Pod, node *v1.Node) []v1.Taint {
-	var found []v1.Taint
-	forbids := helper.DoNotScheduleTaintsFilterFunc()
-	for i := range node.Spec.Taints {
-		taint := &node.Spec.Taints[i]
-		if forbids(taint) && !corev1helpers.TolerationsTolerateTaint(logger, pod.Spec.Tolerations, taint, pl.comparisonOperators) {
-			found = append(found, *taint)
+func (pl *taintLift) Explain(ctx context.Context, _ plugin.Cluster, state fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
+	var refusals []plugin.Refusal
+	for _, taint := range unlifted(plugin.RankingOf(state), info.Node()) {
+		if status := pl.check(ctx, pod, info.Node(), []v1.Taint{taint}); !status.IsSuccess() {
+			refusals = append(refusals, plugin.Refusal{Reason: status.Message(), Taint: &taint})
 		}
 	}
-	return found
+	return refusals
 }
+
+func unlifted(ranking *plugin.Ranking, node *v1.Node) []v1.Taint {
+	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return ranking.Lifts(node, &taint) })
+}
+
+// check runs the stock filter on the node as if it had only these taints.
+func (pl *taintLift) check(ctx context.Context, pod *v1.Pod, node *v1.Node, taints []v1.Taint) *fwk.Status {
+	if len(taints) == 0 {
+		return nil
+	}
+	return pl.stock.Filter(ctx, nil, pod, bareNode{node: &v1.Node{ObjectMeta: node.ObjectMeta, Spec: v1.NodeSpec{Taints: taints}}})
+}
+
+// bareNode is a NodeInfo with nothing but its node, which is all that the stock filter reads.
+type bareNode struct {
+	fwk.NodeInfo
+	node *v1.Node
+}
+
+func (n bareNode) Node() *v1.Node { return n.node }
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
-	return plugin.DecodeArgs(path, raw, &struct{}{}).ToAggregate()
+	return plugin.ParseArgs(path, raw, plugin.NoArgs())
 }
 
 // New builds the plugin. Disable TaintToleration at the filter extension point, or it will still refuse the pod.
-func New(_ context.Context, raw runtime.Object, _ fwk.Handle) (fwk.Plugin, error) {
+func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 	if err := ValidateArgs(field.NewPath("args"), raw); err != nil {
 		return nil, err
 	}
-	return &taintLift{comparisonOperators: utilfeature.DefaultFeatureGate.Enabled(features.TaintTolerationComparisonOperators)}, nil
+	stock, err := tainttoleration.New(ctx, nil, handle, feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
+	if err != nil {
+		return nil, err
+	}
+	return &taintLift{stock.(*tainttoleration.TaintToleration)}, nil
 }

@@ -30,19 +30,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [list, watch]
-  # What Berth's plugins read.
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [list, watch]
-  - apiGroups: [berth.dev]
-    resources: [dedicatedpools]
-    verbs: [get, list, watch]
-  - apiGroups: [cilium.io]
-    resources: [ciliumnodes]
-    verbs: [get, list, watch]
-  - apiGroups: [metrics.k8s.io]
-    resources: [nodes]
-    verbs: [get]
+  {{- .Files.Get "files/plugin-rules.yaml" | trim | nindent 2 }}
   # Bind a pod, confirm a binding whose answer was lost, preempt, and say why a pod waits.
   - apiGroups: [""]
     resources: [pods/binding]

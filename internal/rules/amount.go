@@ -1,9 +1,8 @@
-package headroom
+package rules
 
 import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
 )
 
 // ceiling is far above any machine, and low enough that sums over a node's pods can't overflow.
@@ -47,32 +46,10 @@ func (a Amount) Exceeds(b Amount) bool {
 	return a.Beyond(b) != Amount{}
 }
 
-// asKubelet counts a pod that is being resized at the larger of its old and new sizes.
-var asKubelet = resourcehelper.PodResourcesOptions{
-	UseStatusResources: true,
-	InPlacePodLevelResourcesVerticalScalingEnabled: true,
-}
-
-// IsStatic reports whether the pod is the API's mirror of a static pod.
-func IsStatic(pod *v1.Pod) bool {
-	_, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]
-	return mirror
-}
-
-// Charge returns what a pod counts for on a control-plane node. A static pod counts for its bare requests,
-// because the baseline already covers what it leaves unsaid.
-func (p *Policy) Charge(pod *v1.Pod) Amount {
-	charge := AmountOf(resourcehelper.PodRequests(pod, asKubelet))
-	if IsStatic(pod) {
-		return charge
+// Of returns the CPU, in thousandths, or the memory.
+func (a Amount) Of(name v1.ResourceName) int64 {
+	if name == v1.ResourceCPU {
+		return a.MilliCPU
 	}
-	// Memory can't be taken back from a pod that grows to its limit. CPU can.
-	charge.Memory = max(charge.Memory, AmountOf(resourcehelper.PodLimits(pod, asKubelet)).Memory)
-	if charge.MilliCPU == 0 {
-		charge.MilliCPU = p.UnsizedPod.MilliCPU
-	}
-	if charge.Memory == 0 {
-		charge.Memory = p.UnsizedPod.Memory
-	}
-	return charge
+	return a.Memory
 }

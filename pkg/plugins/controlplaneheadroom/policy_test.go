@@ -1,4 +1,4 @@
-package headroom
+package controlplaneheadroom
 
 import (
 	"testing"
@@ -7,6 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"berth.dev/berth/internal/rules"
 )
 
 const mi = 1 << 20
@@ -23,30 +25,30 @@ func decode[T v1.Pod | v1.Node](t *testing.T, text string) *T {
 func TestCharge(t *testing.T) {
 	for _, tc := range []struct {
 		name, pod string
-		want      Amount
+		want      rules.Amount
 	}{
-		{"nothing stated", `spec: {containers: [{}]}`, Amount{100, 200 * mi}},
-		{"each resource stands in alone", `spec: {containers: [{resources: {requests: {cpu: 5m}}}]}`, Amount{5, 200 * mi}},
+		{"nothing stated", `spec: {containers: [{}]}`, rules.Amount{MilliCPU: 100, Memory: 200 * mi}},
+		{"each resource stands in alone", `spec: {containers: [{resources: {requests: {cpu: 5m}}}]}`, rules.Amount{MilliCPU: 5, Memory: 200 * mi}},
 		{"a memory limit counts and a CPU limit does not",
-			`spec: {containers: [{resources: {requests: {cpu: 1, memory: 1Mi}, limits: {cpu: 4, memory: 64Mi}}}]}`, Amount{1000, 64 * mi}},
+			`spec: {containers: [{resources: {requests: {cpu: 1, memory: 1Mi}, limits: {cpu: 4, memory: 64Mi}}}]}`, rules.Amount{MilliCPU: 1000, Memory: 64 * mi}},
 		{"totals are compared, not containers",
-			`spec: {containers: [{resources: {requests: {memory: 50Mi}}}, {resources: {requests: {memory: 10Mi}, limits: {memory: 40Mi}}}]}`, Amount{100, 60 * mi}},
+			`spec: {containers: [{resources: {requests: {memory: 50Mi}}}, {resources: {requests: {memory: 10Mi}, limits: {memory: 40Mi}}}]}`, rules.Amount{MilliCPU: 100, Memory: 60 * mi}},
 		{"an init container counts at its peak",
-			`spec: {initContainers: [{resources: {requests: {cpu: 2, memory: 1Mi}}}], containers: [{resources: {requests: {cpu: 1, memory: 8Mi}}}]}`, Amount{2000, 8 * mi}},
+			`spec: {initContainers: [{resources: {requests: {cpu: 2, memory: 1Mi}}}], containers: [{resources: {requests: {cpu: 1, memory: 8Mi}}}]}`, rules.Amount{MilliCPU: 2000, Memory: 8 * mi}},
 		{"a sidecar adds",
-			`spec: {initContainers: [{restartPolicy: Always, resources: {requests: {cpu: 2}, limits: {memory: 4Mi}}}], containers: [{resources: {requests: {cpu: 1}, limits: {memory: 8Mi}}}]}`, Amount{3000, 12 * mi}},
+			`spec: {initContainers: [{restartPolicy: Always, resources: {requests: {cpu: 2}, limits: {memory: 4Mi}}}], containers: [{resources: {requests: {cpu: 1}, limits: {memory: 8Mi}}}]}`, rules.Amount{MilliCPU: 3000, Memory: 12 * mi}},
 		{"overhead adds",
-			`spec: {overhead: {cpu: 250m, memory: 2Mi}, containers: [{resources: {requests: {cpu: 1}, limits: {memory: 8Mi}}}]}`, Amount{1250, 10 * mi}},
+			`spec: {overhead: {cpu: 250m, memory: 2Mi}, containers: [{resources: {requests: {cpu: 1}, limits: {memory: 8Mi}}}]}`, rules.Amount{MilliCPU: 1250, Memory: 10 * mi}},
 		{"pod-level resources win",
-			`spec: {resources: {requests: {cpu: 3}, limits: {memory: 32Mi}}, containers: [{resources: {requests: {cpu: 1, memory: 8Mi}}}]}`, Amount{3000, 32 * mi}},
+			`spec: {resources: {requests: {cpu: 3}, limits: {memory: 32Mi}}, containers: [{resources: {requests: {cpu: 1, memory: 8Mi}}}]}`, rules.Amount{MilliCPU: 3000, Memory: 32 * mi}},
 		{"a shrink counts once it is done",
 			`{spec: {containers: [{name: a, resources: {requests: {cpu: 1}, limits: {memory: 8Mi}}}]},
- status: {containerStatuses: [{name: a, resources: {requests: {cpu: 2}, limits: {memory: 16Mi}}}]}}`, Amount{2000, 16 * mi}},
+ status: {containerStatuses: [{name: a, resources: {requests: {cpu: 2}, limits: {memory: 16Mi}}}]}}`, rules.Amount{MilliCPU: 2000, Memory: 16 * mi}},
 		{"a static pod counts for its bare requests",
-			`{metadata: {annotations: {kubernetes.io/config.mirror: x}}, spec: {containers: [{resources: {requests: {memory: 1Mi}, limits: {memory: 9Mi}}}]}}`, Amount{0, mi}},
-		{"an absurd size does not wrap round", `spec: {containers: [{resources: {requests: {cpu: 100E}, limits: {memory: 100E}}}]}`, Amount{ceiling, ceiling}},
+			`{metadata: {annotations: {kubernetes.io/config.mirror: x}}, spec: {containers: [{resources: {requests: {memory: 1Mi}, limits: {memory: 9Mi}}}]}}`, rules.Amount{MilliCPU: 0, Memory: mi}},
+		{"an absurd size does not wrap round", `spec: {containers: [{resources: {requests: {cpu: 100E}, limits: {memory: 100E}}}]}`, rules.Amount{MilliCPU: 1 << 50, Memory: 1 << 50}},
 	} {
-		if got := DefaultPolicy().Charge(decode[v1.Pod](t, tc.pod)); got != tc.want {
+		if got := newPolicy(defaultArgs()).charge(decode[v1.Pod](t, tc.pod)); got != tc.want {
 			t.Errorf("%s: got %+v, want %+v", tc.name, got, tc.want)
 		}
 	}
@@ -54,22 +56,22 @@ func TestCharge(t *testing.T) {
 
 func TestLimit(t *testing.T) {
 	node := decode[v1.Node](t, `status: {allocatable: {cpu: 4, memory: 1000Mi}}`)
-	if got, err := DefaultPolicy().Limit(node); err != nil || got != (Amount{3200, 800 * mi}) {
+	if got, err := newPolicy(defaultArgs()).limit(node); err != nil || got != (rules.Amount{MilliCPU: 3200, Memory: 800 * mi}) {
 		t.Errorf("with no annotation: got %+v, %v", got, err)
 	}
-	for text, want := range map[string]Amount{
-		"1": {40, 10 * mi}, "100": {4000, 1000 * mi},
+	for text, want := range map[string]rules.Amount{
+		"1": {MilliCPU: 40, Memory: 10 * mi}, "100": {MilliCPU: 4000, Memory: 1000 * mi},
 		"0": {}, "101": {}, "-5": {}, "": {}, "50%": {}, "50.5": {}, "half": {},
 	} {
-		node.Annotations = map[string]string{PercentAnnotation: text}
-		if got, err := DefaultPolicy().Limit(node); got != want || (err != nil) != (want == Amount{}) {
+		node.Annotations = map[string]string{percentAnnotation: text}
+		if got, err := newPolicy(defaultArgs()).limit(node); got != want || (err != nil) != (want == rules.Amount{}) {
 			t.Errorf("with %q: got %+v, %v; want %+v", text, got, err, want)
 		}
 	}
 }
 
 func TestRequireMemoryLimit(t *testing.T) {
-	policy := DefaultPolicy()
+	policy := newPolicy(defaultArgs())
 	policy.RequireMemoryLimit = true
 	for pod, wantLacks := range map[string]bool{
 		`spec: {containers: [{resources: {limits: {memory: 1Mi}}}]}`:                       false,
@@ -79,7 +81,7 @@ func TestRequireMemoryLimit(t *testing.T) {
 		`spec: {resources: {limits: {memory: 1Mi}}, containers: [{}]}`:                     false,
 		`{metadata: {namespace: kube-system}, spec: {containers: [{}]}}`:                   false,
 	} {
-		if got := policy.Vet(decode[v1.Pod](t, pod)).LacksMemoryLimit; got != wantLacks {
+		if got := policy.guestOf(decode[v1.Pod](t, pod)).lacksMemoryLimit; got != wantLacks {
 			t.Errorf("%s: lacks a limit is %v, want %v", pod, got, wantLacks)
 		}
 	}
@@ -87,7 +89,7 @@ func TestRequireMemoryLimit(t *testing.T) {
 
 func TestSampleMisses(t *testing.T) {
 	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
-	sample := Sample{Time: noon.Add(500 * time.Millisecond)}
+	sample := sample{taken: noon.Add(500 * time.Millisecond)}
 	for _, tc := range []struct {
 		name               string
 		created, scheduled time.Duration
@@ -100,7 +102,7 @@ func TestSampleMisses(t *testing.T) {
 	} {
 		pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(noon.Add(tc.created))}}
 		pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionTrue, LastTransitionTime: metav1.NewTime(noon.Add(tc.scheduled))}}
-		if got := sample.Misses(pod); got != tc.want {
+		if got := sample.misses(pod); got != tc.want {
 			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
 		}
 	}

@@ -1,4 +1,4 @@
-package podips
+package podcidr
 
 import (
 	"encoding/json"
@@ -9,91 +9,85 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Source names where a plan came from.
-type Source string
+// source names where a plan came from.
+type source string
 
-// The values of Source.
 const (
-	SourceNone       Source = "none"
-	SourceAnnotation Source = "annotation"
-	SourceHostLocal  Source = "host-local"
-	SourceOVN        Source = "ovn-kubernetes"
-	SourceCilium     Source = "cilium"
-	SourceFlannel    Source = "flannel"
-	SourceCalico     Source = "calico"
-	SourceWeave      Source = "weave"
-	SourceAzure      Source = "azure"
-	SourceKubeRouter Source = "kube-router"
+	sourceNone       source = "none"
+	sourceAnnotation source = "annotation"
+	sourceHostLocal  source = "host-local"
+	sourceOVN        source = "ovn-kubernetes"
+	sourceCilium     source = "cilium"
+	sourceFlannel    source = "flannel"
+	sourceCalico     source = "calico"
+	sourceWeave      source = "weave"
+	sourceAzure      source = "azure"
+	sourceKubeRouter source = "kube-router"
 )
 
-// CiliumNode is the part of Cilium's per-node object that the rule reads.
-type CiliumNode struct {
-	PodCIDRs []string
-}
-
-// kept is how many addresses of a range an allocator never hands to pods.
-type kept struct{ ipv4, ipv6 int }
+// reservedByCNI is how many addresses of a range an allocator never hands to pods.
+type reservedByCNI struct{ ipv4, ipv6 int }
 
 var (
-	hostLocalKeeps = kept{3, 2} // network, gateway and, in IPv4, broadcast
-	ovnKeeps       = kept{4, 3} // those, and the management port
-	ciliumKeeps    = kept{4, 4} // the first and last, the router and the health endpoint
+	hostLocalReserves = reservedByCNI{3, 2} // network, gateway and, in IPv4, broadcast
+	ovnReserves       = reservedByCNI{4, 3} // those, and the management port
+	ciliumReserves    = reservedByCNI{4, 4} // the first and last, the router and the health endpoint
 )
 
 // detect recognises a node's CNI by its marks. Order matters: Canal shows both Flannel's and Calico's.
-func detect(node *v1.Node, cilium *CiliumNode) Plan {
+func detect(node *v1.Node, cilium *ciliumNode) plan {
 	if ranges := ovnRanges(node); len(ranges) > 0 {
-		return limited(SourceOVN, ranges, ovnKeeps)
+		return limited(sourceOVN, ranges, ovnReserves)
 	}
 	reason := networkReason(node)
 	switch {
 	case cilium != nil:
-		return limited(SourceCilium, firstOfEachFamily(parse(cilium.PodCIDRs)), ciliumKeeps)
+		return limited(sourceCilium, firstOfEachFamily(parse(cilium.IPAM.PodCIDRs)), ciliumReserves)
 	case reason == "CiliumIsUp":
-		return Plan{Source: SourceCilium, Addresses: Unlimited}
+		return plan{source: sourceCilium, addresses: unlimited}
 	case reason == "FlannelIsUp", hasAnnotationUnder(node, "flannel.alpha.coreos.com/"):
 		_, ranges := nodeRanges(node)
-		return hostLocal(SourceFlannel, ranges)
+		return hostLocal(sourceFlannel, ranges)
 	case reason == "CalicoIsUp", hasAnnotationUnder(node, "projectcalico.org/"):
-		return Plan{Source: SourceCalico, Addresses: Unlimited}
+		return plan{source: sourceCalico, addresses: unlimited}
 	case reason == "WeaveIsUp":
-		return Plan{Source: SourceWeave, Addresses: Unlimited}
+		return plan{source: sourceWeave, addresses: unlimited}
 	}
 	if _, found := node.Labels["kubernetes.azure.com/podnetwork-type"]; found {
-		return Plan{Source: SourceAzure, Addresses: Unlimited}
+		return plan{source: sourceAzure, addresses: unlimited}
 	}
-	source, ranges := nodeRanges(node)
+	from, ranges := nodeRanges(node)
 	if len(ranges) == 0 {
-		return Plan{Source: SourceNone, Addresses: Unlimited}
+		return plan{source: sourceNone, addresses: unlimited}
 	}
-	plan := hostLocal(source, ranges)
-	plan.Presumed = true
-	return plan
+	result := hostLocal(from, ranges)
+	result.presumed = true
+	return result
 }
 
 // hostLocal is the plan of a node known to use that allocator, which has nothing to give until it has a range.
-func hostLocal(source Source, ranges []netip.Prefix) Plan {
+func hostLocal(from source, ranges []netip.Prefix) plan {
 	if len(ranges) == 0 {
-		return Plan{Source: source}
+		return plan{source: from}
 	}
-	return limited(source, ranges, hostLocalKeeps)
+	return limited(from, ranges, hostLocalReserves)
 }
 
 // limited gives each pod one address from every range, so the smallest decides.
-func limited(source Source, ranges []netip.Prefix, keeps kept) Plan {
-	plan := Plan{Source: source, Ranges: ranges, Addresses: Unlimited}
+func limited(from source, ranges []netip.Prefix, reserved reservedByCNI) plan {
+	result := plan{source: from, ranges: ranges, addresses: unlimited}
 	for _, prefix := range ranges {
 		hostBits := prefix.Addr().BitLen() - prefix.Bits()
 		if hostBits > 30 {
 			continue
 		}
-		unusable := keeps.ipv6
+		unusable := reserved.ipv6
 		if prefix.Addr().Is4() {
-			unusable = keeps.ipv4
+			unusable = reserved.ipv4
 		}
-		plan.Addresses = min(plan.Addresses, max(1<<hostBits-unusable, 0))
+		result.addresses = min(result.addresses, max(1<<hostBits-unusable, 0))
 	}
-	return plan
+	return result
 }
 
 func networkReason(node *v1.Node) string {
@@ -134,13 +128,13 @@ func ovnRanges(node *v1.Node) []netip.Prefix {
 	return nil
 }
 
-func nodeRanges(node *v1.Node) (Source, []netip.Prefix) {
+func nodeRanges(node *v1.Node) (source, []netip.Prefix) {
 	for _, key := range []string{"kube-router.io/pod-cidrs", "kube-router.io/pod-cidr"} {
 		if ranges := parse(strings.Split(node.Annotations[key], ",")); len(ranges) > 0 {
-			return SourceKubeRouter, ranges
+			return sourceKubeRouter, ranges
 		}
 	}
-	return SourceHostLocal, specRanges(node)
+	return sourceHostLocal, specRanges(node)
 }
 
 func specRanges(node *v1.Node) []netip.Prefix {

@@ -1,0 +1,61 @@
+package kube
+
+import (
+	"path"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Object is a pointer to an API type.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Kind is a kind of object that bears on scheduling.
+type Kind struct {
+	Example    Object
+	APIVersion string
+	Name       string
+	Resource   string
+	Namespaced bool
+	// Loss is what a report lacks when the kind can't be read. With none, no report is possible.
+	Loss string
+	// FieldSelector leaves out the objects that no rule needs.
+	FieldSelector string
+}
+
+// GroupVersionKind returns the kind's full name.
+func (k *Kind) GroupVersionKind() schema.GroupVersionKind {
+	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name)
+}
+
+// GroupVersionResource returns the full name of the kind's resource.
+func (k *Kind) GroupVersionResource() schema.GroupVersionResource {
+	return k.GroupVersionKind().GroupVersion().WithResource(k.Resource)
+}
+
+// String returns the resource as RBAC names it, such as "pods" or "deployments.apps".
+func (k *Kind) String() string {
+	return k.GroupVersionResource().GroupResource().String()
+}
+
+// Names returns the objects' names.
+func Names[T Object](objects []T) []string {
+	names := make([]string, len(objects))
+	for i, object := range objects {
+		names[i] = object.GetName()
+	}
+	return names
+}
+
+// FullNames returns the objects' names as namespace/name.
+func FullNames[T Object](objects []T) []string {
+	names := make([]string, len(objects))
+	for i, object := range objects {
+		names[i] = path.Join(object.GetNamespace(), object.GetName())
+	}
+	return names
+}

@@ -1,0 +1,59 @@
+package explain
+
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/plugin"
+)
+
+// Kind names a sort of remedy.
+type Kind = plugin.RemedyKind
+
+// The kinds of remedy for the in-tree plugins' refusals. Berth's plugins name their own.
+const (
+	UseScheduler       Kind = "UseScheduler"
+	Reschedule         Kind = "Reschedule"
+	RemoveGates        Kind = "RemoveGates"
+	CorrectSelector    Kind = "CorrectSelector"
+	DropSelector       Kind = "DropSelector"
+	LabelNode          Kind = "LabelNode"
+	CorrectToleration  Kind = "CorrectToleration"
+	AddToleration      Kind = "AddToleration"
+	Uncordon           Kind = "Uncordon"
+	LowerResources     Kind = "LowerResources"
+	DropHostPort       Kind = "DropHostPort"
+	RelaxAffinity      Kind = "RelaxAffinity"
+	RelaxSpread        Kind = "RelaxSpread"
+	CorrectTopologyKey Kind = "CorrectTopologyKey"
+	CorrectClaim       Kind = "CorrectClaim"
+	SetStorageClass    Kind = "SetStorageClass"
+	AddNode            Kind = "AddNode"
+)
+
+// just is the remedies of a reason whose remedies cost nothing to work out.
+func just(remedies ...plugin.Remedy) func() []plugin.Remedy {
+	return func() []plugin.Remedy { return remedies }
+}
+
+// reasonOf completes a refusal by one of Berth's plugins with the remedies that explain works out for any plugin.
+func (t *attempt) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
+	taint := refusal.Taint
+	if refusal.Text == "" && taint != nil {
+		return t.taint(node, *taint)
+	}
+	return Reason{
+		Text: refusal.Text, Temporary: refusal.Temporary, topic: refusal.Topic, shortfall: refusal.Shortfall, advice: refusal.Advice,
+		duplicate: taint != nil && !tolerates(t.pod.Spec.Tolerations, *taint),
+		remedies: func() []plugin.Remedy {
+			var remedies []plugin.Remedy
+			if refusal.Shrink != nil {
+				remedies = t.shrink(*refusal.Shrink)
+			}
+			if taint != nil {
+				wrong, slip := t.nearToleration(node, *taint)
+				remedies = append(remedies, t.tolerate(node, *taint, wrong, slip != ""))
+			}
+			return append(remedies, refusal.Remedies...)
+		},
+	}
+}

@@ -1,2 +1,0 @@
-// Package plugin is what a Berth plugin is given, and the optional interfaces that it may implement.
-package plugin

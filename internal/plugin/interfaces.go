@@ -1,0 +1,73 @@
+package plugin
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules"
+)
+
+// Explainer is a filter that can put its refusals into words, for kubectl berth explain.
+type Explainer interface {
+	fwk.FilterPlugin
+	// Explain returns why Filter refuses the node. Both must take the decision from one function.
+	Explain(ctx context.Context, cluster Cluster, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) []Refusal
+}
+
+// AddressChecker is a plugin that knows when a bound pod will get no IP address.
+type AddressChecker interface {
+	fwk.Plugin
+	// LacksAddress returns why the pod can't start on its node, or nil if it can.
+	LacksAddress(ctx context.Context, pod *v1.Pod, node fwk.NodeInfo) *Refusal
+}
+
+// NodeReader is a plugin with figures for kubectl berth nodes and /metrics.
+type NodeReader interface {
+	// ReadNode runs outside a scheduling cycle, and must not block.
+	ReadNode(ctx context.Context, node fwk.NodeInfo) Reading
+}
+
+// ClusterReader is a plugin with gauges that belong to no node.
+type ClusterReader interface {
+	// ReadCluster runs outside a scheduling cycle, and must not block.
+	ReadCluster(ctx context.Context) []Sample
+}
+
+// Auditor is a plugin that finds what its rule would not have allowed, for kubectl berth audit.
+type Auditor interface {
+	Audit(ctx context.Context, cluster Cluster) []Finding
+}
+
+// PreemptionGuard is a plugin that shields some pods from preemption.
+type PreemptionGuard interface {
+	MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool
+}
+
+// ReadinessChecker is a plugin that can't work until something has loaded.
+type ReadinessChecker interface {
+	// ReadinessName names the check in /readyz.
+	ReadinessName() string
+	Ready(ctx context.Context) error
+}
+
+// ControlPlaneOwner is the plugin whose args say which nodes are the control plane's.
+type ControlPlaneOwner interface {
+	ControlPlane() rules.ControlPlane
+}
+
+// Cluster is the cluster that a report is about.
+type Cluster interface {
+	// Nodes returns every node with its pods, in order of name.
+	Nodes() []fwk.NodeInfo
+	// IsDaemonOrStatic reports whether the pod comes with its node, and never leaves it.
+	IsDaemonOrStatic(pod *v1.Pod) bool
+	// MovablePods returns a node's other pods, less those that are terminating, in order of namespace and name.
+	MovablePods(node fwk.NodeInfo) []*v1.Pod
+	// SchedulerName is the name by which a pod chooses Berth.
+	SchedulerName() string
+	// Command returns a kubectl command line on one object, safe to paste. The verb may be several words.
+	Command(verb string, object kube.Object) string
+}

@@ -1,0 +1,114 @@
+package plugin
+
+import (
+	v1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/kube"
+)
+
+// Refusal is one thing in a pod's way on one node.
+type Refusal struct {
+	// Reason is the constant that Filter gives for it.
+	Reason string
+	// Text says it with its figures. It follows the node's name, as in "is cordoned".
+	Text string
+	// Temporary is set for what can pass with nothing reconfigured, such as a node being full.
+	Temporary bool
+	// Topic is equal on nodes that refuse for the same cause, whatever their figures. By default it is Text.
+	Topic string
+	// Shortfall is the share of the pod's need that the node lacks.
+	Shortfall float64
+	// Advice is what to look into, where no change can be proved.
+	Advice   string
+	Remedies []Remedy
+	// Shrink is set if a smaller pod would fit.
+	Shrink *Shrink
+	// Taint is set if a toleration for it would help. With no Text, it is worded as any untolerated taint is.
+	Taint *v1.Taint
+}
+
+// Shrink asks for a pod's need of a resource to come down to the room that there is.
+type Shrink struct {
+	Name       v1.ResourceName
+	Need, Room int64
+	// Limits is set if limits count towards the need.
+	Limits bool
+	// Forced is set if no wait would make the room, so that even a deep cut is worth offering.
+	Forced bool
+}
+
+// ResourcePodIPs is the key of a node's pod addresses in a Reading.
+const ResourcePodIPs v1.ResourceName = "pod-ips"
+
+// Reading is what one plugin knows of one node.
+type Reading struct {
+	// Usage is what the plugin counts. For CPU and memory it takes the place of requests against allocatable.
+	Usage map[v1.ResourceName]Usage
+	// Holds says why the node takes no new pod for now. Each follows the node's name.
+	Holds []string
+	// Err says what is malformed in the node's settings.
+	Err     error
+	Samples []Sample
+}
+
+// Usage is how much of something is in use. CPU is in thousandths.
+type Usage struct {
+	Used, Total int64
+	Unlimited   bool
+	// Measured is set if a usage sample decides Used.
+	Measured bool
+	// Source and Ranges say where Total comes from.
+	Source string
+	Ranges []string
+}
+
+// Gauge is a metric. It has the label "profile", before those given.
+type Gauge struct {
+	Name, Help string
+	Labels     []string
+}
+
+// Sample is a value of a gauge. Samples with the same labels are added up.
+type Sample struct {
+	Gauge  *Gauge
+	Value  float64
+	Labels []string
+}
+
+// Sample returns a value of the gauge.
+func (g *Gauge) Sample(value float64, labels ...string) Sample {
+	return Sample{g, value, labels}
+}
+
+// OneIf returns 1 or 0 as a value of the gauge.
+func (g *Gauge) OneIf(condition bool, labels ...string) Sample {
+	if condition {
+		return g.Sample(1, labels...)
+	}
+	return g.Sample(0, labels...)
+}
+
+// Severity orders an audit's findings, worst first.
+type Severity int
+
+// The values of Severity.
+const (
+	EndangersCluster Severity = iota
+	StrandsPods
+	BreaksPolicy
+)
+
+// Finding is one thing that an audit found wrong.
+type Finding struct {
+	// Check names the kind of finding, such as EmptyPool.
+	Check    string
+	Severity Severity
+	Objects  []kube.Object
+	Text     string
+	Cautions []string
+	// Fix says what to do, and Edit, if set, does it to the first of Objects.
+	Fix  string
+	Edit func(kube.Object)
+	// Move takes the place of Fix: it is the pods that Berth should place again.
+	Move []*v1.Pod
+}

@@ -1,0 +1,122 @@
+package dedicatedpool
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
+	"berth.dev/berth/pkg/apis/v1alpha1"
+)
+
+func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
+	set, _ := pl.poolsNow(ctx) // A report's pools are always loaded.
+	var untainted, breached, unusable []plugin.Finding
+	var nodes []*v1.Node
+	for _, info := range cluster.Nodes() {
+		nodes = append(nodes, info.Node())
+		untainted = append(untainted, auditTaints(info.Node(), set.PoolsOf(info.Node()))...)
+		breached = append(breached, pl.auditOutsiders(cluster, set, info)...)
+	}
+	for _, pool := range set.All() {
+		if pool.Broken != nil {
+			unusable = append(unusable, plugin.Finding{
+				Check: "BrokenPool", Severity: plugin.BreaksPolicy, Objects: []kube.Object{pool.Object}, Fix: "Correct it: " + cluster.Command("edit", pool.Object),
+				Text: fmt.Sprintf("pool %s can't be evaluated, so its nodes admit no one: %v", pool.Name, pool.Broken),
+			})
+		} else if !slices.ContainsFunc(nodes, pool.Selects) {
+			unusable = append(unusable, emptyPool(cluster, pool, nodes))
+		}
+	}
+	return slices.Concat(untainted, breached, unusable)
+}
+
+func auditTaints(node *v1.Node, nodePools pools.NodePools) []plugin.Finding {
+	var findings []plugin.Finding
+	for i, pool := range nodePools.Pools {
+		// A node holds one value for a key, so pools that share a key make do with one's taint.
+		sharesKey := func(other *pools.Pool) bool { return other.Taint.MatchTaint(&pool.Taint) }
+		tainted := slices.ContainsFunc(nodePools.Pools, func(other *pools.Pool) bool {
+			return sharesKey(other) && slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.ToString() == other.Taint.ToString() })
+		})
+		if tainted || pool.Broken != nil || slices.ContainsFunc(nodePools.Pools[:i], sharesKey) {
+			continue
+		}
+		findings = append(findings, plugin.Finding{
+			Check: "UntaintedPoolNode", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node},
+			Text: fmt.Sprintf("%s is in pool %s without its taint, so other schedulers can put anyone there", node.Name, pool.Name),
+			Fix:  "Taint it, or run berth-controller to keep it tainted",
+			Edit: plugin.Edit(func(node *v1.Node) {
+				node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.MatchTaint(&pool.Taint) }), pool.Taint)
+			}),
+		})
+	}
+	return findings
+}
+
+// auditOutsiders leaves out those that a LastResort pool has let in.
+func (pl *dedicatedPool) auditOutsiders(cluster plugin.Cluster, set *pools.Set, info fwk.NodeInfo) []plugin.Finding {
+	node, nodePools := info.Node(), set.PoolsOf(info.Node())
+	if nodePools.Key() == "" || slices.ContainsFunc(nodePools.Pools, func(pool *pools.Pool) bool { return pool.Broken != nil }) {
+		return nil
+	}
+	refused := slices.DeleteFunc(cluster.MovablePods(info), func(pod *v1.Pod) bool {
+		membership, err := pl.membership(set, pod)
+		return err != nil || membership.PoolTier(nodePools) != rules.TierClosed
+	})
+	if len(refused) == 0 {
+		return nil
+	}
+	return []plugin.Finding{{
+		Check: "OutsiderInPool", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node}, Move: refused,
+		Text: fmt.Sprintf("%s is in pool %s, and runs %s: %s", node.Name, text.List(nodePools.Names()), text.Count(len(refused), "outsider"), text.List(kube.FullNames(refused))),
+	}}
+}
+
+func emptyPool(cluster plugin.Cluster, pool *pools.Pool, nodes []*v1.Node) plugin.Finding {
+	selector := func(p *v1alpha1.DedicatedPool) string {
+		return metav1.FormatLabelSelector(p.Spec.NodeSelector.LabelSelector())
+	}
+	f := plugin.Finding{
+		Check: "EmptyPool", Severity: plugin.BreaksPolicy, Objects: []kube.Object{pool.Object},
+		Text: fmt.Sprintf("pool %s selects no node: none has %s", pool.Name, selector(pool.Object)),
+		Fix:  fmt.Sprintf("Label the pool's nodes to match, or remove the pool with %s", cluster.Command("delete", pool.Object)),
+	}
+	if pool.Required {
+		f.Text += ", and its members can go nowhere else"
+	}
+	known := text.NodeLabelsOf(nodes)
+	for _, node := range nodes {
+		meant := pool.Object.DeepCopy()
+		correctLabels(meant.Spec.NodeSelector.MatchLabels, node, known)
+		if pools.Compile(meant).Selects(node) {
+			f.Fix = fmt.Sprintf("Select %s, which %s has", selector(meant), node.Name)
+			f.Edit = plugin.Edit(func(p *v1alpha1.DedicatedPool) { p.Spec = meant.Spec })
+			break
+		}
+	}
+	return f
+}
+
+// correctLabels replaces each label that looks like a slip for one of the node's.
+func correctLabels(wanted map[string]v1alpha1.LabelValue, node *v1.Node, known text.NodeLabels) {
+	for key, value := range maps.Clone(wanted) {
+		if meant, slipped := known.Key(key, node); slipped {
+			delete(wanted, key)
+			key = meant
+		}
+		if known.Value(key, string(value), node.Labels[key]) {
+			value = v1alpha1.LabelValue(node.Labels[key])
+		}
+		wanted[key] = value
+	}
+}

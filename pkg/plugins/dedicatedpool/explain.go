@@ -1,0 +1,132 @@
+package dedicatedpool
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/pkg/apis/v1alpha1"
+)
+
+func (pl *dedicatedPool) Explain(_ context.Context, cluster plugin.Cluster, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
+	if err != nil || s.check(info.Node()) == "" {
+		return nil
+	}
+	var refusals []plugin.Refusal
+	nodePools := s.nodePools(info.Node())
+	for _, pool := range nodePools.Pools {
+		// With any pool object, PreFilter has seen the namespace.
+		if namespace, err := pl.namespaces.Get(pod.Namespace); err == nil && s.membership.TierIn(pool) == rules.TierClosed {
+			refusals = append(refusals, outsider(cluster, pool, namespace))
+		}
+	}
+	for _, taint := range nodePools.Taints {
+		if s.membership.TierInTaintPool(&taint) == rules.TierClosed {
+			refusals = append(refusals, plugin.Refusal{
+				Reason: reasonTainted, Taint: &taint, Text: fmt.Sprintf("is in pool %s, which takes only pods that tolerate %s by name", taint.Value, taint.ToString()),
+			})
+		}
+	}
+	for _, pool := range s.membership.Own {
+		if pool.Required && !slices.Contains(nodePools.Pools, pool) {
+			refusals = append(refusals, required(pool))
+		}
+	}
+	return refusals
+}
+
+func required(pool *pools.Pool) plugin.Refusal {
+	return plugin.Refusal{
+		Reason: reasonConfined, Text: fmt.Sprintf("is outside pool %s, which its members are required to use", pool.Name),
+		Remedies: []plugin.Remedy{plugin.Editing(plugin.Remedy{
+			Kind: "AllowSpill", Subject: pool.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("let the members of pool %s spill to other nodes", pool.Name),
+			Caution: "this holds for every member of the pool",
+		}, pool.Object, func(p *v1alpha1.DedicatedPool) { p.Spec.Placement = v1alpha1.PlacementPreferred })},
+	}
+}
+
+func outsider(cluster plugin.Cluster, pool *pools.Pool, namespace *v1.Namespace) plugin.Refusal {
+	refusal := plugin.Refusal{Reason: reasonOutsider, Text: fmt.Sprintf("is in pool %s, which has no members", pool.Name)}
+	if pool.Broken != nil {
+		refusal.Text = fmt.Sprintf("is in pool %s, which admits no one because it can't be evaluated: %v", pool.Name, pool.Broken)
+		refusal.Advice = "Mend the pool: " + cluster.Command("edit", pool.Object)
+		return refusal
+	}
+	ask := fmt.Sprintf("the nodes are set aside for pool %s, so ask its owner", pool.Name)
+	for i, member := range pool.Object.Spec.Members {
+		if i == 0 || selects(member.NamespaceSelector, namespace.Labels) {
+			refusal.Text = fmt.Sprintf("is in pool %s, which is for %s", pool.Name, describeMember(member))
+		}
+		refusal.Remedies = append(refusal.Remedies, join(pool.Name, member, namespace, ask)...)
+	}
+	if len(pool.Object.Spec.Members) > 1 {
+		refusal.Text += ", among others"
+	}
+	refusal.Remedies = append(refusal.Remedies, plugin.Editing(plugin.Remedy{
+		Kind: "OpenPool", Subject: pool.Name, Cost: plugin.CostPolicy + plugin.CostSlip, Caution: ask,
+		Summary: fmt.Sprintf("open pool %s to outsiders that have nowhere else to go", pool.Name),
+	}, pool.Object, func(p *v1alpha1.DedicatedPool) { p.Spec.Outsiders = v1alpha1.OutsidersLastResort }))
+	return refusal
+}
+
+func selects(selector *v1alpha1.Selector, set labels.Set) bool {
+	compiled, err := metav1.LabelSelectorAsSelector(selector.LabelSelector())
+	return err == nil && compiled.Matches(set)
+}
+
+func describeMember(member v1alpha1.Member) string {
+	text := "namespaces with " + metav1.FormatLabelSelector(member.NamespaceSelector.LabelSelector())
+	if len(member.NamespaceSelector.MatchLabels)+len(member.NamespaceSelector.MatchExpressions) == 0 {
+		text = "any namespace"
+	}
+	if member.PodSelector != nil {
+		text = fmt.Sprintf("pods with %s in %s", metav1.FormatLabelSelector(member.PodSelector.LabelSelector()), text)
+	}
+	return text
+}
+
+// wanted returns the labels that a selector asks for by value.
+func wanted(selector *v1alpha1.Selector) labels.Set {
+	if selector == nil {
+		return nil
+	}
+	set := labels.Merge(selector.LabelSelector().MatchLabels, nil)
+	for _, requirement := range selector.MatchExpressions {
+		if requirement.Operator == metav1.LabelSelectorOpIn && len(requirement.Values) > 0 {
+			set[requirement.Key] = string(requirement.Values[0])
+		}
+	}
+	return set
+}
+
+// join returns the next step towards matching a members entry. It only adds labels: to change one could take the
+// namespace out of another pool, or the pod away from its controller.
+func join(pool string, member v1alpha1.Member, namespace *v1.Namespace, caution string) []plugin.Remedy {
+	if !selects(member.NamespaceSelector, namespace.Labels) {
+		add := wanted(member.NamespaceSelector)
+		if len(add) == 0 || labels.Conflicts(add, namespace.Labels) || !selects(member.NamespaceSelector, labels.Merge(namespace.Labels, add)) {
+			return nil
+		}
+		return []plugin.Remedy{plugin.Editing(plugin.Remedy{
+			Kind: "JoinPool", Subject: "namespace " + pool, Cost: plugin.CostPolicy, Caution: caution,
+			Summary: fmt.Sprintf("make namespace %s a member of pool %s", namespace.Name, pool),
+		}, namespace, func(n *v1.Namespace) { n.Labels = labels.Merge(n.Labels, add) })}
+	}
+	add := wanted(member.PodSelector)
+	if len(add) == 0 {
+		return nil
+	}
+	return []plugin.Remedy{{
+		Kind: "JoinPool", Subject: "pod " + pool, Cost: plugin.CostSmall, Summary: fmt.Sprintf("label the pod %s, as pool %s asks", add, pool),
+		EditPod: func(p *v1.PodTemplateSpec) { p.Labels = labels.Merge(add, p.Labels) },
+	}}
+}

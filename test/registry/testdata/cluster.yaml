@@ -1,0 +1,56 @@
+# Each of Berth's filters refuses some pod on some node here, going by each kind of input that it reads.
+---
+{apiVersion: v1, kind: Node, metadata: {name: master, labels: {node-role.kubernetes.io/control-plane: ""}},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: malformed, labels: {node-role.kubernetes.io/control-plane: ""}, annotations: {berth.dev/max-utilization-percent: lots, berth.dev/pod-ips: few}},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: tainted},
+ spec: {taints: [{key: example.com/repair, effect: NoSchedule}]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: search, labels: {pool: search}},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: batch},
+ spec: {taints: [{key: dedicated, value: batch, effect: NoSchedule}]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: flannel, annotations: {flannel.alpha.coreos.com/public-ip: 192.0.2.1}},
+ spec: {podCIDRs: [10.0.0.0/31]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: calico, annotations: {projectcalico.org/IPv4Address: 192.0.2.2/24}},
+ spec: {podCIDRs: [10.0.1.0/31]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: ovn, annotations: {k8s.ovn.org/node-subnets: '{"default": "10.0.2.0/30"}'}},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: kube-router, annotations: {kube-router.io/pod-cidr: 10.0.3.0/31}},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: cilium},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: logged, labels: {logs: "on"}},
+ spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: cilium.io/v2, kind: CiliumNode, metadata: {name: cilium}, spec: {ipam: {podCIDRs: [10.0.4.0/30]}}}
+---
+{apiVersion: metrics.k8s.io/v1beta1, kind: NodeMetrics, metadata: {name: master}, timestamp: "2999-01-01T00:00:00Z", window: 15s, usage: {cpu: 3900m, memory: 2Gi}}
+---
+{apiVersion: berth.dev/v1alpha1, kind: DedicatedPool, metadata: {name: search},
+ spec: {nodeSelector: {matchLabels: {pool: search}}, placement: Required, members: [{namespaceSelector: {}, podSelector: {matchLabels: {team: search}}}]}}
+---
+{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs},
+ spec: {selector: {matchLabels: {app: logs}}, template: {metadata: {labels: {app: logs}}, spec: {nodeSelector: {logs: "on"}, containers: [{name: main, image: app}]}}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: plain},
+ spec: {schedulerName: berth, containers: [{name: main, image: app, resources: {requests: {cpu: 100m, memory: 128Mi}}}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: member, labels: {team: search}},
+ spec: {schedulerName: berth, containers: [{name: main, image: app}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: unconfined, annotations: {container.apparmor.security.beta.kubernetes.io/main: unconfined}},
+ spec: {schedulerName: berth, containers: [{name: main, image: app}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: outsider},
+ spec: {schedulerName: berth, nodeName: search, containers: [{name: main, image: app}]}}
