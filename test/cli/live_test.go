@@ -150,7 +150,7 @@ func testAudit(l lab) {
 		pool("empty", ""), pool("saerch", ""), pod("squatter", "nodeName: reserved", ""))
 	l.awaitRunning(ns, map[string]int{"master": 2, "reserved": 1})
 
-	var checks []audit.Check
+	var checks []string
 	sandboxtest.Eventually(l.T, func() error {
 		findings := report[struct{ Findings []audit.Finding }](l, "audit").Findings
 		for _, finding := range findings {
@@ -164,7 +164,7 @@ func testAudit(l lab) {
 		}
 		return nil
 	})
-	want := []audit.Check{audit.UntaintedControlPlane, audit.OverHeadroom, audit.UnsafeGuest, audit.UntaintedPoolNode, audit.OutsiderInPool, audit.EmptyPool}
+	want := []string{"UntaintedControlPlane", "OverHeadroom", "UnsafeGuest", "UntaintedPoolNode", "OutsiderInPool", "EmptyPool"}
 	if diff := cmp.Diff(want, checks[:min(len(checks), len(want))]); diff != "" {
 		l.Errorf("the first audit (-want +got):\n%s", diff)
 	}

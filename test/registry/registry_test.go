@@ -4,6 +4,7 @@ package registry_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kubectl/cluster"
@@ -80,7 +82,8 @@ func ask(t *testing.T, s *offline.Scheduler, name string) answers {
 			for _, refusal := range explainer.Explain(ctx, s.ForPlugins(nil), diagnosis.State, pod, info) {
 				a.Refusals, got = append(a.Refusals, refusal), append(got, refusal.Reason)
 			}
-			if !slices.Equal(slices.Compact(got), want) {
+			// Filter may stop at its first reason.
+			if (len(got) == 0) != (len(want) == 0) || !sets.New(got...).HasAll(want...) {
 				t.Errorf("%s on %s: Filter says %q, and Explain %q", pod.Name, info.Node().Name, want, got)
 			}
 		}
@@ -132,7 +135,7 @@ func TestEveryPlugin(t *testing.T) {
 			}
 			if diff := cmp.Diff(want, got,
 				cmpopts.IgnoreFields(plugin.Remedy{}, "EditPod", "Object", "EditObject"), cmpopts.IgnoreFields(plugin.Finding{}, "Objects", "Edit"),
-				cmp.Comparer(func(a, b error) bool { return a.Error() == b.Error() }), cmp.Comparer(func(a, b *v1.Pod) bool { return a.UID == b.UID }),
+				cmp.Comparer(func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }), cmp.Comparer(func(a, b *v1.Pod) bool { return a.UID == b.UID }),
 			); diff != "" {
 				t.Errorf("it answers differently from a snapshot, so its Definition leaves out something that it reads:\n%s", diff)
 			}

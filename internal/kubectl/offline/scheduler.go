@@ -211,7 +211,7 @@ func (s *Scheduler) announce(before, after cluster.Object) {
 }
 
 func (s *Scheduler) inform(before, after cluster.Object) {
-	some := cmp.Or(before, after)
+	some := cmp.Or(after, before)
 	s.feeds.Send(some, after == nil)
 	informer := s.informers[reflect.TypeOf(some)]
 	if _, isPod := some.(*v1.Pod); !isPod {

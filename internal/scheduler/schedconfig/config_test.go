@@ -160,7 +160,7 @@ func TestStoredConfigLoads(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	master := kit.Node("n", "10", "10Gi").Label("example.com/role", "").Taints(kit.Taints("example.com/master:NoSchedule")).Obj()
+	master := kit.WithCIDRs(kit.Node("n", "10", "10Gi").Label("example.com/role", "").Taints(kit.Taints("example.com/master:NoSchedule")), "10.0.0.0/24")
 	c := kit.New(t, kit.Options{Config: cfg}, master, kit.Team("infra"))
 	reading := plugin.All[plugin.NodeReader](c.Profile)[0].ReadNode(c.Ctx, c.Snapshot()[0])
 	// 70% of the node, less a baseline of 1500m and 2Gi.
