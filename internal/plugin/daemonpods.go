@@ -26,7 +26,7 @@ func NewDaemonPods(handle fwk.Handle, requeuer *Requeuer) (*DaemonPods, error) {
 	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
 	err := OnChange(sets.Informer(), func(before, after *appsv1.DaemonSet) {
 		if after != nil && (before == nil || before.UID != after.UID) {
-			requeuer.WakeNamespace(after.Namespace)
+			requeuer.WakeWaiting("a DaemonSet was created", func(pod *v1.Pod) bool { return rules.DaemonSetControls(after, pod) })
 		}
 	})
 	return &DaemonPods{sets: sets.Lister()}, err
@@ -50,4 +50,13 @@ func SignDaemonPod(pod *v1.Pod) fwk.SignFragment {
 		fragment.Value = pod.Namespace + "/" + owner.Name + "/" + string(owner.UID)
 	}
 	return fragment
+}
+
+// Adopted reports whether an update gave a waiting pod to a DaemonSet.
+func Adopted(before, after *v1.Pod) bool {
+	if before == nil || after == nil {
+		return false
+	}
+	was, is := rules.DaemonSetRef(before), rules.DaemonSetRef(after)
+	return is != nil && (was == nil || was.UID != is.UID)
 }

@@ -14,11 +14,15 @@ import (
 // HintFor retries a pod when frees says that the change could help it. before is nil for an object that was added,
 // and after for one that was deleted.
 func HintFor[T any](resource fwk.EventResource, action fwk.ActionType, frees func(pod *v1.Pod, before, after *T) bool) fwk.ClusterEventWithHint {
+	event := fwk.ClusterEvent{Resource: resource, ActionType: action}
+	cause := event.Label()
 	return fwk.ClusterEventWithHint{
-		Event: fwk.ClusterEvent{Resource: resource, ActionType: action},
-		QueueingHintFn: func(_ klog.Logger, pod *v1.Pod, oldObj, newObj any) (fwk.QueueingHint, error) {
+		Event: event,
+		QueueingHintFn: func(logger klog.Logger, pod *v1.Pod, oldObj, newObj any) (fwk.QueueingHint, error) {
 			before, after, err := util.As[*T](oldObj, newObj)
-			if err != nil || frees(pod, before, after) {
+			retry := err != nil || frees(pod, before, after)
+			logRetry(logger, pod, cause, retry)
+			if retry {
 				return fwk.Queue, err
 			}
 			return fwk.QueueSkip, nil

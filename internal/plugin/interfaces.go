@@ -41,6 +41,12 @@ type Auditor interface {
 	Audit(ctx context.Context, cluster Cluster) []Finding
 }
 
+// OverloadChecker is a plugin that limits a node's measured use, for the rebalance loop.
+type OverloadChecker interface {
+	// Overload returns nil unless a fresh sample puts the node over its limit.
+	Overload(ctx context.Context, cluster Cluster, node fwk.NodeInfo) *Overload
+}
+
 // PreemptionGuard is a plugin that shields some pods from preemption.
 type PreemptionGuard interface {
 	MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool

@@ -26,6 +26,11 @@ type Ranker interface {
 	Lifts(node *v1.Node, taint *v1.Taint) bool
 }
 
+// Confiner is a Ranker that may hold a pod to its own pools, as a required node affinity would.
+type Confiner interface {
+	Confines() bool
+}
+
 // Ranking is all plugins' rankers for one pod.
 type Ranking struct {
 	rankers  []Ranker
@@ -33,7 +38,7 @@ type Ranking struct {
 	counted  atomic.Bool
 }
 
-const rankingKey fwk.StateKey = "berth.dev/steering"
+const rankingKey fwk.StateKey = "berth.dev/ranking"
 
 // AddRanker adds a plugin's ranker. Call it from PreFilter.
 func AddRanker(state fwk.CycleState, ranker Ranker) {
@@ -63,6 +68,19 @@ func (s *Ranking) Tier(node *v1.Node) rules.Tier {
 // Lifts reports whether any plugin lets the pod past this taint of the node.
 func (s *Ranking) Lifts(node *v1.Node, taint *v1.Taint) bool {
 	return slices.ContainsFunc(s.rankers, func(ranker Ranker) bool { return ranker.Lifts(node, taint) })
+}
+
+// Confined reports whether the pod may go only to its first tier.
+func (s *Ranking) Confined() bool {
+	return slices.ContainsFunc(s.rankers, func(ranker Ranker) bool {
+		confiner, ok := ranker.(Confiner)
+		return ok && confiner.Confines()
+	})
+}
+
+// Unlifted returns the node's taints that the pod needs a toleration for.
+func (s *Ranking) Unlifted(node *v1.Node) []v1.Taint {
+	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return s.Lifts(node, &taint) })
 }
 
 // Classifiers returns those of all rankers. Nodes on which they all agree are in one tier.

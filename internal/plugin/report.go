@@ -1,6 +1,8 @@
 package plugin
 
 import (
+	"time"
+
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kube"
@@ -60,6 +62,15 @@ type Usage struct {
 	// Source and Ranges say where Total comes from.
 	Source string
 	Ranges []string
+}
+
+// Overload is a sample that puts a node over its limit.
+type Overload struct {
+	Sampled time.Time
+	// Text gives the figures. It follows the node's name.
+	Text string
+	// Guests is the movable pods that use more than they are charged, furthest above first.
+	Guests []*v1.Pod
 }
 
 // Gauge is a metric. It has the label "profile", before those given.

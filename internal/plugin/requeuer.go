@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -15,18 +15,29 @@ import (
 
 const (
 	waitingIndex = "berth.dev/waiting"
-	// pause gathers a burst of changes into one retry.
+	// pause gathers a burst of changes into one retry, and lets the scheduler's cache take them in.
 	pause = 250 * time.Millisecond
 )
 
-// Requeuer retries a profile's waiting pods after a change that raises no scheduler event.
+// Requeuer retries a profile's waiting pods after a change that raises no scheduler event. As with a queueing hint,
+// a pod is retried only if the change might let it fit.
 type Requeuer struct {
-	handle fwk.Handle
-	pods   cache.Indexer
-	due    chan struct{}
+	ctx     context.Context
+	handle  fwk.Handle
+	pods    cache.Indexer
+	refused *PodMap[struct{}]
 
-	mu         sync.Mutex
-	namespaces sets.Set[string]
+	mu      sync.Mutex
+	changes []change
+	// flushes counts the batches of changes that have been dealt with.
+	flushes atomic.Int64
+}
+
+type change struct {
+	cause    string
+	mightFit func(*v1.Pod) bool
+	// anyWaiting widens it from the pods that the plugin refused to all that wait.
+	anyWaiting bool
 }
 
 // NewRequeuer returns a Requeuer that works until ctx ends.
@@ -37,9 +48,7 @@ func NewRequeuer(ctx context.Context, handle fwk.Handle) (*Requeuer, error) {
 			return nil, fmt.Errorf("indexing waiting pods: %w", err)
 		}
 	}
-	requeuer := &Requeuer{handle: handle, pods: informer.GetIndexer(), due: make(chan struct{}, 1), namespaces: sets.New[string]()}
-	go requeuer.run(ctx)
-	return requeuer, nil
+	return &Requeuer{ctx: ctx, handle: handle, pods: informer.GetIndexer(), refused: NewPodMap[struct{}](handle)}, nil
 }
 
 func byWaitingFor(obj any) ([]string, error) {
@@ -49,57 +58,113 @@ func byWaitingFor(obj any) ([]string, error) {
 	return nil, nil
 }
 
-// Wake retries every waiting pod shortly. It never blocks.
-func (w *Requeuer) Wake() {
-	w.WakeNamespace(v1.NamespaceAll)
+// Attempt is one scheduling cycle of one pod.
+type Attempt struct {
+	requeuer *Requeuer
+	pod      *v1.Pod
+	flushes  int64
+	refused  sync.Once
 }
 
-// WakeNamespace is Wake for the pods of one namespace.
-func (w *Requeuer) WakeNamespace(namespace string) {
-	w.mu.Lock()
-	w.namespaces.Insert(namespace)
-	w.mu.Unlock()
-	select {
-	case w.due <- struct{}{}:
-	default:
+// Begin forgets the pod's last refusal. Call it from PreFilter, before reading anything that may change.
+func (r *Requeuer) Begin(pod *v1.Pod) *Attempt {
+	r.refused.Delete(pod)
+	return &Attempt{requeuer: r, pod: pod, flushes: r.flushes.Load()}
+}
+
+// Refused records that the plugin has refused the pod on some node. It is cheap to call for every node.
+func (a *Attempt) Refused() {
+	a.refused.Do(func() {
+		a.requeuer.refused.Set(a.pod, struct{}{})
+		if a.requeuer.flushes.Load() != a.flushes {
+			a.Retry("something changed during the pod's cycle")
+		}
+	})
+}
+
+// Retry has the pod retried shortly, for a refusal that may rest on something out of date.
+func (a *Attempt) Retry(cause string) {
+	a.requeuer.WakeWaiting(cause, func(pod *v1.Pod) bool { return pod.UID == a.pod.UID })
+}
+
+// WakeRefused shortly retries the pods that the plugin refused in their last cycle and that might now fit. A nil
+// mightFit means all of them. It never blocks, and calls mightFit later, from another goroutine.
+func (r *Requeuer) WakeRefused(cause string, mightFit func(*v1.Pod) bool) {
+	r.add(change{cause: cause, mightFit: mightFit})
+}
+
+// WakeWaiting is WakeRefused for a change that can also free the pods that other plugins refused.
+func (r *Requeuer) WakeWaiting(cause string, mightFit func(*v1.Pod) bool) {
+	r.add(change{cause: cause, mightFit: mightFit, anyWaiting: true})
+}
+
+// Wake retries every waiting pod.
+func (r *Requeuer) Wake() { r.WakeWaiting("a change", nil) }
+
+// WakeNamespace retries every waiting pod of one namespace.
+func (r *Requeuer) WakeNamespace(namespace string) {
+	r.WakeWaiting("a change", func(pod *v1.Pod) bool { return pod.Namespace == namespace })
+}
+
+func (r *Requeuer) add(c change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.changes = append(r.changes, c)
+	if len(r.changes) == 1 {
+		time.AfterFunc(pause, r.flush)
 	}
 }
 
-func (w *Requeuer) run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-w.due:
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-			w.activate(klog.FromContext(ctx))
-		}
-	}
-}
-
-func (w *Requeuer) activate(logger klog.Logger) {
-	w.mu.Lock()
-	namespaces := w.namespaces
-	w.namespaces = sets.New[string]()
-	w.mu.Unlock()
-
-	waiting, err := w.pods.ByIndex(waitingIndex, w.handle.ProfileName())
-	if err != nil {
-		logger.Error(err, "Could not list the waiting pods")
+func (r *Requeuer) flush() {
+	r.mu.Lock()
+	changes := r.changes
+	r.changes = nil
+	r.mu.Unlock()
+	if r.ctx.Err() != nil {
 		return
 	}
-	chosen := map[string]*v1.Pod{}
-	for _, obj := range waiting {
-		if pod, ok := obj.(*v1.Pod); ok && namespaces.HasAny(v1.NamespaceAll, pod.Namespace) {
-			chosen[string(pod.UID)] = pod
+	// A cycle that records its refusal too late for the list below sees this count move.
+	r.flushes.Add(1)
+	refused, waiting := r.refused.Pods(), sync.OnceValue(r.waiting)
+
+	logger, chosen := klog.FromContext(r.ctx), map[string]*v1.Pod{}
+	for _, c := range changes {
+		candidates := refused
+		if c.anyWaiting {
+			candidates = waiting()
+		}
+		for _, pod := range candidates {
+			if chosen[string(pod.UID)] != nil {
+				continue
+			}
+			retry := c.mightFit == nil || c.mightFit(pod)
+			logRetry(logger, pod, c.cause, retry)
+			if retry {
+				chosen[string(pod.UID)] = pod
+			}
 		}
 	}
 	// The handle has no queue until the scheduler is built, and the informer has no pods until after that.
 	if len(chosen) > 0 {
-		w.handle.Activate(logger, chosen)
+		r.handle.Activate(logger, chosen)
+	}
+}
+
+func (r *Requeuer) waiting() []*v1.Pod {
+	objects, _ := r.pods.ByIndex(waitingIndex, r.handle.ProfileName()) // It fails only for an unknown index.
+	pods := make([]*v1.Pod, len(objects))
+	for i, object := range objects {
+		pods[i] = object.(*v1.Pod)
+	}
+	return pods
+}
+
+func logRetry(logger klog.Logger, pod *v1.Pod, cause string, retry bool) {
+	switch verbose := logger.V(5); {
+	case !verbose.Enabled():
+	case retry:
+		verbose.Info("Retrying the pod, which might fit after a change", "pod", klog.KObj(pod), "change", cause)
+	default:
+		verbose.Info("Not retrying the pod, which a change can't help", "pod", klog.KObj(pod), "change", cause)
 	}
 }

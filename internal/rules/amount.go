@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"math"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -20,10 +22,15 @@ func AmountOf(list v1.ResourceList) Amount {
 }
 
 func scaled(quantity resource.Quantity, scale resource.Scale) int64 {
-	if quantity.Cmp(*resource.NewScaledQuantity(ceiling, scale)) > 0 {
+	// An exact comparison with 1e10000000 would take seconds.
+	switch {
+	case quantity.Sign() <= 0:
+		return 0
+	case quantity.AsApproximateFloat64() > ceiling*math.Pow10(int(scale)):
 		return ceiling
+	default:
+		return quantity.ScaledValue(scale)
 	}
-	return max(quantity.ScaledValue(scale), 0)
 }
 
 // Plus returns a + b.

@@ -2,13 +2,14 @@ package rules
 
 import (
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 )
 
 // ControlPlane says how control-plane nodes are marked.
 type ControlPlane struct {
-	// Labels holds label keys. A node with any of them is a control-plane node.
+	// Labels holds entries of the form key or key=value. A node that matches any is a control-plane node.
 	Labels []string
 	// Taints holds the keys of the taints that Berth lifts on those nodes.
 	Taints []string
@@ -18,19 +19,34 @@ type ControlPlane struct {
 func DefaultControlPlane() ControlPlane {
 	roles := []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/controlplane"}
 	return ControlPlane{
-		Labels: slices.Concat(roles, []string{"node-role.kubernetes.io/etcd", "node.kubernetes.io/microk8s-controlplane"}),
+		Labels: slices.Concat(roles, []string{"node-role.kubernetes.io/etcd", "node.kubernetes.io/microk8s-controlplane", "node.k0sproject.io/role=control-plane"}),
 		Taints: roles,
 	}
 }
 
 // Has goes by label alone, so that the rules hold on a node that lacks its taint.
 func (c ControlPlane) Has(node *v1.Node) bool {
-	for _, key := range c.Labels {
-		if _, found := node.Labels[key]; found {
+	for _, entry := range c.Labels {
+		if _, matches := matchLabel(entry, node); matches {
 			return true
 		}
 	}
 	return false
+}
+
+// Unlabel takes off a node the labels that make it a control-plane node.
+func (c ControlPlane) Unlabel(node *v1.Node) {
+	for _, entry := range c.Labels {
+		if key, matches := matchLabel(entry, node); matches {
+			delete(node.Labels, key)
+		}
+	}
+}
+
+func matchLabel(entry string, node *v1.Node) (key string, matches bool) {
+	key, want, exact := strings.Cut(entry, "=")
+	value, found := node.Labels[key]
+	return key, found && (!exact || value == want)
 }
 
 // Lifts reports whether a pod may pass this taint of the node with no toleration.

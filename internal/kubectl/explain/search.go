@@ -261,9 +261,7 @@ func (e *Explainer) addNodeLike(node *v1.Node) plugin.Remedy {
 	summary := "add a node like " + node.Name
 	added.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return isConditionTaint(taint) || e.ControlPlane.Lifts(node, &taint) })
 	if e.ControlPlane.Has(node) {
-		for _, key := range e.ControlPlane.Labels {
-			delete(added.Labels, key)
-		}
+		e.ControlPlane.Unlabel(added)
 		summary = "add a worker the size of " + node.Name
 	}
 	if pools := e.Pools.PoolsOf(added).Names(); len(pools) > 0 {

@@ -1,6 +1,8 @@
 package controlplaneheadroom
 
 import (
+	"strings"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -61,11 +63,16 @@ func (a *args) Validate(path *field.Path) field.ErrorList {
 	errs = append(errs, rules.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
 	errs = append(errs, rules.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, validation.IsDNS1123Label)...)
 	errs = append(errs, rules.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
-	errs = append(errs, rules.Each(path.Child("nodeLabels"), a.NodeLabels, validation.IsQualifiedName)...)
+	errs = append(errs, rules.Each(path.Child("nodeLabels"), a.NodeLabels, isLabel)...)
 	if len(a.NodeLabels) == 0 {
 		errs = append(errs, field.Required(path.Child("nodeLabels"), "with no label key no node is guarded: list one, or disable the plugin"))
 	}
 	return errs
+}
+
+func isLabel(entry string) []string {
+	key, value, _ := strings.Cut(entry, "=")
+	return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
 }
 
 // ValidateArgs checks the plugin's args without building it. path is where they stand in the config.

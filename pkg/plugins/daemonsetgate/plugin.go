@@ -26,6 +26,7 @@ type daemonSetGate struct {
 	names      []types.NamespacedName
 	sets       appslisters.DaemonSetLister
 	daemonPods *plugin.DaemonPods
+	requeuer   *plugin.Requeuer
 }
 
 var (
@@ -59,7 +60,8 @@ var Definition = &plugin.Definition{
 func (*daemonSetGate) Name() string { return Name }
 
 type state struct {
-	sets []*appsv1.DaemonSet
+	attempt *plugin.Attempt
+	sets    []*appsv1.DaemonSet
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -69,11 +71,10 @@ func (*daemonSetGate) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 }
 
 func (pl *daemonSetGate) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	sets := pl.gates()
-	if len(sets) == 0 || pl.daemonPods.Has(pod) {
+	if len(pl.names) == 0 || plugin.IsDeferredResize(pod) || pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	cycleState.Write(stateKey, &state{sets})
+	cycleState.Write(stateKey, &state{pl.requeuer.Begin(pod), pl.gates()})
 	return nil, nil
 }
 
@@ -111,7 +112,7 @@ func (pl *daemonSetGate) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 			})
 		}),
 		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update, pl.isSchedulableAfterAssignedPodChange),
-		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.MembershipChanged),
+		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.Adopted),
 	}, nil
 }
 
@@ -131,6 +132,7 @@ func (pl *daemonSetGate) Filter(ctx context.Context, cycleState fwk.CycleState, 
 	}
 	// Preemption's dry run strips pods from info. The daemon would look missing, and rule the node out.
 	if len(awaited(ctx, s.sets, plugin.SnapshotNode(pl.handle, info))) > 0 {
+		s.attempt.Refused()
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
 	return nil
@@ -158,23 +160,23 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if len(pl.names) == 0 {
 		return pl, nil
 	}
-	requeuer, err := plugin.NewRequeuer(ctx, handle)
-	if err != nil {
+	var err error
+	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
-	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
+	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
 		return nil, err
 	}
 	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
 	pl.sets = sets.Lister()
-	if err := pl.follow(ctx, sets.Informer(), requeuer); err != nil {
+	if err := pl.follow(ctx, sets.Informer()); err != nil {
 		return nil, err
 	}
 	return pl, nil
 }
 
 // follow retries pods when a named DaemonSet changes, and logs the names that match none.
-func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInformer, requeuer *plugin.Requeuer) error {
+func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInformer) error {
 	logMissing := func(name types.NamespacedName) {
 		klog.FromContext(ctx).Info("DaemonSetGate names a DaemonSet that does not exist, so it holds nothing back", "daemonSet", name.String())
 	}
@@ -199,8 +201,8 @@ func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInform
 			logMissing(name)
 		}
 		// The generation moves with the spec and when deletion starts, and not with the status.
-		if before == nil || after == nil || before.UID != after.UID || before.Generation != after.Generation {
-			requeuer.Wake()
+		if before != nil && (after == nil || before.UID != after.UID || before.Generation != after.Generation) {
+			pl.requeuer.WakeRefused("a named DaemonSet changed", nil)
 		}
 	})
 }

@@ -4,7 +4,6 @@ package taintlift
 
 import (
 	"context"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,6 +20,8 @@ import (
 
 type taintLift struct {
 	stock *tainttoleration.TaintToleration
+	// rankings holds what was lifted for each pod when it was last refused, since a hint has no cycle to ask.
+	rankings *plugin.PodMap[*plugin.Ranking]
 }
 
 var (
@@ -71,35 +72,37 @@ func (pl *taintLift) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWi
 	}, nil
 }
 
-// isSchedulableAfterNodeChange has no cycle in which to ask what is lifted. So it retries unless the node was never
-// in the pod's way, or still has a taint that nothing can lift.
 func (pl *taintLift) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
-	if after == nil || (before != nil && pl.check(ctx, pod, before, before.Spec.Taints).IsSuccess()) {
-		return false
+	ranking, known := pl.rankings.Get(pod)
+	if !known {
+		return true
 	}
-	unliftable := slices.DeleteFunc(slices.Clone(after.Spec.Taints), func(taint v1.Taint) bool { return taint.Effect != v1.TaintEffectNoExecute })
-	return pl.check(ctx, pod, after, unliftable).IsSuccess()
+	passes := func(node *v1.Node) bool {
+		return node != nil && pl.check(ctx, pod, node, ranking.Unlifted(node)).IsSuccess()
+	}
+	return passes(after) && !passes(before)
 }
 
 func (pl *taintLift) Filter(ctx context.Context, state fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	if len(info.Node().Spec.Taints) == 0 {
+	if len(info.Node().Spec.Taints) == 0 || plugin.IsDeferredResize(pod) {
 		return nil
 	}
-	return pl.check(ctx, pod, info.Node(), unlifted(plugin.RankingOf(state), info.Node()))
+	ranking := plugin.RankingOf(state)
+	status := pl.check(ctx, pod, info.Node(), ranking.Unlifted(info.Node()))
+	if !status.IsSuccess() {
+		pl.rankings.Set(pod, ranking)
+	}
+	return status
 }
 
 func (pl *taintLift) Explain(ctx context.Context, _ plugin.Cluster, state fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
 	var refusals []plugin.Refusal
-	for _, taint := range unlifted(plugin.RankingOf(state), info.Node()) {
+	for _, taint := range plugin.RankingOf(state).Unlifted(info.Node()) {
 		if status := pl.check(ctx, pod, info.Node(), []v1.Taint{taint}); !status.IsSuccess() {
 			refusals = append(refusals, plugin.Refusal{Reason: status.Message(), Taint: &taint})
 		}
 	}
 	return refusals
-}
-
-func unlifted(ranking *plugin.Ranking, node *v1.Node) []v1.Taint {
-	return slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return ranking.Lifts(node, &taint) })
 }
 
 // check runs the stock filter on the node as if it had only these taints.
@@ -132,5 +135,5 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	return &taintLift{stock.(*tainttoleration.TaintToleration)}, nil
+	return &taintLift{stock.(*tainttoleration.TaintToleration), plugin.NewPodMap[*plugin.Ranking](handle)}, nil
 }

@@ -73,7 +73,8 @@ func TestFilter(t *testing.T) {
 }
 
 func TestHints(t *testing.T) {
-	c := kit.New(t, kit.Options{})
+	c, pod := kit.New(t, kit.Options{}, node("a", "a:NoSchedule")), kit.Pod("p", "", "").Obj()
+	c.Try(pod)
 	for _, tc := range []struct {
 		name          string
 		before, after *v1.Node
@@ -83,9 +84,12 @@ func TestHints(t *testing.T) {
 		{"only a lifted taint is left", node(kit.ControlPlane, masterTaint, "a:NoSchedule"), node(kit.ControlPlane, masterTaint), true},
 		{"a label makes the taint liftable", node("worker", masterTaint), node(kit.ControlPlane, masterTaint), true},
 		{"the node was never in the way", node("a"), node("b"), false},
+		{"an unrelated label", node("a", "a:NoSchedule"), node("b", "a:NoSchedule"), false},
+		{"a new node with a taint that is not lifted", nil, node("b", "a:NoSchedule"), false},
+		{"one of two taints goes", node("a", "a:NoSchedule", "b:NoSchedule"), node("a", "a:NoSchedule"), false},
 		{"NoExecute remains", node("a", "a:NoExecute"), node("b", "a:NoExecute"), false},
 	} {
-		if got := kit.Retries(c, taintlift.Name, kit.Pod("p", "", "").Obj(), tc.before, tc.after); got != tc.want {
+		if got := kit.Retries(c, taintlift.Name, pod, tc.before, tc.after); got != tc.want {
 			t.Errorf("%s: retried is %v, want %v", tc.name, got, tc.want)
 		}
 	}

@@ -1,0 +1,91 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/kubernetes/pkg/apis/scheduling"
+)
+
+// storageEngines holds a label of the pods that serve a node's disks, for each engine that runs them outside a DaemonSet.
+var storageEngines = []struct{ label, engine string }{
+	{"longhorn.io/instance-manager-type", "Longhorn"},
+	{"longhorn.io/component", "Longhorn"},
+	{"ceph-osd-id", "Ceph"},
+	{"openebs.io/cstor-pool-instance", "OpenEBS"},
+	{"operator.libopenstorage.org/driver", "Portworx"},
+}
+
+// Pinned says why no one should be told to move the pod off its node, as in "it is system-critical", or returns "".
+func (c ControlPlane) Pinned(pod *v1.Pod) string {
+	switch owner := metav1.GetControllerOfNoCopy(pod); {
+	case IsStatic(pod):
+		return "it is a static pod"
+	case DaemonSetRef(pod) != nil:
+		return "DaemonSet " + owner.Name + " runs it on each node"
+	case IsCritical(pod):
+		return "it is system-critical"
+	case c.SelectedBy(&pod.Spec):
+		return "it selects control-plane nodes"
+	case requires(&pod.Spec, namesOneNode):
+		return "it selects its node by name"
+	case owner != nil && servesItsNode(pod, owner):
+		return fmt.Sprintf("%s %s runs it for that node", owner.Kind, owner.Name)
+	}
+	for _, known := range storageEngines {
+		if _, has := pod.Labels[known.label]; has {
+			return fmt.Sprintf("it serves %s's volumes from that node", known.engine)
+		}
+	}
+	return ""
+}
+
+// IsCritical reports whether the pod is system-critical. A pod that has not been admitted has only the class's name.
+func IsCritical(pod *v1.Pod) bool {
+	class := pod.Spec.PriorityClassName
+	return corev1helpers.PodPriority(pod) >= scheduling.SystemCriticalPriority || class == scheduling.SystemNodeCritical || class == scheduling.SystemClusterCritical
+}
+
+// SelectedBy reports whether the pod's selector or required affinity asks for a control-plane node.
+func (c ControlPlane) SelectedBy(spec *v1.PodSpec) bool {
+	return requires(spec, func(r v1.NodeSelectorRequirement) bool {
+		marks := func(value string) bool {
+			return c.Has(&v1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{r.Key: value}}})
+		}
+		return (r.Operator == v1.NodeSelectorOpExists && marks("")) || (r.Operator == v1.NodeSelectorOpIn && slices.ContainsFunc(r.Values, marks))
+	})
+}
+
+func namesOneNode(r v1.NodeSelectorRequirement) bool {
+	return (r.Key == v1.LabelHostname || r.Key == metav1.ObjectNameField) && r.Operator == v1.NodeSelectorOpIn && len(r.Values) == 1
+}
+
+// servesItsNode takes an operator's pod that reaches into its host for one of the operator's per-node agents.
+func servesItsNode(pod *v1.Pod, owner *metav1.OwnerReference) bool {
+	group, _, grouped := strings.Cut(owner.APIVersion, "/")
+	if !grouped || !strings.Contains(group, ".") {
+		return owner.Kind == "Node"
+	}
+	return group == "longhorn.io" || strings.HasSuffix(owner.Kind, "DaemonSet") ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.HostPath != nil })
+}
+
+// requires reports whether every node that the spec allows has to meet a requirement of the given sort.
+func requires(spec *v1.PodSpec, wanted func(v1.NodeSelectorRequirement) bool) bool {
+	for key, value := range spec.NodeSelector {
+		if wanted(v1.NodeSelectorRequirement{Key: key, Operator: v1.NodeSelectorOpIn, Values: []string{value}}) {
+			return true
+		}
+	}
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return false
+	}
+	terms := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	return len(terms) > 0 && !slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchExpressions, wanted) && !slices.ContainsFunc(term.MatchFields, wanted)
+	})
+}
