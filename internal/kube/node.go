@@ -9,9 +9,36 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
+	nodeutil "k8s.io/component-helpers/node/util"
 )
 
 const defaultMaxPods = 110
+
+// IsNotReady reports whether the node's kubelet is down or out of reach. A node with no Ready condition, as people write
+// them, goes by its taints.
+func IsNotReady(node *corev1.Node) bool {
+	if _, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady); ready != nil {
+		return ready.Status != corev1.ConditionTrue
+	}
+	return slices.ContainsFunc(node.Spec.Taints, isNotReadyTaint)
+}
+
+func isNotReadyTaint(taint corev1.Taint) bool {
+	return taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable
+}
+
+// TaintIfNotReady adds the taint by which the node controller keeps new pods off a node that is not Ready. The scheduler
+// reads the taint, and not the condition.
+func TaintIfNotReady(node *corev1.Node) {
+	if !IsNotReady(node) || slices.ContainsFunc(node.Spec.Taints, isNotReadyTaint) {
+		return
+	}
+	taint := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+	if _, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady); ready.Status == corev1.ConditionUnknown {
+		taint.Key = corev1.TaintNodeUnreachable
+	}
+	node.Spec.Taints = append(node.Spec.Taints, taint)
+}
 
 // CompleteNode returns a copy of node as its kubelet would leave it: with a pod capacity, allocatable
 // resources, a Ready condition and the well-known labels. Whatever the node states itself is kept.

@@ -164,11 +164,13 @@ func TestAnswers(t *testing.T) {
 }
 
 func TestSnapshotGivesTheSameAnswers(t *testing.T) {
-	snapshot, _ := run(t, "snapshot -f testdata/workloads.yaml"+onCluster, "")
-	for _, command := range []string{"explain -A", "nodes", "pools", "audit", "rebalance"} {
-		want, _ := run(t, command+" -f testdata/workloads.yaml"+onCluster, "")
-		if got, _ := run(t, command+" -f -", snapshot); got != want {
-			t.Errorf("%s (-files +snapshot):\n%s", command, cmp.Diff(want, got))
+	for _, format := range []string{"yaml", "json"} {
+		snapshot, _ := run(t, "snapshot -f testdata/workloads.yaml -o "+format+onCluster, "")
+		for _, command := range []string{"explain -A", "nodes", "pools", "audit", "rebalance"} {
+			want, _ := run(t, command+" -f testdata/workloads.yaml"+onCluster, "")
+			if got, _ := run(t, command+" -f -", snapshot); got != want {
+				t.Errorf("%s (-files +%s snapshot):\n%s", command, format, cmp.Diff(want, got))
+			}
 		}
 	}
 }

@@ -3,9 +3,10 @@ package kubectl
 import (
 	"bufio"
 	"context"
+	"io"
+	"iter"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/snapshot"
@@ -32,20 +33,24 @@ and every annotation that no rule reads. Names, labels, images and pod addresses
 		if err != nil {
 			return err
 		}
-		if b.format == JSON {
-			return b.format.Encode(b.Out, struct {
-				metav1.TypeMeta
-				Items []cluster.Object `json:"items"`
-			}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, objects})
-		}
-		// A document for each object keeps the memory that it takes to write and to read them flat.
-		out := bufio.NewWriter(b.Out)
-		for _, object := range objects {
-			_, _ = out.WriteString("---\n") // Flush reports the error.
-			if err := b.format.Encode(out, object); err != nil {
-				return err
-			}
-		}
-		return out.Flush()
+		return writeObjects(b.Out, b.format, objects)
 	})
+}
+
+// writeObjects writes YAML documents or a JSON List, holding only one object's text at a time.
+func writeObjects(w io.Writer, format Format, objects iter.Seq[cluster.Object]) error {
+	first, next, end := "---\n", "---\n", ""
+	if format == JSON {
+		first, next, end = `{"apiVersion": "v1", "kind": "List", "items": [`+"\n", ",\n", "]}\n"
+	}
+	out, before := bufio.NewWriter(w), first
+	for object := range objects {
+		_, _ = out.WriteString(before) // Flush reports the error.
+		if err := format.Encode(out, object); err != nil {
+			return err
+		}
+		before = next
+	}
+	_, _ = out.WriteString(end)
+	return out.Flush()
 }

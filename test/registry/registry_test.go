@@ -41,7 +41,7 @@ func clusters(t *testing.T) (whole, redacted *offline.Scheduler) {
 	state.Berth.Config = string(must(os.ReadFile("testdata/config.yaml")))
 	workload.Admit(state)
 	var saved bytes.Buffer
-	for _, object := range must(snapshot.Take(state)) {
+	for object := range must(snapshot.Take(state)) {
 		saved.Write(append(must(json.Marshal(object)), '\n'))
 	}
 	return must(offline.New(t.Context(), state)), must(offline.New(t.Context(), must(cluster.FromFiles([]string{"-"}, &saved, "default"))))

@@ -2,23 +2,26 @@ package objectfile
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "sigs.k8s.io/json"
+
+	"berth.dev/berth/internal/kube"
 )
 
-// maxObjectBytes is well over the 3 MiB that an API server accepts.
-const maxObjectBytes = 8 << 20
-
 var (
-	errItems       = errors.New(`"items" is not a list`)
-	errLargeObject = errors.New("one object, or a YAML list with anchors or in flow style, is over the limit of 8 MiB")
+	errItems = errors.New(`"items" is not a list`)
+
+	listIndex = regexp.MustCompile(`\[\d+\]`)
 )
 
 func mayBeList(kind string) bool {
@@ -31,9 +34,12 @@ type item struct {
 	data           []byte
 	isYAML, inList bool
 
-	values []Value
-	notes  []string
-	errs   []error
+	values      []Value
+	notes       []string
+	errs        []error
+	customKinds []string
+	// typed is set if it held anything with a kind or an apiVersion, and unparsed if it is not YAML at all.
+	typed, unparsed bool
 	// untyped holds the objects that take their kind from the list, whose own kind may come after them.
 	untyped [][]byte
 }
@@ -41,28 +47,37 @@ type item struct {
 // decoder decodes one file's items on all processors while the file is still being read.
 type decoder struct {
 	file    string
+	wanted  func(Value) bool
+	budget  *budget
 	items   []*item
 	workers errgroup.Group
+	// parsing bounds the text that is parsed at once, however many processors there are.
+	parsing *semaphore.Weighted
 	// listStart is the index of the first item after the last list.
 	listStart int
+	sawList   bool
 }
 
-func newDecoder(file string) *decoder {
-	d := &decoder{file: file}
+func newDecoder(file string, wanted func(Value) bool, budget *budget) *decoder {
+	d := &decoder{file: file, wanted: wanted, budget: budget, parsing: semaphore.NewWeighted(maxObjectBytes)}
 	d.workers.SetLimit(2 * runtime.GOMAXPROCS(0))
 	return d
 }
 
 func (d *decoder) add(it *item) {
 	d.items = append(d.items, it)
+	weight := int64(min(len(it.data), maxObjectBytes))
+	_ = d.parsing.Acquire(context.Background(), weight) // Only a context that ends can fail it.
 	d.workers.Go(func() error {
+		defer d.parsing.Release(weight)
 		data, err := it.data, error(nil)
 		it.data = nil
 		if it.isYAML {
 			data, err = toJSON(Position{d.file, it.line}, data)
 		}
 		if err != nil {
-			it.errs = append(it.errs, err)
+			it.errs, it.unparsed = append(it.errs, err), true
+			d.budget.spend(0)
 		} else {
 			d.decode(it, data, metav1.TypeMeta{})
 		}
@@ -73,10 +88,12 @@ func (d *decoder) add(it *item) {
 // endList takes what a list holds beside its items, and decodes those that waited for it: a PodList holds Pods.
 func (d *decoder) endList(header []byte) {
 	list := typeOf(header)
+	d.sawList = true
 	for _, it := range d.wait()[d.listStart:] {
 		it.inList = false
 		d.workers.Go(func() error {
 			for _, data := range it.untyped {
+				d.budget.objectsLeft.Add(1) // It is about to be counted again.
 				d.decode(it, data, list)
 			}
 			it.untyped = nil
@@ -97,6 +114,10 @@ func (d *decoder) errorAt(line int, err error) error {
 
 // decode adds to the item what a JSON value holds: an object, or the objects of an array or a list.
 func (d *decoder) decode(it *item, data []byte, list metav1.TypeMeta) {
+	d.budget.spend(len(data))
+	if d.budget.err() != nil {
+		return
+	}
 	var err error
 	switch kind := typeOf(data); {
 	case string(data) == "null":
@@ -111,11 +132,11 @@ func (d *decoder) decode(it *item, data []byte, list metav1.TypeMeta) {
 	case kind.Kind == "" && it.inList:
 		it.untyped = append(it.untyped, data)
 	case kind.Kind == "" && strings.TrimSuffix(list.Kind, "List") != "":
-		err = it.decodeObject(data, metav1.TypeMeta{APIVersion: list.APIVersion, Kind: strings.TrimSuffix(list.Kind, "List")})
+		err = d.decodeObject(it, data, metav1.TypeMeta{APIVersion: list.APIVersion, Kind: strings.TrimSuffix(list.Kind, "List")})
 	case mayBeList(kind.Kind) || kind.APIVersion == "":
 		err = d.decodeOther(it, data, kind)
 	default:
-		err = it.decodeObject(data, kind)
+		err = d.decodeObject(it, data, kind)
 	}
 	if err != nil {
 		it.errs = append(it.errs, d.errorAt(it.line, err))
@@ -136,34 +157,50 @@ func (d *decoder) decodeOther(it *item, data []byte, kind metav1.TypeMeta) error
 		it.inList = false
 		d.decode(it, fields.Items, kind)
 	case kind.Kind != "" && kind.APIVersion != "":
-		return it.decodeObject(data, kind)
+		return d.decodeObject(it, data, kind)
 	case fields.Metadata == nil && fields.Spec == nil:
 		it.notes = append(it.notes, "skipped a document that is not a Kubernetes object")
 	case kind.Kind == "":
+		it.typed = it.typed || kind.APIVersion != ""
 		return errors.New(`the object has no "kind"`)
 	default:
+		it.typed = true
 		return fmt.Errorf(`the %s has no "apiVersion"`, kind.Kind)
 	}
 	return nil
 }
 
-func (it *item) decodeObject(data []byte, kind metav1.TypeMeta) error {
+func (d *decoder) decodeObject(it *item, data []byte, kind metav1.TypeMeta) error {
+	it.typed = true
 	value, err := newValue(kind)
-	if err != nil {
+	switch {
+	case err != nil && isCustom(kind):
+		it.customKinds = append(it.customKinds, kind.Kind)
+		return nil
+	case err != nil:
 		it.notes = append(it.notes, fmt.Sprintf("skipped %s %s: %v", kind.APIVersion, kind.Kind, err))
 		return nil
+	case d.wanted != nil && !d.wanted(value):
+		return nil
 	}
-	unknown, err := kjson.UnmarshalStrict(data, value, kjson.DisallowUnknownFields)
+	var unknown []error
+	err = checkCost(data, value)
+	if err == nil {
+		unknown, err = kjson.UnmarshalStrict(data, value, kjson.DisallowUnknownFields)
+	}
 	if err != nil {
 		var named struct{ Metadata struct{ Name string } }
 		_ = json.Unmarshal(data, &named) // The name may be what is wrong.
 		return fmt.Errorf("%s %q: %w", kind.Kind, named.Metadata.Name, err)
 	}
 	for _, field := range unknown {
-		it.notes = append(it.notes, fmt.Sprintf("%s: ignored %v", kind.Kind, field))
+		it.notes = append(it.notes, fmt.Sprintf("%s: ignored %s", kind.Kind, listIndex.ReplaceAllString(field.Error(), "[]")))
 	}
 	value.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
 	value.SetManagedFields(nil) // They can double an object's size, and say nothing about it.
+	if kube.ClampQuantities(value) {
+		it.notes = append(it.notes, kube.ClampedNote)
+	}
 	Default(value)
 	it.values = append(it.values, value)
 	return nil

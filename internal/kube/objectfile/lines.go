@@ -18,24 +18,25 @@ var (
 	errNotText = errors.New("this is not UTF-8 text, or UTF-16 with a byte order mark: save it as UTF-8")
 
 	byteOrderMark = []byte("\ufeff")
+	logsStart     = []byte("==== START logs for container ")
+	manifestWord  = regexp.MustCompile(`\b(apiVersion|kind|items)\b`)
 	// jsonStart tells JSON from YAML's flow style, whose keys have no quotes.
 	jsonStart = regexp.MustCompile(`^(\s|#.*\n)*(\[\s*)?\{\s*"`)
 	separator = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
 )
 
 // split hands each object of a file to the decoder. It never holds a whole list in memory.
-func split(in io.Reader, out *decoder) error {
-	lines := &lineReader{in: bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 16*maxPiece)}
-	if bytes.IndexByte(lines.peek(), 0) >= 0 {
+func (l *lineReader) split(out *decoder) error {
+	if bytes.IndexByte(firstLine(l.peek()), 0) >= 0 {
 		return errNotText
 	}
-	for !lines.ended {
+	for !l.ended {
 		splitDocument := splitYAML
-		if jsonStart.Match(lines.peek()) {
+		if jsonStart.Match(l.peek()) {
 			splitDocument = splitJSON
 		}
-		lines.documentEnded = false
-		if err := splitDocument(lines, out); err != nil {
+		l.documentEnded = false
+		if err := splitDocument(l, out); err != nil {
 			return err
 		}
 	}
@@ -49,8 +50,13 @@ type lineReader struct {
 	number  int
 	midLine bool
 	// helm is set in the output of "helm install --dry-run", which ends in prose.
-	helm                 bool
-	documentEnded, ended bool
+	helm                     bool
+	documentEnded, ended     bool
+	sawLogs, sawManifestWord bool
+}
+
+func newLineReader(in io.Reader) *lineReader {
+	return &lineReader{in: bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), 16*maxPiece)}
 }
 
 func (l *lineReader) peek() []byte {
@@ -64,7 +70,11 @@ func (l *lineReader) next() (piece []byte, atStart bool) {
 	if l.documentEnded {
 		return nil, false
 	}
+	if !l.midLine {
+		l.skipLogs()
+	}
 	piece, atStart = firstLine(l.peek()), !l.midLine
+	l.sawManifestWord = l.sawManifestWord || manifestWord.Match(piece)
 	length := len(piece)
 	l.midLine = !bytes.HasSuffix(piece, []byte("\n")) && !bytes.HasSuffix(piece, []byte("\r"))
 	l.ended = length == 0
@@ -103,21 +113,26 @@ func firstLine(text []byte) []byte {
 	return text
 }
 
-// limitedReader fails once it has used up *left, and remembers why reading failed.
-type limitedReader struct {
-	in   io.Reader
-	left *int64
-	err  error
-}
-
-func (l *limitedReader) Read(p []byte) (int, error) {
-	n, err := l.in.Read(p)
-	*l.left -= int64(n)
-	if *l.left < 0 {
-		n, err = 0, ErrTooLarge
+// skipLogs passes over a container's log, which "kubectl cluster-info dump" puts between its lists. The log may lack
+// its last newline, so the line that ends it is looked for anywhere.
+func (l *lineReader) skipLogs() {
+	for bytes.HasPrefix(l.peek(), logsStart) {
+		l.sawLogs = true
+		end := bytes.Replace(firstLine(l.peek()), []byte("START"), []byte("END"), 1)
+		end = bytes.TrimSpace(end[:min(len(end), maxPiece/2)])
+		for found := false; !found; {
+			ahead := l.peek()
+			i := bytes.Index(ahead, end)
+			found = i >= 0 || len(ahead) < maxPiece
+			if i >= 0 {
+				ahead = ahead[:i]
+			} else if !found {
+				ahead = ahead[:maxPiece-len(end)]
+			}
+			l.number += bytes.Count(ahead, []byte("\n"))
+			_, _ = l.in.Discard(len(ahead)) // They are buffered.
+		}
+		l.number++
+		_, _ = l.in.Discard(len(firstLine(l.peek())))
 	}
-	if !errors.Is(err, io.EOF) {
-		l.err = err
-	}
-	return n, err
 }

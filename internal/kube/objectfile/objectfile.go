@@ -2,25 +2,17 @@
 package objectfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
-
-// MaxBytes is the most input that one call reads, over all its files.
-const MaxBytes = 1 << 30
-
-// ErrTooLarge is the cause of the error for input over MaxBytes.
-var ErrTooLarge = errors.New("the input is over the limit of 1 GiB")
 
 // Position is a place in the input. Line is 0 when the whole file is meant.
 type Position struct {
@@ -47,20 +39,6 @@ type Object struct {
 	Position Position
 }
 
-// Note tells of something that was left out. Repeats within a file are folded into the first.
-type Note struct {
-	Position Position
-	Text     string
-	Count    int
-}
-
-func (n Note) String() string {
-	if n.Count > 1 {
-		return fmt.Sprintf("%s: %s (%d times)", n.Position, n.Text, n.Count)
-	}
-	return fmt.Sprintf("%s: %s", n.Position, n.Text)
-}
-
 // Error is a mistake in the input.
 type Error struct {
 	Position Position
@@ -80,14 +58,24 @@ type Contents struct {
 // are read at any depth. The error joins an *Error for each mistake, and comes with all that could
 // still be read. Notes and errors quote the input: print them through text.Safe.
 func Read(paths []string, stdin io.Reader) (Contents, error) {
-	r := reader{bytesLeft: MaxBytes}
+	return ReadOnly(nil, paths, stdin)
+}
+
+// ReadOnly is Read for the types of which wanted accepts an empty value. Others are not decoded, and so can't fail.
+func ReadOnly(wanted func(Value) bool, paths []string, stdin io.Reader) (Contents, error) {
+	r := newReader(wanted)
 	for _, name := range paths {
+		if r.budget.err() != nil {
+			break
+		}
 		if name == "-" {
-			r.stream("stdin", stdin)
+			r.stream("stdin", false, stdin)
 		} else if info, err := os.Stat(name); err == nil && info.IsDir() {
 			r.tree(os.DirFS(name), ".", name)
+		} else if advice := needsTool(name); err == nil && advice != nil {
+			r.fail(name, advice)
 		} else {
-			r.file(name, func() (fs.File, error) { return os.Open(name) })
+			r.file(name, false, func() (fs.File, error) { return os.Open(name) })
 		}
 	}
 	return r.result()
@@ -95,7 +83,7 @@ func Read(paths []string, stdin io.Reader) (Contents, error) {
 
 // ReadFS is Read for files and directories of fsys.
 func ReadFS(fsys fs.FS, paths ...string) (Contents, error) {
-	r := reader{bytesLeft: MaxBytes}
+	r := newReader(nil)
 	for _, name := range paths {
 		r.tree(fsys, name, "")
 	}
@@ -106,16 +94,22 @@ func ReadFS(fsys fs.FS, paths ...string) (Contents, error) {
 const maxErrors = 20
 
 type reader struct {
-	contents  Contents
-	errs      []error
-	bytesLeft int64
+	wanted  func(Value) bool
+	budget  *budget
+	objects []Object
+	notes   notes
+	errs    []error
+}
+
+func newReader(wanted func(Value) bool) *reader {
+	return &reader{wanted: wanted, budget: newBudget(), notes: notes{byText: map[string]int{}}}
 }
 
 func (r *reader) result() (Contents, error) {
 	if more := len(r.errs) - maxErrors; more > 0 {
 		r.errs = append(r.errs[:maxErrors], fmt.Errorf("and %d more errors", more))
 	}
-	return r.contents, errors.Join(r.errs...)
+	return Contents{r.objects, r.notes.summary()}, errors.Join(r.errs...)
 }
 
 // fail records err, at the file unless it has a position of its own.
@@ -129,65 +123,46 @@ func (r *reader) fail(file string, err error) {
 	r.errs = append(r.errs, err)
 }
 
-func (r *reader) tree(fsys fs.FS, root, shownUnder string) {
-	found := false
-	// The callback records every error, and returns none.
-	_ = fs.WalkDir(fsys, root, func(name string, entry fs.DirEntry, err error) error {
-		shown := filepath.Join(shownUnder, name)
-		switch {
-		case err != nil:
-			found = true
-			r.fail(shown, err)
-		case name != root && strings.HasPrefix(entry.Name(), "."):
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-		case isManifest(fsys, name):
-			found = true
-			r.file(shown, func() (fs.File, error) { return fsys.Open(name) })
-		}
-		return nil
-	})
-	if !found {
-		r.fail(filepath.Join(shownUnder, root), errors.New("holds no .yaml, .yml or .json file"))
-	}
-}
-
-func isManifest(fsys fs.FS, name string) bool {
-	if !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name))) {
-		return false
-	}
-	// Opening a pipe would block. A broken link is left for Open to report.
-	info, err := fs.Stat(fsys, name)
-	return err != nil || info.Mode().IsRegular()
-}
-
-func (r *reader) file(name string, open func() (fs.File, error)) {
+func (r *reader) file(name string, inDirectory bool, open func() (fs.File, error)) {
 	file, err := open()
 	if err != nil {
 		r.fail(name, err)
 		return
 	}
 	defer func() { _ = file.Close() }()
-	if info, err := file.Stat(); err == nil && info.Size() > r.bytesLeft {
-		r.fail(name, ErrTooLarge)
+	if info, err := file.Stat(); err == nil && info.Size() > r.budget.bytesLeft.Load() {
+		r.budget.exceeded.Store(&errManyBytes)
+		r.fail(name, errManyBytes)
 		return
 	}
-	r.stream(name, file)
+	r.stream(name, inDirectory, file)
 }
 
-func (r *reader) stream(name string, in io.Reader) {
-	source := &limitedReader{in: in, left: &r.bytesLeft}
-	decoder := newDecoder(name)
-	err := split(source, decoder)
+// stream reads one file. One that the user did not name, and that only lies in a directory, may be about something else.
+func (r *reader) stream(name string, inDirectory bool, in io.Reader) {
+	source := &limitedReader{in: in, budget: r.budget}
+	lines, decoder := newLineReader(source), newDecoder(name, r.wanted, r.budget)
+	err := lines.split(decoder)
 	items := decoder.wait()
-	if source.err != nil {
-		// What was read up to a failure is cut short, and only looks like bad syntax.
-		r.fail(name, source.err)
+	// What was read up to a failure is cut short, and only looks like bad syntax.
+	if failure := cmp.Or(source.err, r.budget.err()); failure != nil {
+		r.fail(name, failure)
 		return
 	}
+	// A file that can't be parsed may be a broken manifest, unless it has none of a manifest's words.
+	unparsed := err != nil || slices.ContainsFunc(items, func(it *item) bool { return it.unparsed })
+	typed := slices.ContainsFunc(items, func(it *item) bool { return it.typed })
+	if inDirectory && !typed && !errors.Is(err, errNotText) && (!unparsed || !lines.sawManifestWord) {
+		if !decoder.sawList || len(items) > 0 {
+			r.notes.otherFiles = append(r.notes.otherFiles, name)
+		}
+		return
+	}
+	if lines.sawLogs {
+		r.notes.add(Position{File: name}, "a cluster-info dump has no namespaces, pools or volumes, and without -A it lacks the pods of most namespaces")
+	}
 	if !r.collect(name, items) && err == nil {
-		r.contents.Notes = append(r.contents.Notes, Note{Position{File: name}, "holds no objects", 1})
+		r.notes.add(Position{File: name}, "holds no objects")
 	}
 	if err != nil {
 		r.fail(name, err)
@@ -196,21 +171,17 @@ func (r *reader) stream(name string, in io.Reader) {
 
 // collect adds one file's items to the result, and reports whether they held anything.
 func (r *reader) collect(file string, items []*item) (found bool) {
-	noted := map[string]int{}
 	for _, it := range items {
 		position := Position{file, it.line}
-		found = found || len(it.values)+len(it.notes)+len(it.errs) > 0
+		found = found || it.typed || len(it.notes)+len(it.errs) > 0
 		r.errs = append(r.errs, it.errs...)
 		for _, value := range it.values {
-			r.contents.Objects = append(r.contents.Objects, Object{value, position})
+			r.objects = append(r.objects, Object{value, position})
 		}
 		for _, text := range it.notes {
-			if _, ok := noted[text]; !ok {
-				noted[text] = len(r.contents.Notes)
-				r.contents.Notes = append(r.contents.Notes, Note{Position: position, Text: text})
-			}
-			r.contents.Notes[noted[text]].Count++
+			r.notes.add(position, text)
 		}
+		r.notes.customKinds = append(r.notes.customKinds, it.customKinds...)
 	}
 	return found
 }

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -99,6 +97,16 @@ func TestLayouts(t *testing.T) {
 			"#" + strings.Repeat("x", 3*maxPiece) + "\n" + nodeYAML("a") + "#" + strings.Repeat("-", maxPiece-2) + "\n---\n" + nodeYAML("b"),
 			[]string{"stdin:2 *v1.Node a", "stdin:7 *v1.Node b"},
 		},
+		"cluster-info dump": {
+			`{"kind":"NodeList","apiVersion":"v1","items":[{"metadata":{"name":"a"}}]}` + "\n" +
+				"==== START logs for container c of pod x/a ====\n---\n" + nodeJSON("logged") + "\n" + strings.Repeat("x", 2*maxPiece-150) +
+				"==== END logs for container c of pod x/a ====\n" +
+				"==== START logs for container c of pod x/b ====\n==== END logs for container c of pod x/b ====\n" + nodeJSON("b"),
+			[]string{
+				"stdin:1 *v1.Node a", "stdin:8 *v1.Node b",
+				"stdin: a cluster-info dump has no namespaces, pools or volumes, and without -A it lacks the pods of most namespaces",
+			},
+		},
 		"flow style":   {"{apiVersion: v1, kind: Node, metadata: {name: a},}\n", []string{"stdin:1 *v1.Node a"}},
 		"joined files": {nodeYAML("a") + "\ufeff---\n" + nodeYAML("b"), []string{"stdin:1 *v1.Node a", "stdin:5 *v1.Node b"}},
 		"helm install --dry-run": {
@@ -106,10 +114,12 @@ func TestLayouts(t *testing.T) {
 			[]string{"stdin:6 *v1.Node a", "stdin:1: skipped a document that is not a Kubernetes object"},
 		},
 		"unknown and removed kinds": {
-			strings.Repeat("{apiVersion: x/v1, kind: Widget}\n---\n", 2) + "{apiVersion: extensions/v1beta1, kind: Deployment}\n",
+			strings.Repeat("{apiVersion: app/v1, kind: Deployment}\n---\n", 2) + "{apiVersion: extensions/v1beta1, kind: Deployment}\n---\n" +
+				"{apiVersion: x.io/v1, kind: Widget}\n---\n{apiVersion: x.io/v1, kind: Gadget}\n",
 			[]string{
-				"stdin:1: skipped x/v1 Widget: unknown kind (2 times)",
+				"stdin:1: skipped app/v1 Deployment: unknown kind (2 times)",
 				"stdin:5: skipped extensions/v1beta1 Deployment: this apiVersion was removed in Kubernetes 1.16",
+				"skipped 2 objects of unknown kind: Gadget and Widget",
 			},
 		},
 		"misspelt field": {
@@ -223,8 +233,8 @@ func TestBadInput(t *testing.T) {
 		"alias loop":          {"a: &a [*a]", "contains itself", 0},
 		"UTF-16 with no mark": {"a\x00:\x00", "stdin: this is not UTF-8", 0},
 		"error in an item":    {"items:\n- " + nodeJSON("a") + "\n- a: 1\n  b: c: d\n", "stdin:4: bad YAML", 1},
-		"large YAML object":   {"a: " + strings.Repeat("x", maxObjectBytes), "stdin:1: one object", 0},
-		"large JSON object":   {`{"a": "` + strings.Repeat("x", maxObjectBytes), "stdin:1: one object", 0},
+		"large YAML object":   {"a: " + strings.Repeat("x", maxObjectBytes), "stdin:1: the input is over the limit of 8 MiB", 0},
+		"large JSON object":   {`{"a": "` + strings.Repeat("x", maxObjectBytes), "stdin:1: the input is over the limit of 8 MiB", 0},
 		"many errors":         {strings.Repeat("x\n---\n", 25), "\nand 5 more errors", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -236,45 +246,6 @@ func TestBadInput(t *testing.T) {
 				t.Errorf("read %v, want %d objects", summary(contents), tc.wantObjects)
 			}
 		})
-	}
-}
-
-func TestDirectory(t *testing.T) {
-	t.Chdir(t.TempDir())
-	for name, text := range map[string]string{
-		"in/a.yaml": nodeYAML("a"), "in/b.yml": "a: b: c", "in/sub/c.JSON": nodeJSON("c"),
-		"in/README.md": "prose", "in/.git/d.yaml": nodeYAML("d"), "none/x.txt": "", "e.txt": nodeYAML("e"),
-	} {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o700), os.WriteFile(name, []byte(text), 0o600)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	contents, err := Read([]string{"in", "none", "missing", "e.txt"}, nil)
-	want := []string{"in/a.yaml:1 *v1.Node a", "in/sub/c.JSON:1 *v1.Node c", "e.txt:1 *v1.Node e"}
-	if diff := cmp.Diff(want, summary(contents)); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-	wantErr := "in/b.yml:1: bad YAML: mapping values are not allowed in this context\n" +
-		"none: holds no .yaml, .yml or .json file\nmissing: no such file or directory"
-	if err == nil || err.Error() != wantErr {
-		t.Errorf("error is %v, want %s", err, wantErr)
-	}
-}
-
-func TestTooLarge(t *testing.T) {
-	sparse := filepath.Join(t.TempDir(), "big.yaml")
-	if err := errors.Join(os.WriteFile(sparse, nil, 0o600), os.Truncate(sparse, MaxBytes+1)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Read([]string{sparse}, nil); !errors.Is(err, ErrTooLarge) {
-		t.Errorf("file: error is %v, want %v", err, ErrTooLarge)
-	}
-	for _, text := range []string{nodeYAML("a"), nodeJSON("a")} {
-		r := reader{bytesLeft: int64(len(text)) - 1}
-		r.stream("stdin", strings.NewReader(text))
-		if _, err := r.result(); !errors.Is(err, ErrTooLarge) {
-			t.Errorf("%q: error is %v, want %v", text, err, ErrTooLarge)
-		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -100,4 +101,10 @@ func newValue(kind metav1.TypeMeta) (Value, error) {
 		}
 	}
 	return value, nil
+}
+
+// isCustom tells someone else's kind from a mistake in one that is known, such as app/v1 or Deploymnet.
+func isCustom(kind metav1.TypeMeta) bool {
+	group := kind.GroupVersionKind().Group
+	return strings.Contains(group, ".") && !scheme.IsGroupRegistered(group) && kind.Kind != "DedicatedPool"
 }

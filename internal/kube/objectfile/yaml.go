@@ -114,7 +114,7 @@ func toJSON(position Position, text []byte) ([]byte, error) {
 		position.Line += line - 2
 	}
 	if bytes.Contains(text, []byte("{{")) {
-		problem += "; is this a template that is yet to be rendered?"
+		problem += "; is this a template that is yet to be rendered, as by helm template?"
 	}
 	return nil, &Error{position, fmt.Errorf("bad YAML: %s", problem)}
 }

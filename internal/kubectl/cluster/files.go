@@ -33,12 +33,16 @@ func FromFiles(paths []string, stdin io.Reader, namespace string) (*State, error
 		return nil, errors.New(strings.Join(append(state.Notes, state.Origin+": found no node, pod or other object that bears on scheduling"), "\n"))
 	}
 	configMaps := map[types.NamespacedName]*v1.ConfigMap{}
+	var repeated []string
 	for _, object := range objects {
 		if configMap, ok := object.Value.(*v1.ConfigMap); ok {
 			configMaps[NameOf(configMap)] = configMap
 		} else if state.Put(object.Value) != nil {
-			state.Notef("%s: %s appears more than once, and the last one counts", object.Position, Ref(object.Value))
+			repeated = append(repeated, fmt.Sprintf("%s (%s)", Ref(object.Value), object.Position))
 		}
+	}
+	if len(repeated) > 0 {
+		state.Notef("where an object is given twice, the last copy counts: %s", text.List(repeated))
 	}
 	state.tellPodsApart()
 	state.adoptDrafts()
@@ -60,7 +64,10 @@ func FromFiles(paths []string, stdin io.Reader, namespace string) (*State, error
 // ReadFiles returns the files' ConfigMaps and objects of Kinds, completed as an API server would. It adds only
 // notes to the state.
 func (s *State) ReadFiles(paths []string, stdin io.Reader, namespace string) ([]objectfile.Object, error) {
-	contents, err := objectfile.Read(paths, stdin)
+	contents, err := objectfile.ReadOnly(func(value objectfile.Value) bool {
+		_, isConfigMap := value.(*v1.ConfigMap)
+		return isConfigMap || KindOf(value) != nil
+	}, paths, stdin)
 	if err != nil {
 		return nil, err
 	}
@@ -70,9 +77,6 @@ func (s *State) ReadFiles(paths []string, stdin io.Reader, namespace string) ([]
 	var objects []objectfile.Object
 	for i, object := range contents.Objects {
 		kind := KindOf(object.Value)
-		if _, isConfigMap := object.Value.(*v1.ConfigMap); kind == nil && !isConfigMap {
-			continue
-		}
 		if value := object.Value; value.GetName() == "" {
 			if value.GetGenerateName() == "" {
 				return nil, fmt.Errorf("%s: the %s has no metadata.name", object.Position, value.GetObjectKind().GroupVersionKind().Kind)
@@ -89,6 +93,9 @@ func (s *State) ReadFiles(paths []string, stdin io.Reader, namespace string) ([]
 				object.Value = kube.CompleteNode(node)
 			}
 			MarkDraft(object.Value)
+		}
+		if node, ok := object.Value.(*v1.Node); ok {
+			kube.TaintIfNotReady(node)
 		}
 		objects = append(objects, object)
 	}

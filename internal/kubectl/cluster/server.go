@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -78,6 +79,9 @@ func FromServer(ctx context.Context, config *rest.Config, namespace string, only
 		for _, object := range lists[i] {
 			object.SetManagedFields(nil)
 			object.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
+			if kube.ClampQuantities(object) {
+				state.Notef("%s", kube.ClampedNote)
+			}
 			state.Put(object)
 		}
 		if gaps[i] != nil {
@@ -108,7 +112,7 @@ func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
 		return objects, nil, nil
 	case kind.Loss == "":
 		return nil, nil, fmt.Errorf("no answer is possible without the %s: %w", kind, err)
-	case apierrors.IsNotFound(err), apierrors.IsForbidden(err) && !s.serves(ctx, kind):
+	case (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) && !s.serves(ctx, kind):
 		return nil, nil, nil
 	case apierrors.IsForbidden(err):
 		if objects, err := s.listOwn(ctx, kind); err == nil {
@@ -122,7 +126,8 @@ func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
 	}
 }
 
-// serves asks discovery, because RBAC also forbids a resource that does not exist.
+// serves asks discovery, because RBAC also forbids a resource that does not exist, and a server that is starting answers
+// 404 for one that does.
 func (s server) serves(ctx context.Context, kind *Kind) bool {
 	served, err := kube.Serves(ctx, s.client.DiscoveryClient, kind.GroupVersionResource())
 	return served || err != nil
@@ -160,8 +165,13 @@ func (s server) list(ctx context.Context, kind *Kind, namespace string) ([]Objec
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return request().UseProtobufAsDefault().VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Get()
 	})
+	// List, unlike the pager's EachListItem, starts again if etcd compacts the list between two pages.
+	list, _, err := pages.List(ctx, metav1.ListOptions{FieldSelector: kind.FieldSelector})
+	if err != nil {
+		return nil, err
+	}
 	var objects []Object
-	err := pages.EachListItem(ctx, metav1.ListOptions{FieldSelector: kind.FieldSelector}, func(item runtime.Object) error {
+	err = meta.EachListItem(list, func(item runtime.Object) error {
 		objects = append(objects, item.(Object))
 		return nil
 	})

@@ -23,6 +23,7 @@ var readAnnotations = []string{
 	"berth.dev/", v1.MirrorPodAnnotationKey, "scheduler.alpha.kubernetes.io/",
 	"pv.kubernetes.io/b", "volume.kubernetes.io/", v1.BetaStorageClassAnnotation, "storageclass.kubernetes.io/is-default-class",
 	"storageclass.beta.kubernetes.io/is-default-class", v1.MigratedPluginsAnnotationKey, "resource.kubernetes.io/",
+	"cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt",
 }
 
 func redactMeta(meta metav1.Object) {

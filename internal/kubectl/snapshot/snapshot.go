@@ -4,6 +4,7 @@ package snapshot
 import (
 	"encoding/json"
 	"fmt"
+	"iter"
 
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	"sigs.k8s.io/yaml"
@@ -11,8 +12,8 @@ import (
 	"berth.dev/berth/internal/kubectl/cluster"
 )
 
-// Take returns redacted copies of the state's objects, after the header that cluster.FromFiles knows a snapshot by.
-func Take(state *cluster.State) ([]cluster.Object, error) {
+// Take yields redacted copies of the state's objects, after the header that cluster.FromFiles knows a snapshot by.
+func Take(state *cluster.State) (iter.Seq[cluster.Object], error) {
 	config, err := redactConfig(state.Berth.Config)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", state.Berth.ConfigSource, err)
@@ -21,13 +22,18 @@ func Take(state *cluster.State) ([]cluster.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects := []cluster.Object{header}
-	for _, kind := range cluster.Kinds {
-		for _, object := range state.OfKind(kind) {
-			objects = append(objects, redact(object))
+	return func(yield func(cluster.Object) bool) {
+		if !yield(header) {
+			return
 		}
-	}
-	return objects, nil
+		for _, kind := range cluster.Kinds {
+			for _, object := range state.OfKind(kind) {
+				if !yield(redact(object)) {
+					return
+				}
+			}
+		}
+	}, nil
 }
 
 // redactConfig drops comments, and the addresses and keys of extenders. It keeps all else as written, so that

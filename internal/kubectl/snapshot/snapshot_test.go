@@ -56,7 +56,7 @@ func TestSecretsAreLeftOut(t *testing.T) {
 		t.Fatal(err)
 	}
 	var all string
-	for _, object := range objects {
+	for object := range objects {
 		data, err := json.Marshal(object)
 		if all += string(data); err != nil || strings.Contains(string(data), "hunter2") {
 			t.Errorf("a secret is left (%v) in %s", err, data)
