@@ -19,11 +19,12 @@ import (
 type base struct {
 	*Env
 	format Format
+	wide   bool
 }
 
 // command completes a cobra.Command with -o and a run function whose context ends with it.
 func (b *base) command(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
-	b.format.AddFlag(cmd)
+	addOutputFlag(cmd, reportFormat{&b.format, &b.wide}, "wide", string(JSON), string(YAML))
 	if cmd.Args == nil {
 		cmd.Args, cmd.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
 	}
@@ -95,7 +96,7 @@ func (b *base) print(report any, findings bool, text func(*page.Page)) error {
 	if b.format != "" {
 		err = b.format.Encode(b.Out, report)
 	} else {
-		p := page.For(b.Out)
+		p := page.For(b.Out, b.wide)
 		text(p)
 		_, err = io.WriteString(b.Out, p.String())
 	}

@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"sigs.k8s.io/yaml"
 )
@@ -21,8 +23,27 @@ const (
 
 // AddFlag binds the format to the command's -o.
 func (f *Format) AddFlag(cmd *cobra.Command) {
-	cmd.Flags().VarP(f, "output", "o", "Output format: json or yaml")
-	utilruntime.Must(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(JSON), string(YAML)}, cobra.ShellCompDirectiveNoFileComp)))
+	addOutputFlag(cmd, f, string(JSON), string(YAML))
+}
+
+func addOutputFlag(cmd *cobra.Command, value pflag.Value, choices ...string) {
+	cmd.Flags().VarP(value, "output", "o", "Output format, one of: "+strings.Join(choices, ", "))
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+// reportFormat is the -o of a command that prints text, which may also be wide.
+type reportFormat struct {
+	*Format
+	wide *bool
+}
+
+// Set implements pflag.Value.
+func (f reportFormat) Set(value string) error {
+	*f.Format, *f.wide = "", value == "wide"
+	if !*f.wide && f.Format.Set(value) != nil {
+		return errors.New("it must be wide, json or yaml")
+	}
+	return nil
 }
 
 func (f *Format) String() string { return string(*f) }

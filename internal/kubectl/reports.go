@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/kubectl/audit"
-	"berth.dev/berth/internal/kubectl/inventory"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
 )
@@ -19,36 +18,6 @@ func (b *base) survey(cmd *cobra.Command, run func(*offline.Scheduler) error) *c
 			return err
 		}
 		return run(scheduler)
-	})
-}
-
-func newNodes(env *Env) *cobra.Command {
-	b := &base{Env: env}
-	return b.survey(&cobra.Command{
-		Use:     "nodes",
-		Aliases: []string{"node", "no"},
-		Short:   "Show each node's role, pool, taints, headroom and pod IPs",
-	}, func(scheduler *offline.Scheduler) error {
-		report := struct {
-			basis
-			Nodes []inventory.Node `json:"nodes"`
-		}{basisOf(scheduler.State), inventory.Nodes(scheduler)}
-		return b.print(report, false, func(p *page.Page) { p.Nodes(report.Nodes) })
-	})
-}
-
-func newPools(env *Env) *cobra.Command {
-	b := &base{Env: env}
-	return b.survey(&cobra.Command{
-		Use:     "pools",
-		Aliases: []string{"pool"},
-		Short:   "Show each pool's nodes, namespaces and use, and the pods that are out of place",
-	}, func(scheduler *offline.Scheduler) error {
-		report := struct {
-			basis
-			Pools []inventory.Pool `json:"pools"`
-		}{basisOf(scheduler.State), inventory.Pools(scheduler)}
-		return b.print(report, false, func(p *page.Page) { p.Pools(report.Pools) })
 	})
 }
 

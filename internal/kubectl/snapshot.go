@@ -2,7 +2,6 @@ package kubectl
 
 import (
 	"bufio"
-	"context"
 	"io"
 	"iter"
 
@@ -14,7 +13,7 @@ import (
 
 func newSnapshot(env *Env) *cobra.Command {
 	b := &base{Env: env}
-	return b.command(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "snapshot",
 		Short: "Print all that the other commands need, without secrets, for a bug report",
 		Long: `Prints the objects that bear on scheduling, and Berth's config. Given to -f, the file gives the same answers as the cluster.
@@ -23,8 +22,12 @@ It leaves out Secrets, ConfigMaps, environment variables, commands, arguments, p
 and every annotation that no rule reads. Names, labels, images and pod addresses stay, so read it before you share it.`,
 		Example: `  kubectl berth snapshot > snapshot.yaml
   kubectl berth explain -A -f snapshot.yaml`,
-	}, func(ctx context.Context, _ []string) error {
-		state, err := b.Load(ctx)
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	b.format.AddFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		state, err := b.Load(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -34,7 +37,8 @@ and every annotation that no rule reads. Names, labels, images and pod addresses
 			return err
 		}
 		return writeObjects(b.Out, b.format, objects)
-	})
+	}
+	return cmd
 }
 
 // writeObjects writes YAML documents or a JSON List, holding only one object's text at a time.

@@ -1,6 +1,7 @@
 package text
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -108,4 +109,15 @@ func (l NodeLabels) Value(key, written, actual string) bool {
 	_, near := NearMiss(written, []string{actual})
 	// These are two letters apart, and both real.
 	return near && !l[key].Has(written) && !sets.New("amd64", "arm64").HasAll(written, actual)
+}
+
+// NoSuch returns the error for a name that is not among the names of its kind, such as "node".
+func NoSuch(kind, name string, names []string) error {
+	if meant, slipped := NearMiss(name, names); slipped {
+		return fmt.Errorf("there is no %s %q; did you mean %s?", kind, name, meant)
+	}
+	if len(names) == 0 {
+		return fmt.Errorf("there is no %s %q, nor any other", kind, name)
+	}
+	return fmt.Errorf("there is no %s %q; the %[1]ss are %[3]s", kind, name, List(names))
 }

@@ -1,13 +1,18 @@
 package text
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/mitchellh/go-wordwrap"
 	"github.com/rivo/uniseg"
 )
 
-const columnGap = 3
+const (
+	columnGap, narrowGap = 3, 2
+	// narrowestProse is the least that a column is wrapped to while another way to fit remains.
+	narrowestProse = 20
+)
 
 // Line is a paragraph of a Cell.
 type Line struct {
@@ -36,11 +41,14 @@ type Table struct {
 	Widths []int
 	// Indent is the number of spaces before each line.
 	Indent int
+	// MaxWidth, if set, makes the columns narrower until the table fits. Nothing is cut: a name that is too long for its
+	// column pushes the rest of its row to the next line.
+	MaxWidth int
 }
 
 // Render returns the table's lines, each with its newline.
 func (t Table) Render(p Painter) string {
-	widths := t.columnWidths()
+	widths, gap := t.fit()
 	var out strings.Builder
 	for _, row := range t.Rows {
 		cells, height := make([]Cell, len(row)), 0
@@ -49,20 +57,78 @@ func (t Table) Render(p Painter) string {
 			height = max(height, len(cells[i]))
 		}
 		for y := range height {
-			padding := t.Indent
+			column, written := t.Indent, 0
 			for i, cell := range cells {
-				used := 0
 				if y < len(cell) && cell[y].Text != "" {
 					line := cell[y]
-					out.WriteString(strings.Repeat(" ", padding+line.Indent) + p.Paint(line.Style, line.Text))
-					padding, used = 0, line.Indent+Width(line.Text)
+					start, width := column+line.Indent, Width(line.Text)
+					if t.MaxWidth > 0 {
+						start = max(min(start, t.MaxWidth-width), 0)
+					}
+					if written > 0 && start <= written {
+						out.WriteByte('\n')
+						written = 0
+					}
+					out.WriteString(strings.Repeat(" ", start-written) + p.Paint(line.Style, line.Text))
+					written = start + width
 				}
-				padding += max(widths[i]-used, 0) + columnGap
+				column += widths[i] + gap
 			}
 			out.WriteByte('\n')
 		}
 	}
 	return out.String()
+}
+
+// Fits reports whether the table is within MaxWidth as it is.
+func (t Table) Fits() bool {
+	return t.excess(t.columnWidths(), columnGap) <= 0
+}
+
+func (t Table) excess(widths []int, gap int) int {
+	if t.MaxWidth == 0 {
+		return 0
+	}
+	total := t.Indent - gap
+	for _, width := range widths {
+		total += width + gap
+	}
+	return total - t.MaxWidth
+}
+
+// fit gives up the wide gaps first, then wraps prose, and only then makes a column narrower than its names.
+func (t Table) fit() (widths []int, gap int) {
+	widths = t.columnWidths()
+	if t.excess(widths, columnGap) <= 0 {
+		return widths, columnGap
+	}
+	floors := slices.Repeat([]int{narrowestProse}, len(widths))
+	for _, row := range t.Rows {
+		for i, cell := range row {
+			for _, line := range cell.wrap(1) {
+				floors[i] = max(floors[i], line.Indent+Width(line.Text))
+			}
+		}
+	}
+	t.shrink(widths, floors)
+	t.shrink(widths, make([]int, len(widths)))
+	return widths, narrowGap
+}
+
+// shrink takes from the widest column that is above its floor, until the table fits or none is left.
+func (t Table) shrink(widths, floors []int) {
+	for t.excess(widths, narrowGap) > 0 {
+		widest := -1
+		for i, width := range widths {
+			if width > floors[i] && (widest < 0 || width > widths[widest]) {
+				widest = i
+			}
+		}
+		if widest < 0 {
+			return
+		}
+		widths[widest]--
+	}
 }
 
 func (t Table) columnWidths() []int {

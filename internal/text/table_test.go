@@ -56,6 +56,34 @@ func TestTable(t *testing.T) {
 	}
 }
 
+func TestTableFits(t *testing.T) {
+	const long = "ip-10-0-123-123.compute.internal"
+	for name, tc := range map[string]struct {
+		row  []string
+		want string
+	}{
+		"as it is":      {[]string{"a", "b", "c"}, "NAME   TO   WHY\na      b    c\n"},
+		"narrower gaps": {[]string{"a", "b", "thirty letters of prose, just."}, "NAME  TO  WHY\na     b   thirty letters of prose, just.\n"},
+		"prose wraps before a name does": {
+			[]string{"worker-number1", "b", "no controller would recreate it"},
+			"NAME            TO  WHY\nworker-number1  b   no controller would\n                    recreate it\n",
+		},
+		"a long name has its own line": {
+			[]string{long, "b", "full"},
+			"NAME                            TO  WHY\n" + long + "\n                                b   full\n",
+		},
+		"a long name stays within the margin": {
+			[]string{long, long, "full"},
+			"NAME              TO                WHY\n" + long + "\n        " + long + "\n                                    full\n",
+		},
+	} {
+		table := Table{MaxWidth: 40, Rows: [][]Cell{Row(Plain, "NAME", "TO", "WHY"), Row(Plain, tc.row...)}}
+		if diff := cmp.Diff(tc.want, table.Render(Painter{})); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}
+
 func TestColorIsOptional(t *testing.T) {
 	if got := PainterFor(&bytes.Buffer{}).Paint(Red, "x"); got != "x" {
 		t.Errorf("painted %q into a buffer", got)

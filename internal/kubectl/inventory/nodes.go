@@ -2,40 +2,28 @@
 package inventory
 
 import (
-	v1 "k8s.io/api/core/v1"
-	fwk "k8s.io/kube-scheduler/framework"
+	"cmp"
+	"slices"
 
+	v1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/plugin"
 )
-
-// Gauge is how much of something is used, and how much is left.
-type Gauge struct {
-	Used  int64 `json:"used"`
-	Left  int64 `json:"left"`
-	Total int64 `json:"total"`
-}
-
-func gauge(used, total int64) Gauge {
-	return Gauge{Used: used, Left: max(total-used, 0), Total: total}
-}
-
-func (g Gauge) plus(other Gauge) Gauge {
-	return Gauge{g.Used + other.Used, g.Left + other.Left, g.Total + other.Total}
-}
 
 // Node is one node's row.
 type Node struct {
 	Name         string   `json:"name"`
 	ControlPlane bool     `json:"controlPlane"`
+	NotReady     bool     `json:"notReady,omitempty"`
 	Cordoned     bool     `json:"cordoned,omitempty"`
 	Pools        []string `json:"pools,omitempty"`
 	Taints       []string `json:"taints,omitempty"`
-	// MilliCPU and Memory are requests against allocatable. Where Headroom is set, they are its guests' charges
-	// against the share that it lends.
-	MilliCPU Gauge `json:"milliCPU"`
-	Memory   Gauge `json:"memoryBytes"`
-	Headroom bool  `json:"headroom"`
+	// Resources has nothing left on a node that is not Ready.
+	Resources
+	// Headroom is set where CPU and memory are its guests' charges, out of the share that the node lends.
+	Headroom bool `json:"headroom"`
 	// Measured is set if a usage sample, and not the formula, decides what is left.
 	Measured bool `json:"measured,omitempty"`
 	// PodIPsUsed is how many pods hold an address. PodIPs is nil where there is no limit.
@@ -47,6 +35,17 @@ type Node struct {
 	Errors []string `json:"faults,omitempty"`
 	// Holds says why the node takes no new pod for now.
 	Holds []string `json:"holds,omitempty"`
+	// Residents is filled in only for a node that was asked for by name.
+	Residents []Resident `json:"residents,omitempty"`
+}
+
+// Resident is a pod on a node, with its requests.
+type Resident struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Scheduler string `json:"scheduler"`
+	MilliCPU  int64  `json:"milliCPU"`
+	Memory    int64  `json:"memoryBytes"`
 }
 
 // Nodes returns a row for each node, in order of name.
@@ -58,21 +57,35 @@ func Nodes(s *offline.Scheduler) []Node {
 		for _, taint := range node.Spec.Taints {
 			row.Taints = append(row.Taints, taint.ToString())
 		}
-		row.MilliCPU, row.Memory = requests(info)
+		row.Resources, row.NotReady = requests(info), kube.IsNotReady(node)
 		for _, reader := range readers {
-			row.add(reader.ReadNode(s.Context(), info))
+			row.addReading(reader.ReadNode(s.Context(), info))
+		}
+		if row.NotReady {
+			row.Resources.close()
+		}
+		if row.NotReady && row.PodIPs != nil {
+			row.PodIPs.Left = 0
 		}
 		rows = append(rows, row)
 	}
 	return rows
 }
 
-func requests(info fwk.NodeInfo) (cpu, memory Gauge) {
-	used, total := info.GetRequested(), info.GetAllocatable()
-	return gauge(used.GetMilliCPU(), total.GetMilliCPU()), gauge(used.GetMemory(), total.GetMemory())
+// Residents returns the pods on a node, in order of namespace and name.
+func Residents(s *offline.Scheduler, node string) []Resident {
+	var residents []Resident
+	for _, info := range s.Node(node).GetPods() {
+		pod, requests := info.GetPod(), info.CalculateResource().Resource
+		residents = append(residents, Resident{pod.Namespace, pod.Name, pod.Spec.SchedulerName, requests.GetMilliCPU(), requests.GetMemory()})
+	}
+	slices.SortFunc(residents, func(a, b Resident) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return residents
 }
 
-func (n *Node) add(reading plugin.Reading) {
+func (n *Node) addReading(reading plugin.Reading) {
 	for name, usage := range reading.Usage {
 		n.Measured = n.Measured || usage.Measured
 		switch name {

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/rules"
@@ -25,10 +26,12 @@ type Pool struct {
 	// Broken says why the pool can't be evaluated.
 	Broken string   `json:"broken,omitempty"`
 	Nodes  []string `json:"nodes"`
+	// NotReady is those of Nodes that are not Ready.
+	NotReady []string `json:"notReady,omitempty"`
 	// Namespaces may have members or, in a pool formed by a taint, do.
 	Namespaces []string `json:"namespaces"`
-	MilliCPU   Gauge    `json:"milliCPU"`
-	Memory     Gauge    `json:"memoryBytes"`
+	// Resources is the sum over the nodes that are Ready.
+	Resources
 	// MembersInside counts the members on the pool's nodes.
 	MembersInside int `json:"membersInside"`
 	// Spilled is the members that are in none of their pools.
@@ -58,9 +61,12 @@ func Pools(s *offline.Scheduler) []Pool {
 	for _, info := range s.Nodes() {
 		node := info.Node()
 		for _, t := range tallies {
-			if t.nodes.Has(node.Name) {
-				cpu, memory := requests(info)
-				t.MilliCPU, t.Memory = t.MilliCPU.plus(cpu), t.Memory.plus(memory)
+			switch {
+			case !t.nodes.Has(node.Name):
+			case kube.IsNotReady(node):
+				t.NotReady = append(t.NotReady, node.Name)
+			default:
+				t.Resources.add(requests(info))
 			}
 		}
 		nodePools := s.Pools.PoolsOf(node)

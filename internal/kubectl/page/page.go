@@ -16,6 +16,8 @@ const (
 	// Prose wraps at the terminal's width, within these bounds. In a pipe it is left whole, for grep.
 	narrowest, widest = 60, 120
 	unbounded         = 1 << 20
+	// pipeColumns is the width of a table where there is no terminal to ask.
+	pipeColumns = 80
 )
 
 // Page is a report being written.
@@ -23,16 +25,22 @@ type Page struct {
 	out      strings.Builder
 	painter  text.Painter
 	terminal bool
-	width    int
+	// wide is -o wide: every column, however long that makes a line.
+	wide bool
+	// width is that of prose, and columns that of tables.
+	width, columns int
 }
 
 // For returns a page that suits the writer.
-func For(w io.Writer) *Page {
-	p := &Page{painter: text.PainterFor(w), width: unbounded}
+func For(w io.Writer, wide bool) *Page {
+	p := &Page{painter: text.PainterFor(w), wide: wide, width: unbounded, columns: pipeColumns}
 	if file, ok := w.(*os.File); ok {
 		if columns, _, err := term.GetSize(int(file.Fd())); err == nil {
-			p.terminal, p.width = true, min(max(columns, narrowest), widest)
+			p.terminal, p.width, p.columns = true, min(max(columns, narrowest), widest), max(columns, narrowest)
 		}
+	}
+	if wide {
+		p.columns = unbounded
 	}
 	return p
 }
@@ -53,8 +61,26 @@ func (p *Page) Line(style text.Style, msg string) {
 
 // item writes a paragraph that hangs from its marker.
 func (p *Page) item(indent int, marker string, style text.Style, msg string) {
-	lead := strings.Repeat(" ", indent) + marker
-	for _, line := range text.Wrap(msg, p.width-text.Width(lead)) {
+	p.hang(p.width, strings.Repeat(" ", indent)+marker, style, msg)
+}
+
+// caption is item for what goes with a table, and so is no wider than one.
+func (p *Page) caption(lead string, style text.Style, msg string) {
+	p.hang(min(p.width, p.columns), lead, style, msg)
+}
+
+// footnotes writes captions after a gap.
+func (p *Page) footnotes(notes []string) {
+	if len(notes) > 0 {
+		p.gap()
+	}
+	for _, note := range notes {
+		p.caption("", text.Faint, note)
+	}
+}
+
+func (p *Page) hang(width int, lead string, style text.Style, msg string) {
+	for _, line := range text.Wrap(msg, width-text.Width(lead)) {
 		p.out.WriteString(lead + p.painter.Paint(style, line) + "\n")
 		lead = strings.Repeat(" ", text.Width(lead))
 	}
@@ -71,7 +97,11 @@ func (p *Page) advice(indent int, cautions []string, changes []fix.Change) {
 }
 
 func (p *Page) table(headings []string, rows [][]text.Cell) {
-	p.out.WriteString(text.Table{Rows: append([][]text.Cell{text.Row(text.Bold, headings...)}, rows...)}.Render(p.painter))
+	p.out.WriteString(p.layout(headings, rows).Render(p.painter))
+}
+
+func (p *Page) layout(headings []string, rows [][]text.Cell) text.Table {
+	return text.Table{MaxWidth: p.columns, Rows: append([][]text.Cell{text.Row(text.Bold, headings...)}, rows...)}
 }
 
 func cell(style text.Style, msg string) text.Cell {

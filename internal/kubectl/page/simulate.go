@@ -1,10 +1,11 @@
 package page
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
+	"strconv"
 
 	"berth.dev/berth/internal/kubectl/simulate"
 	"berth.dev/berth/internal/rules"
@@ -27,67 +28,90 @@ var (
 // Simulation writes a row for each workload and a column for each run, and then explains the last run.
 func (p *Page) Simulation(runs []simulate.Run, lost []string) {
 	last := runs[len(runs)-1]
-	headings := []string{"NAMESPACE", "WORKLOAD", "PODS"}
-	for _, run := range runs {
-		headings = append(headings, runHeadings[run.Scheduler])
-	}
-	// Every run has the same pods, in the same order.
-	var order []string
-	positions := map[string][]int{}
-	for i, pod := range last.Pods {
-		key := pod.Namespace + "/" + pod.Workload
-		if positions[key] == nil {
-			order = append(order, key)
-		}
-		positions[key] = append(positions[key], i)
-	}
-	var rows [][]text.Cell
-	for _, key := range order {
-		first := last.Pods[positions[key][0]]
-		row := text.Row(text.Plain, first.Namespace, first.Workload, fmt.Sprint(len(positions[key])))
-		for _, run := range runs {
-			row = append(row, places(run.Pods, positions[key]))
-		}
-		rows = append(rows, row)
-	}
-	if len(rows) == 0 {
+	if len(last.Pods) == 0 {
 		p.Line(text.Plain, "No pod needs a node.")
 	} else {
-		p.table(headings, rows)
+		p.placements(runs)
 	}
 	if len(lost) > 0 {
 		p.gap()
-		p.Line(text.Red, "Lost for good, with no controller to recreate them: "+text.List(lost)+".")
+		p.caption("", text.Red, "Lost for good, with no controller to recreate them: "+text.List(lost)+".")
 	}
 	p.Explanations(last.Unplaced, false)
 }
 
-func places(pods []simulate.Placement, positions []int) text.Cell {
-	counts, pending := map[string]int{}, 0
+func (p *Page) placements(runs []simulate.Run) {
+	// Every run has the same pods, in the same order.
+	var workloads [][]int
+	index := map[string]int{}
+	for i, pod := range runs[0].Pods {
+		key := pod.Namespace + "/" + pod.Workload
+		if _, known := index[key]; !known {
+			index[key], workloads = len(workloads), append(workloads, nil)
+		}
+		workloads[index[key]] = append(workloads[index[key]], i)
+	}
+	headings := []string{"NAMESPACE", "WORKLOAD", "PODS"}
+	for _, run := range runs {
+		headings = append(headings, runHeadings[run.Scheduler])
+	}
+	p.placesTable(headings, func(narrow bool) (rows [][]text.Cell) {
+		for _, positions := range workloads {
+			first := runs[0].Pods[positions[0]]
+			row := text.Row(text.Plain, first.Namespace, first.Workload, strconv.Itoa(len(positions)))
+			for _, run := range runs {
+				pods := make([]simulate.Placement, len(positions))
+				for i, position := range positions {
+					pods[i] = run.Pods[position]
+				}
+				row = append(row, places(pods, narrow))
+			}
+			rows = append(rows, row)
+		}
+		return rows
+	})
+}
+
+// placesTable writes the narrow form of a table only if the other does not fit.
+func (p *Page) placesTable(headings []string, rows func(narrow bool) [][]text.Cell) {
+	p.table(headings, rows(!p.layout(headings, rows(false)).Fits()))
+}
+
+type place struct{ node, remark string }
+
+const noAddress = "with no pod IP"
+
+// places counts pods by node. In a narrow cell, a remark on a node has a line to itself.
+func places(pods []simulate.Placement, narrow bool) text.Cell {
+	counts, pending := map[place]int{}, 0
 	var victims []string
-	for _, i := range positions {
-		pod := pods[i]
-		switch victims = append(victims, pod.Preempts...); {
+	for _, pod := range pods {
+		victims = append(victims, pod.Preempts...)
+		switch {
 		case pod.Node == "":
 			pending++
 		case pod.NoAddress:
-			counts[pod.Node+noAddress]++
-		case tierRemarks[pod.Tier] != "":
-			counts[fmt.Sprintf("%s (%s)", pod.Node, tierRemarks[pod.Tier])]++
+			counts[place{pod.Node, noAddress}]++
 		default:
-			counts[pod.Node]++
+			counts[place{pod.Node, tierRemarks[pod.Tier]}]++
 		}
 	}
 	var lines text.Cell
 	elsewhere := 0
-	for _, place := range slices.Sorted(maps.Keys(counts)) {
-		switch msg := fmt.Sprintf("%d on %s", counts[place], place); {
-		case strings.HasSuffix(place, noAddress):
-			lines = append(lines, text.Line{Text: msg, Style: text.Red})
-		case len(lines) < placesShown:
-			lines = append(lines, text.Line{Text: msg})
+	for i, at := range slices.SortedFunc(maps.Keys(counts), func(a, b place) int { return cmp.Or(cmp.Compare(a.node, b.node), cmp.Compare(a.remark, b.remark)) }) {
+		line := text.Line{Text: fmt.Sprintf("%d on %s", counts[at], at.node)}
+		if at.remark == noAddress {
+			line.Style = text.Red
+		}
+		switch {
+		case i >= placesShown && at.remark != noAddress:
+			elsewhere += counts[at]
+		case at.remark == "":
+			lines = append(lines, line)
+		case narrow:
+			lines = append(lines, line, text.Line{Text: "(" + at.remark + ")", Style: line.Style, Indent: 2})
 		default:
-			elsewhere += counts[place]
+			lines = append(lines, text.Line{Text: line.Text + " (" + at.remark + ")", Style: line.Style})
 		}
 	}
 	if elsewhere > 0 {
@@ -101,5 +125,3 @@ func places(pods []simulate.Placement, positions []int) text.Cell {
 	}
 	return lines
 }
-
-const noAddress = ", with no pod IP"

@@ -12,6 +12,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
@@ -79,14 +80,7 @@ func apply(state *cluster.State, object cluster.Object) {
 func (s *Scenario) loseNode(name string) error {
 	node := cluster.Get[*v1.Node](s.state, "", name)
 	if node == nil {
-		var names []string
-		for _, node := range cluster.All[*v1.Node](s.state) {
-			names = append(names, node.Name)
-		}
-		if meant, slipped := text.NearMiss(name, names); slipped {
-			return fmt.Errorf("--without-node: there is no node %q; did you mean %s?", name, meant)
-		}
-		return fmt.Errorf("--without-node: there is no node %q; the nodes are %s", name, text.List(names))
+		return fmt.Errorf("--without-node: %w", text.NoSuch("node", name, kube.Names(cluster.All[*v1.Node](s.state))))
 	}
 	s.state.Remove(node)
 	for _, pod := range cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name }) {

@@ -1,0 +1,90 @@
+package kubectl
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"berth.dev/berth/internal/kubectl/inventory"
+	"berth.dev/berth/internal/kubectl/page"
+	"berth.dev/berth/internal/text"
+)
+
+func newNodes(env *Env) *cobra.Command {
+	b := &base{Env: env}
+	return b.command(&cobra.Command{
+		Use:     "nodes [NAME]...",
+		Aliases: []string{"node", "no"},
+		Short:   "Show each node's role, pool, headroom and pod IPs, or one node in detail",
+		Example: `  kubectl berth nodes
+  kubectl berth nodes -o wide
+  kubectl berth nodes worker-1`,
+		Args:              cobra.ArbitraryArgs,
+		ValidArgsFunction: completeNames(env, "nodes"),
+	}, func(ctx context.Context, names []string) error {
+		scheduler, err := b.scheduler(ctx)
+		if err != nil {
+			return err
+		}
+		nodes, err := named("node", names, inventory.Nodes(scheduler), func(n inventory.Node) string { return n.Name })
+		if err != nil {
+			return err
+		}
+		show := func(p *page.Page) { p.Nodes(nodes) }
+		if len(names) > 0 {
+			for i := range nodes {
+				nodes[i].Residents = inventory.Residents(scheduler, nodes[i].Name)
+			}
+			show = func(p *page.Page) { p.NodeDetails(nodes) }
+		}
+		return b.print(struct {
+			basis
+			Nodes []inventory.Node `json:"nodes"`
+		}{basisOf(scheduler.State), nodes}, false, show)
+	})
+}
+
+func newPools(env *Env) *cobra.Command {
+	b := &base{Env: env}
+	return b.command(&cobra.Command{
+		Use:     "pools [NAME]...",
+		Aliases: []string{"pool"},
+		Short:   "Show each pool's use and the pods that are out of place, or one pool in detail",
+		Example: `  kubectl berth pools
+  kubectl berth pools search`,
+		Args:              cobra.ArbitraryArgs,
+		ValidArgsFunction: completeNames(env, "dedicatedpools.berth.dev"),
+	}, func(ctx context.Context, names []string) error {
+		scheduler, err := b.scheduler(ctx)
+		if err != nil {
+			return err
+		}
+		pools, err := named("pool", names, inventory.Pools(scheduler), func(p inventory.Pool) string { return p.Name })
+		if err != nil {
+			return err
+		}
+		show := func(p *page.Page) { p.Pools(pools) }
+		if len(names) > 0 {
+			show = func(p *page.Page) { p.PoolDetails(pools, inventory.Nodes(scheduler)) }
+		}
+		return b.print(struct {
+			basis
+			Pools []inventory.Pool `json:"pools"`
+		}{basisOf(scheduler.State), pools}, false, show)
+	})
+}
+
+// named keeps the rows that have one of the names, or all of them if no name is given.
+func named[Row any](kind string, names []string, rows []Row, nameOf func(Row) string) ([]Row, error) {
+	known := make([]string, len(rows))
+	for i, row := range rows {
+		known[i] = nameOf(row)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, text.NoSuch(kind, name, known)
+		}
+	}
+	return slices.DeleteFunc(rows, func(row Row) bool { return len(names) > 0 && !slices.Contains(names, nameOf(row)) }), nil
+}

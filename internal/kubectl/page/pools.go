@@ -1,0 +1,105 @@
+package page
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.dev/berth/internal/kubectl/inventory"
+	"berth.dev/berth/internal/text"
+)
+
+// Pools writes a row for each pool, and then a few lines on each.
+func (p *Page) Pools(pools []inventory.Pool) {
+	if len(pools) == 0 {
+		p.Line(text.Plain, "No pools: there is no DedicatedPool, and no node is tainted dedicated=<name>.")
+		return
+	}
+	headings := []string{"NAME", "READY", "CPU", "MEMORY", "MEMBERS", "SPILLED", "OUTSIDERS"}
+	if p.wide {
+		headings = append(headings, "PODS", "SOURCE", "PLACEMENT", "NAMESPACES")
+	}
+	p.gaugeTable(headings, func(gauge gaugeFunc) (rows [][]text.Cell) {
+		for _, pool := range pools {
+			row := append(text.Row(text.Plain, pool.Name, fmt.Sprintf("%d/%d", len(pool.Nodes)-len(pool.NotReady), len(pool.Nodes))),
+				gauge(v1.ResourceCPU, pool.MilliCPU), gauge(v1.ResourceMemory, pool.Memory))
+			row = append(row, text.Row(text.Plain, strconv.Itoa(pool.MembersInside), strconv.Itoa(len(pool.Spilled)), strconv.Itoa(len(pool.OutsidersInside)))...)
+			if p.wide {
+				row = append(append(row, gauge(v1.ResourcePods, pool.Pods)), text.Row(text.Plain, pool.Source, string(pool.Placement), orNone(pool.Namespaces))...)
+			}
+			rows = append(rows, row)
+		}
+		return rows
+	})
+	for _, pool := range pools {
+		p.poolHeading(pool)
+		if len(pool.Nodes) == 0 {
+			p.field("Nodes", text.Yellow)
+		}
+		p.fewOf("Nodes", text.Plain, pool.Nodes)
+		p.fewOf("NotReady", text.Red, pool.NotReady)
+		p.fewOf("Namespaces", text.Plain, pool.Namespaces)
+		p.fewOf("Spilled", text.Yellow, placedNames(pool.Spilled))
+		p.fewOf("Outsiders", text.Yellow, placedNames(pool.OutsidersInside))
+	}
+}
+
+func (p *Page) poolHeading(pool inventory.Pool) {
+	p.gap()
+	p.Line(text.Bold, pool.Name)
+	if pool.Broken != "" {
+		p.field("Broken", text.Red, pool.Broken)
+	}
+	p.field("Taint", text.Plain, pool.Taint)
+	p.field("Policy", text.Plain, fmt.Sprintf("placement %s, outsiders %s", pool.Placement, pool.Outsiders))
+}
+
+// fewOf writes a field with the first few of its values, if it has any.
+func (p *Page) fewOf(label string, style text.Style, values []string) {
+	if len(values) > 0 {
+		p.field(label, style, text.List(values))
+	}
+}
+
+func placedNames(pods []inventory.Placed) []string {
+	var names []string
+	for _, pod := range pods {
+		names = append(names, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, pod.Node))
+	}
+	return names
+}
+
+// PoolDetails writes all that is known of each pool. nodes is all the cluster's.
+func (p *Page) PoolDetails(pools []inventory.Pool, nodes []inventory.Node) {
+	for _, pool := range pools {
+		p.poolHeading(pool)
+		p.field("Source", text.Plain, pool.Source)
+		p.field("Namespaces", text.Plain, pool.Namespaces...)
+		p.field("Members", text.Plain, fmt.Sprintf("%s inside, %d spilled to other nodes", text.Count(pool.MembersInside, "pod"), len(pool.Spilled)))
+		p.field("Outsiders", text.Plain, text.Count(len(pool.OutsidersInside), "pod")+" inside")
+		if len(pool.Nodes) == 0 {
+			p.field("Nodes", text.Yellow)
+		} else {
+			p.resources(pool.Resources)
+			p.gap()
+			own := sets.New(pool.Nodes...)
+			p.Nodes(slices.DeleteFunc(slices.Clone(nodes), func(node inventory.Node) bool { return !own.Has(node.Name) }))
+		}
+		p.placedTable("SPILLED MEMBER", pool.Spilled)
+		p.placedTable("OUTSIDER", pool.OutsidersInside)
+	}
+}
+
+func (p *Page) placedTable(heading string, pods []inventory.Placed) {
+	var rows [][]text.Cell
+	for _, pod := range pods {
+		rows = append(rows, text.Row(text.Plain, pod.Namespace+"/"+pod.Name, pod.Node))
+	}
+	if len(rows) > 0 {
+		p.gap()
+		p.table([]string{heading, "NODE"}, rows)
+	}
+}
