@@ -174,12 +174,216 @@ spec:
                 - Warn
                 - Deny
                 type: string
+              lending:
+                description: |-
+                  lending sets the terms on which outsiders borrow the pool, and needs outsiders: LastResort. Left out, anyone
+                  may borrow all of it, and keeps it.
+                properties:
+                  borrowers:
+                    description: |-
+                      borrowers says which outsiders may use the pool, in entries like those of members. Left out, all may.
+                      An empty list lets none in.
+                    items:
+                      description: 'Member matches some pods: a pool''s members, or
+                        its borrowers.'
+                      properties:
+                        namespaceSelector:
+                          description: |-
+                            namespaceSelector picks namespaces by label; {} is every namespace. It is required because anyone who can
+                            create a pod can label it. To name one namespace, match its label kubernetes.io/metadata.name.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions lists further conditions
+                                on the object's labels.
+                              items:
+                                description: Requirement is one condition on a label.
+                                properties:
+                                  key:
+                                    description: key is the label to look at.
+                                    maxLength: 317
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: 'must be a label key, such as team
+                                        or example.com/team: an optional DNS prefix
+                                        and ''/'', then up to 63 letters, digits,
+                                        ''-'', ''_'' or ''.'''
+                                      rule: '!format.qualifiedName().validate(self).hasValue()'
+                                  operator:
+                                    description: operator says how the label is compared
+                                      with values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: values is required for In and NotIn,
+                                      and must be left out for Exists and DoesNotExist.
+                                    items:
+                                      description: LabelValue is the value of a label.
+                                      maxLength: 63
+                                      pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: 'In and NotIn need values: list at least
+                                    one, or use Exists or DoesNotExist'
+                                  rule: '!(self.operator in [''In'', ''NotIn'']) ||
+                                    (has(self.values) && size(self.values) > 0)'
+                                - message: 'Exists and DoesNotExist take no values:
+                                    remove them, or use In or NotIn'
+                                  rule: '!(self.operator in [''Exists'', ''DoesNotExist''])
+                                    || !has(self.values) || size(self.values) == 0'
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                description: LabelValue is the value of a label.
+                                maxLength: 63
+                                pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                                type: string
+                              description: matchLabels lists labels that the object
+                                must carry, each with exactly this value.
+                              maxProperties: 64
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'each key must be a label key, such as team
+                                  or example.com/team: an optional DNS prefix and
+                                  ''/'', then up to 63 letters, digits, ''-'', ''_''
+                                  or ''.'''
+                                rule: self.all(k, !format.qualifiedName().validate(k).hasValue())
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        podSelector:
+                          description: podSelector narrows the entry to the pods with
+                            these labels. Left out, it is every pod of those namespaces.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions lists further conditions
+                                on the object's labels.
+                              items:
+                                description: Requirement is one condition on a label.
+                                properties:
+                                  key:
+                                    description: key is the label to look at.
+                                    maxLength: 317
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: 'must be a label key, such as team
+                                        or example.com/team: an optional DNS prefix
+                                        and ''/'', then up to 63 letters, digits,
+                                        ''-'', ''_'' or ''.'''
+                                      rule: '!format.qualifiedName().validate(self).hasValue()'
+                                  operator:
+                                    description: operator says how the label is compared
+                                      with values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: values is required for In and NotIn,
+                                      and must be left out for Exists and DoesNotExist.
+                                    items:
+                                      description: LabelValue is the value of a label.
+                                      maxLength: 63
+                                      pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: 'In and NotIn need values: list at least
+                                    one, or use Exists or DoesNotExist'
+                                  rule: '!(self.operator in [''In'', ''NotIn'']) ||
+                                    (has(self.values) && size(self.values) > 0)'
+                                - message: 'Exists and DoesNotExist take no values:
+                                    remove them, or use In or NotIn'
+                                  rule: '!(self.operator in [''Exists'', ''DoesNotExist''])
+                                    || !has(self.values) || size(self.values) == 0'
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                description: LabelValue is the value of a label.
+                                maxLength: 63
+                                pattern: ^(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?$
+                                type: string
+                              description: matchLabels lists labels that the object
+                                must carry, each with exactly this value.
+                              maxProperties: 64
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'each key must be a label key, such as team
+                                  or example.com/team: an optional DNS prefix and
+                                  ''/'', then up to 63 letters, digits, ''-'', ''_''
+                                  or ''.'''
+                                rule: self.all(k, !format.qualifiedName().validate(k).hasValue())
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        requests:
+                          description: requests narrows the entry to the pods that
+                            request all of these resources, such as nvidia.com/gpu.
+                          items:
+                            description: ResourceName is the name identifying various
+                              resources in a ResourceList.
+                            maxLength: 317
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be a resource that a container can request:
+                                cpu, memory, ephemeral-storage, hugepages-<size>,
+                                or a name with a domain, such as nvidia.com/gpu'
+                              rule: '!format.qualifiedName().validate(self).hasValue()
+                                && (self in [''cpu'', ''memory'', ''ephemeral-storage'']
+                                || self.startsWith(''hugepages-'') || self.contains(''/''))'
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - namespaceSelector
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  maxPercent:
+                    default: 100
+                    description: |-
+                      maxPercent is how much of each node's allocatable CPU, and of its memory, all outsiders together may request.
+                      DaemonSet and static pods don't count.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  reclaim:
+                    default: Always
+                    description: |-
+                      reclaim says what a member does when borrowers have its room. Always: it evicts as few as make it fit, whatever
+                      their priority, and breaks no disruption budget. Never: it spills or waits.
+                    enum:
+                    - Always
+                    - Never
+                    type: string
+                type: object
               members:
                 description: |-
                   members says whose pool this is. A pod is a member if any entry matches it; no toleration, selector or
                   affinity makes it one. With no entries the nodes are held empty.
                 items:
-                  description: Member matches some of a pool's pods.
+                  description: 'Member matches some pods: a pool''s members, or its
+                    borrowers.'
                   properties:
                     namespaceSelector:
                       description: |-
@@ -324,6 +528,24 @@ spec:
                             rule: self.all(k, !format.qualifiedName().validate(k).hasValue())
                       type: object
                       x-kubernetes-map-type: atomic
+                    requests:
+                      description: requests narrows the entry to the pods that request
+                        all of these resources, such as nvidia.com/gpu.
+                      items:
+                        description: ResourceName is the name identifying various
+                          resources in a ResourceList.
+                        maxLength: 317
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a resource that a container can request:
+                            cpu, memory, ephemeral-storage, hugepages-<size>, or a
+                            name with a domain, such as nvidia.com/gpu'
+                          rule: '!format.qualifiedName().validate(self).hasValue()
+                            && (self in [''cpu'', ''memory'', ''ephemeral-storage'']
+                            || self.startsWith(''hugepages-'') || self.contains(''/''))'
+                      maxItems: 16
+                      type: array
+                      x-kubernetes-list-type: atomic
                   required:
                   - namespaceSelector
                   type: object
@@ -459,9 +681,9 @@ spec:
             - nodeSelector
             type: object
             x-kubernetes-validations:
-            - message: 'enforcement keeps outsiders out, and outsiders: LastResort
-                lets them in: set enforcement to None, or outsiders to Refuse'
-              rule: self.enforcement == 'None' || self.outsiders != 'LastResort'
+            - message: 'lending sets the terms for outsiders, and this pool refuses
+                them: set outsiders to LastResort, or remove lending'
+              rule: '!has(self.lending) || self.outsiders == ''LastResort'''
           status:
             description: status is written by berth-controller, where that runs. Scheduling
               does not depend on it.

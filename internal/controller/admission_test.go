@@ -137,10 +137,8 @@ func testWarn(f *fixture) {
 	if _, _, err := f.tryPod(f.cluster.Access, outsider); !apierrors.IsForbidden(err) {
 		f.Errorf("under Deny: got %v", err)
 	}
-	err := f.admin.Patch(f.Context(), pool, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"outsiders":"LastResort"}}`)))
-	if !apierrors.IsInvalid(err) {
-		f.Errorf("enforcement with LastResort: got %v", err)
-	}
+	f.patch(pool, `{"spec":{"outsiders":"LastResort","lending":{}}}`)
+	f.awaitCondition("warn", atAdmission, "is denied")
 }
 
 func testSharedTaint(f *fixture) {

@@ -121,7 +121,7 @@ func testAgreement(f *fixture) {
 			tolerates := func(pod *v1.Pod) bool {
 				return corehelpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &pool.Taint, false)
 			}
-			member := pool.HasMember(pod.Labels, namespace.Labels)
+			member := pool.HasMember(pod, namespace.Labels)
 			check("tolerates", pool, pod, tolerates(admitted), member || tolerates(pod))
 			check("warned of a toleration", pool, pod, strings.Contains(warnings, fmt.Sprintf("the taint of dedicated pool %q", pool.Name)), !member && tolerates(pod))
 			check("warned of a node", pool, pod, strings.Contains(warnings, fmt.Sprintf("a node of dedicated pool %q", pool.Name)), !member && pod.Spec.NodeName != "" && pool.Selects(node))

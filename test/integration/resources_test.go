@@ -184,7 +184,12 @@ func crdValidation(c *cluster, _ *sandbox.Cluster) {
 		selector + `placement: Always`:                                                `supported values: "Preferred", "Required"`,
 		selector + `taint: {key: "a:NoSchedule"}`:                                     "must be a taint key",
 		selector + `taint: {key: node.kubernetes.io/not-ready}`:                       "choose a key of your own",
-		selector + `outsiders: LastResort, enforcement: Warn`:                         "set enforcement to None",
+		selector + `members: [{namespaceSelector: {}, requests: [gpu]}]`:              "must be a resource",
+		selector + `members: [{namespaceSelector: {}, requests: [a/b/c]}]`:            "must be a resource",
+		selector + `lending: {}`:                                                      "set outsiders to LastResort",
+		selector + `outsiders: LastResort, lending: {maxPercent: 101}`:                "less than or equal to 100",
+		selector + `outsiders: LastResort, lending: {reclaim: Later}`:                 `supported values: "Always", "Never"`,
+		selector + `outsiders: LastResort, lending: {borrowers: [{}]}`:                "namespaceSelector: Required value",
 	} {
 		if err := try("p", spec); err == nil || !strings.Contains(err.Error(), want) {
 			c.Errorf("%s: got %v, want %q", spec, err, want)
@@ -195,6 +200,14 @@ func crdValidation(c *cluster, _ *sandbox.Cluster) {
 		c.Errorf("a name too long for a taint: got %v", err)
 	}
 	c.must(try(long, selector+`taint: {key: example.com/pool}, members: [{namespaceSelector: {}}]`))
+	c.must(try("p", selector+`members: [{namespaceSelector: {}, requests: [memory, hugepages-2Mi, nvidia.com/gpu]}]`))
+
+	lender := kit.Pool("lender", "", v1alpha1.OutsidersLastResort)
+	lender.Spec.Lending, lender.Spec.Enforcement = &v1alpha1.Lending{}, v1alpha1.EnforcementDeny
+	c.create(lender)
+	if terms := lender.Spec.Lending; terms.Borrowers != nil || *terms.MaxPercent != 100 || terms.Reclaim != "Always" {
+		c.Errorf("the default terms are %+v", terms)
+	}
 
 	minimal := &v1alpha1.DedicatedPool{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: v1alpha1.DedicatedPoolSpec{NodeSelector: *kit.Selector("a=b")}}
 	c.create(minimal)

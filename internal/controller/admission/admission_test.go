@@ -72,7 +72,6 @@ func TestInvalidPoolsNameTheField(t *testing.T) {
 		check(poolWith("p", func(s *spec) { s.Members[0].NamespaceSelector.MatchLabels[text] = "v" }), "spec.members[0].namespaceSelector")
 	}
 	check(poolWith("p", func(s *spec) { s.Taint = &v1alpha1.Taint{Key: v1.TaintNodeNotReady} }), "spec.taint.key")
-	check(poolWith("p", func(s *spec) { s.Outsiders = v1alpha1.OutsidersLastResort }), "spec.outsiders")
 	check(poolWith("p", func(s *spec) { s.Enforcement = "deny" }), "spec.enforcement")
 	check(poolWith("p", func(s *spec) { s.Members[0].NamespaceSelector = nil }), "spec.members[0].namespaceSelector")
 }

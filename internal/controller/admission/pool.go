@@ -63,9 +63,6 @@ func (p *Pool) validate() field.ErrorList {
 	if reserved(p.Taint.Key) {
 		errs = append(errs, field.Forbidden(spec.Child("taint", "key"), "this taint guards a node's health or the control plane"))
 	}
-	if p.LastResort {
-		errs = append(errs, field.Forbidden(spec.Child("outsiders"), "LastResort can't be combined with enforcement"))
-	}
 	return append(errs, rules.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
 		v1alpha1.EnforcementNone, v1alpha1.EnforcementWarn, v1alpha1.EnforcementDeny)...)
 }

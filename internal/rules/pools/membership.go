@@ -67,15 +67,17 @@ type Membership struct {
 	// Own is the pool objects that the pod is a member of.
 	Own []*Pool
 	// Required is set when one of them is Required.
-	Required    bool
-	tolerations []v1.Toleration
+	Required bool
+
+	pod       *v1.Pod
+	namespace labels.Set
 }
 
 // MembershipOf finds the pools of a pod whose namespace has these labels.
 func (s *Set) MembershipOf(pod *v1.Pod, namespace labels.Set) *Membership {
-	membership := &Membership{tolerations: pod.Spec.Tolerations}
+	membership := &Membership{pod: pod, namespace: namespace}
 	for _, pool := range s.pools {
-		if pool.HasMember(pod.Labels, namespace) {
+		if pool.HasMember(pod, namespace) {
 			membership.Own = append(membership.Own, pool)
 			membership.Required = membership.Required || pool.Required
 		}
@@ -104,12 +106,17 @@ func (m *Membership) PoolTier(nodePools NodePools) rules.Tier {
 	return poolTier
 }
 
+// In reports whether the pod is a member of the pool.
+func (m *Membership) In(pool *Pool) bool {
+	return slices.Contains(m.Own, pool)
+}
+
 // TierIn returns the pod's tier in one pool: OwnPool, LastResort or Closed.
 func (m *Membership) TierIn(pool *Pool) rules.Tier {
 	switch {
-	case slices.Contains(m.Own, pool):
+	case m.In(pool):
 		return rules.TierOwnPool
-	case pool.LastResort:
+	case pool.LendsTo(m.pod, m.namespace):
 		return rules.TierLastResort
 	default:
 		return rules.TierClosed
@@ -122,7 +129,7 @@ func (m *Membership) TierInTaintPool(taint *v1.Taint) rules.Tier {
 	if taint.Effect == v1.TaintEffectPreferNoSchedule {
 		poolTier = rules.TierLastResort
 	}
-	for _, toleration := range m.tolerations {
+	for _, toleration := range m.pod.Spec.Tolerations {
 		// A toleration with no key is for agents that run everywhere, and says nothing of this pool.
 		if toleration.Key != taint.Key || (toleration.Effect != "" && toleration.Effect != taint.Effect) {
 			continue
@@ -150,7 +157,7 @@ func (m *Membership) Lifts(nodePools NodePools, taint *v1.Taint) bool {
 // pod is an outsider.
 func (m *Membership) MayEvict(victim *Membership, nodePools NodePools) bool {
 	for _, pool := range nodePools.Pools {
-		if victim.TierIn(pool) == rules.TierOwnPool && m.TierIn(pool) != rules.TierOwnPool {
+		if victim.In(pool) && !m.In(pool) {
 			return false
 		}
 	}
@@ -164,5 +171,5 @@ func (m *Membership) MayEvict(victim *Membership, nodePools NodePools) bool {
 
 // ClaimsTaintPool reports whether the pod would be a member of a pool formed by some taint.
 func (m *Membership) ClaimsTaintPool() bool {
-	return slices.ContainsFunc(m.tolerations, func(t v1.Toleration) bool { return t.Key == TaintKey && t.Value != "" })
+	return slices.ContainsFunc(m.pod.Spec.Tolerations, func(t v1.Toleration) bool { return t.Key == TaintKey && t.Value != "" })
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -27,15 +26,15 @@ type Pool struct {
 	Taint      v1.Taint
 	Required   bool
 	LastResort bool
+	// MaxPercent is how much of each node outsiders may request.
+	MaxPercent int64
+	// Reclaims is set if members evict borrowers.
+	Reclaims bool
 	// Broken says why the pool can't be evaluated. Such a pool has no members and admits no one.
 	Broken error
 
-	nodes   labels.Selector
-	members []member
-}
-
-type member struct {
-	namespaces, pods labels.Selector
+	nodes              labels.Selector
+	members, borrowers entries
 }
 
 // Compile never fails: the API server validates pools, but one from a file or an older schema may still be Broken.
@@ -52,31 +51,14 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 		pool.Taint.Key, pool.Taint.Value = spec.Taint.Key, string(spec.Taint.Value)
 	}
 
-	var errs field.ErrorList
-	compile := func(selector *v1alpha1.Selector, path *field.Path) labels.Selector {
-		compiled, err := metav1.LabelSelectorAsSelector(selector.LabelSelector())
-		if err != nil {
-			errs = append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
-			return labels.Nothing()
-		}
-		return compiled
-	}
-	pool.nodes = compile(&spec.NodeSelector, path.Child("nodeSelector"))
-	if pool.nodes.Empty() {
-		pool.nodes = labels.Nothing()
+	nodes, errs := compileSelector(&spec.NodeSelector, path.Child("nodeSelector"))
+	if nodes.Empty() {
+		nodes = labels.Nothing()
 		errs = append(errs, field.Required(path.Child("nodeSelector"), "an empty selector would reserve every node"))
 	}
-	for i, entry := range spec.Members {
-		path := path.Child("members").Index(i)
-		if entry.NamespaceSelector == nil {
-			errs = append(errs, field.Required(path.Child("namespaceSelector"), "use {} for every namespace"))
-		}
-		compiled := member{namespaces: compile(entry.NamespaceSelector, path.Child("namespaceSelector")), pods: labels.Everything()}
-		if entry.PodSelector != nil {
-			compiled.pods = compile(entry.PodSelector, path.Child("podSelector"))
-		}
-		pool.members = append(pool.members, compiled)
-	}
+	members, memberErrs := compileEntries(spec.Members, path.Child("members"))
+	pool.nodes, pool.members = nodes, members
+	errs = slices.Concat(errs, memberErrs, pool.compileLending(spec.Lending, path.Child("lending")))
 	errs = append(errs, rules.OneOf(path.Child("placement"), cmp.Or(spec.Placement, v1alpha1.PlacementPreferred), v1alpha1.PlacementPreferred, v1alpha1.PlacementRequired)...)
 	errs = append(errs, rules.OneOf(path.Child("outsiders"), cmp.Or(spec.Outsiders, v1alpha1.OutsidersRefuse), v1alpha1.OutsidersRefuse, v1alpha1.OutsidersLastResort)...)
 	if len(errs) > 0 {
@@ -88,10 +70,33 @@ func Compile(object *v1alpha1.DedicatedPool) *Pool {
 	return pool
 }
 
+func (p *Pool) compileLending(terms *v1alpha1.Lending, path *field.Path) field.ErrorList {
+	p.borrowers, p.MaxPercent = everyone, 100
+	if terms == nil {
+		return nil
+	}
+	var errs field.ErrorList
+	if terms.Borrowers != nil {
+		p.borrowers, errs = compileEntries(terms.Borrowers, path.Child("borrowers"))
+	}
+	if terms.MaxPercent != nil {
+		p.MaxPercent = int64(*terms.MaxPercent)
+	}
+	if p.MaxPercent < 0 || p.MaxPercent > 100 {
+		errs = append(errs, field.Invalid(path.Child("maxPercent"), p.MaxPercent, "must be from 0 to 100"))
+	}
+	if !p.LastResort {
+		errs = append(errs, field.Forbidden(path, "needs outsiders: LastResort"))
+	}
+	reclaim := cmp.Or(terms.Reclaim, v1alpha1.ReclaimAlways)
+	p.Reclaims = reclaim == v1alpha1.ReclaimAlways
+	return append(errs, rules.OneOf(path.Child("reclaim"), reclaim, v1alpha1.ReclaimAlways, v1alpha1.ReclaimNever)...)
+}
+
 // closeFor closes the pool's nodes to everyone.
 func (p *Pool) closeFor(cause error) {
 	p.Broken = cause
-	p.members, p.Required, p.LastResort = nil, false, false
+	p.members, p.Required, p.LastResort, p.Reclaims = nil, false, false, false
 }
 
 // Selects reports whether the node is in the pool.
@@ -99,14 +104,24 @@ func (p *Pool) Selects(node *v1.Node) bool {
 	return p.nodes.Matches(labels.Set(node.Labels))
 }
 
-// HasMember reports whether a pod with these labels, in a namespace with those, is a member.
-func (p *Pool) HasMember(pod, namespace labels.Set) bool {
-	return slices.ContainsFunc(p.members, func(m member) bool { return m.namespaces.Matches(namespace) && m.pods.Matches(pod) })
+// HasMember reports whether the pod, whose namespace has these labels, is a member.
+func (p *Pool) HasMember(pod *v1.Pod, namespace labels.Set) bool {
+	return p.members.match(pod, namespace)
 }
 
 // HasNamespace reports whether some pods of a namespace with these labels can be members.
 func (p *Pool) HasNamespace(namespace labels.Set) bool {
-	return slices.ContainsFunc(p.members, func(m member) bool { return m.namespaces.Matches(namespace) })
+	return slices.ContainsFunc(p.members, func(e entry) bool { return e.namespaces.Matches(namespace) })
+}
+
+// LendsTo reports whether the pool admits the pod as an outsider.
+func (p *Pool) LendsTo(pod *v1.Pod, namespace labels.Set) bool {
+	return p.LastResort && p.MaxPercent > 0 && p.borrowers.match(pod, namespace)
+}
+
+// Share returns how much of a node's allocatable resources outsiders may request.
+func (p *Pool) Share(allocatable rules.Amount) rules.Amount {
+	return rules.Amount{MilliCPU: allocatable.MilliCPU * p.MaxPercent / 100, Memory: allocatable.Memory * p.MaxPercent / 100}
 }
 
 // Set is a cluster's pools at one moment. It never changes.
@@ -123,4 +138,25 @@ func NewSet(pools ...*Pool) *Set {
 // All returns the pools in order of name.
 func (s *Set) All() []*Pool {
 	return s.pools
+}
+
+// Get returns the pool of that name, or nil.
+func (s *Set) Get(name string) *Pool {
+	i, found := slices.BinarySearchFunc(s.pools, name, func(pool *Pool, name string) int { return strings.Compare(pool.Name, name) })
+	if !found {
+		return nil
+	}
+	return s.pools[i]
+}
+
+// InNamespace returns the pools that can have members in a namespace with these labels. Its pods have the same
+// Membership in both sets.
+func (s *Set) InNamespace(namespace labels.Set) *Set {
+	narrowed := &Set{}
+	for _, pool := range s.pools {
+		if pool.HasNamespace(namespace) {
+			narrowed.pools = append(narrowed.pools, pool)
+		}
+	}
+	return narrowed
 }

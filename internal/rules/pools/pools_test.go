@@ -29,6 +29,7 @@ func TestTierInPoolObjects(t *testing.T) {
 		here      = `nodeSelector: {matchLabels: {pool: a}}, `
 		elsewhere = `nodeSelector: {matchLabels: {pool: b}}, `
 		mine      = `members: [{namespaceSelector: {matchLabels: {team: me}}}], `
+		lends     = `outsiders: LastResort, lending: `
 	)
 	for _, tc := range []struct {
 		name  string
@@ -43,6 +44,14 @@ func TestTierInPoolObjects(t *testing.T) {
 		{"narrowed out", []string{here + `members: [{namespaceSelector: {}, podSelector: {matchLabels: {app: db}}}]`}, rules.TierClosed},
 		{"the second entry", []string{here + `members: [{namespaceSelector: {matchLabels: {team: x}}}, {namespaceSelector: {matchExpressions: [{key: team, operator: In, values: [me]}]}}]`}, rules.TierOwnPool},
 		{"last resort", []string{here + `outsiders: LastResort`}, rules.TierLastResort},
+		{"it asks for the resource", []string{here + `members: [{namespaceSelector: {}, requests: [cpu]}]`}, rules.TierOwnPool},
+		{"but not for all of them", []string{here + `members: [{namespaceSelector: {}, requests: [cpu, nvidia.com/gpu]}]`}, rules.TierClosed},
+		{"lent to everyone", []string{here + lends + `{}`}, rules.TierLastResort},
+		{"lent to its namespace", []string{here + lends + `{borrowers: [{namespaceSelector: {matchLabels: {team: me}}}]}`}, rules.TierLastResort},
+		{"lent to others", []string{here + lends + `{borrowers: [{namespaceSelector: {matchLabels: {team: ci}}}]}`}, rules.TierClosed},
+		{"lent to no one", []string{here + lends + `{borrowers: []}`}, rules.TierClosed},
+		{"none of it lent", []string{here + lends + `{maxPercent: 0}`}, rules.TierClosed},
+		{"a member need not be a borrower", []string{here + mine + lends + `{borrowers: []}`}, rules.TierOwnPool},
 		{"own and another's last resort", []string{here + mine, here + `outsiders: LastResort`}, rules.TierOwnPool},
 		{"own and another's that refuses", []string{here + mine, here}, rules.TierClosed},
 		{"required elsewhere", []string{elsewhere + mine + `placement: Required`}, rules.TierClosed},
@@ -56,7 +65,7 @@ func TestTierInPoolObjects(t *testing.T) {
 				all = append(all, parse(t, string(rune('p'+i)), spec))
 			}
 			set := pools.NewSet(all...)
-			pod := kit.Pod("p", "", "").Label("app", "web").Tolerations(kit.Tolerating("dedicated=p:NoSchedule")).Obj()
+			pod := kit.Pod("p", "1", "").Label("app", "web").Tolerations(kit.Tolerating("dedicated=p:NoSchedule")).Obj()
 			nodePools := set.PoolsOf(kit.Node("n", "1", "1").Label("pool", "a").Obj())
 			if got := set.MembershipOf(pod, labels.Set{"team": "me"}).Tier(nodePools); got != tc.want {
 				t.Errorf("got %v, want %v", got, tc.want)
@@ -105,12 +114,46 @@ func TestBrokenPools(t *testing.T) {
 		{selector + `members: everyone`, "spec.members: wrong type: found string", true},
 		{selector + `members: [{}]`, "spec.members[0].namespaceSelector: Required", true},
 		{selector + `members: [{namespaceSelector: {}, podSelector: {matchLabels: {"a b": c}}}]`, "spec.members[0].podSelector", true},
+		{selector + `members: [{namespaceSelector: {}, requests: [gpu]}]`, `spec.members[0].requests[0]: Invalid value: "gpu"`, true},
+		{selector + `lending: {}`, "spec.lending: Forbidden: needs outsiders: LastResort", true},
+		{selector + `outsiders: LastResort, lending: {maxPercent: 101}`, "spec.lending.maxPercent: Invalid value: 101", true},
+		{selector + `outsiders: LastResort, lending: {maxPercent: half}`, "spec.lending.maxPercent: wrong type", true},
+		{selector + `outsiders: LastResort, lending: {reclaim: Sometimes}`, `supported values: "Always", "Never"`, true},
+		{selector + `outsiders: LastResort, lending: {borrowers: [{}]}`, "spec.lending.borrowers[0].namespaceSelector: Required", true},
 		{selector + `placement: Always`, `supported values: "Preferred", "Required"`, true},
 	} {
 		pool := parse(t, "p", tc.spec)
-		if pool.Broken == nil || !strings.Contains(pool.Broken.Error(), tc.wantFault) || pool.Selects(node) != tc.wantSelects || pool.HasMember(nil, nil) {
+		if pool.Broken == nil || !strings.Contains(pool.Broken.Error(), tc.wantFault) || pool.Selects(node) != tc.wantSelects || pool.HasMember(&v1.Pod{}, nil) {
 			t.Errorf("%s: fault %v, selects %v; want %q, %v and no members", tc.spec, pool.Broken, pool.Selects(node), tc.wantFault, tc.wantSelects)
 		}
+	}
+}
+
+func TestRequests(t *testing.T) {
+	for spec, want := range map[string]bool{
+		`containers: [{}, {resources: {requests: {cpu: 1m}}}]`:              true,
+		`containers: [{resources: {limits: {cpu: 1}}}]`:                     true,
+		`initContainers: [{resources: {requests: {cpu: 1}}}]`:               true,
+		`resources: {requests: {cpu: 1}}`:                                   true,
+		`containers: [{resources: {requests: {cpu: 0}, limits: {cpu: 1}}}]`: false,
+		`containers: [{resources: {requests: {memory: 1}}}]`:                false,
+		`overhead: {cpu: 1}`:                                                false,
+	} {
+		var pod v1.Pod
+		if err := yaml.UnmarshalStrict([]byte("{"+spec+"}"), &pod.Spec); err != nil {
+			t.Fatal(err)
+		}
+		if got := pools.Requests(&pod, v1.ResourceCPU); got != want {
+			t.Errorf("%s: got %v, want %v", spec, got, want)
+		}
+	}
+}
+
+// If a client dropped the empty list when it wrote a pool back, everyone could borrow.
+func TestNoBorrowersSurvivesEncoding(t *testing.T) {
+	data, err := yaml.Marshal((&v1alpha1.Lending{Borrowers: []v1alpha1.Member{}}).DeepCopy())
+	if want := "borrowers: []\n"; err != nil || string(data) != want {
+		t.Errorf("got %q, %v; want %q", data, err, want)
 	}
 }
 

@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // DedicatedPool reserves a set of nodes for the pods of some namespaces. Berth sends members there first, with no
 // toleration or affinity, and keeps every other pod that it schedules out.
@@ -38,7 +41,7 @@ type DedicatedPool struct {
 
 // DedicatedPoolSpec says which nodes are reserved, and for whom.
 //
-// +kubebuilder:validation:XValidation:rule="self.enforcement == 'None' || self.outsiders != 'LastResort'",message="enforcement keeps outsiders out, and outsiders: LastResort lets them in: set enforcement to None, or outsiders to Refuse"
+// +kubebuilder:validation:XValidation:rule="!has(self.lending) || self.outsiders == 'LastResort'",message="lending sets the terms for outsiders, and this pool refuses them: set outsiders to LastResort, or remove lending"
 type DedicatedPoolSpec struct {
 	// nodeSelector picks the pool's nodes by label. It may not be empty. A node in several pools takes a pod only
 	// if each of them does.
@@ -69,6 +72,12 @@ type DedicatedPoolSpec struct {
 	// +kubebuilder:default=Refuse
 	Outsiders Outsiders `json:"outsiders,omitempty"`
 
+	// lending sets the terms on which outsiders borrow the pool, and needs outsiders: LastResort. Left out, anyone
+	// may borrow all of it, and keeps it.
+	//
+	// +optional
+	Lending *Lending `json:"lending,omitempty"`
+
 	// taint is the NoSchedule taint that marks the pool's nodes for other schedulers. Berth lets the pods that the
 	// pool admits past it, and does not need it to be there. The default is dedicated=<the pool's name>.
 	//
@@ -84,7 +93,7 @@ type DedicatedPoolSpec struct {
 	Enforcement Enforcement `json:"enforcement,omitempty"`
 }
 
-// Member matches some of a pool's pods.
+// Member matches some pods: a pool's members, or its borrowers.
 type Member struct {
 	// namespaceSelector picks namespaces by label; {} is every namespace. It is required because anyone who can
 	// create a pod can label it. To name one namespace, match its label kubernetes.io/metadata.name.
@@ -96,6 +105,43 @@ type Member struct {
 	//
 	// +optional
 	PodSelector *Selector `json:"podSelector,omitempty"`
+
+	// requests narrows the entry to the pods that request all of these resources, such as nvidia.com/gpu.
+	//
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:Type=string
+	// +kubebuilder:validation:items:MaxLength=317
+	// +kubebuilder:validation:items:XValidation:rule="!format.qualifiedName().validate(self).hasValue() && (self in ['cpu', 'memory', 'ephemeral-storage'] || self.startsWith('hugepages-') || self.contains('/'))",message="must be a resource that a container can request: cpu, memory, ephemeral-storage, hugepages-<size>, or a name with a domain, such as nvidia.com/gpu"
+	Requests []corev1.ResourceName `json:"requests,omitempty"`
+}
+
+// Lending is the terms on which outsiders borrow a pool.
+type Lending struct {
+	// borrowers says which outsiders may use the pool, in entries like those of members. Left out, all may.
+	// An empty list lets none in.
+	//
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=64
+	Borrowers []Member `json:"borrowers,omitzero"`
+
+	// maxPercent is how much of each node's allocatable CPU, and of its memory, all outsiders together may request.
+	// DaemonSet and static pods don't count.
+	//
+	// +optional
+	// +kubebuilder:default=100
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100
+	MaxPercent *int32 `json:"maxPercent,omitempty"`
+
+	// reclaim says what a member does when borrowers have its room. Always: it evicts as few as make it fit, whatever
+	// their priority, and breaks no disruption budget. Never: it spills or waits.
+	//
+	// +optional
+	// +kubebuilder:default=Always
+	Reclaim Reclaim `json:"reclaim,omitempty"`
 }
 
 // Taint is the key and value of a NoSchedule taint.
@@ -134,6 +180,17 @@ type Outsiders string
 const (
 	OutsidersRefuse     Outsiders = "Refuse"
 	OutsidersLastResort Outsiders = "LastResort"
+)
+
+// Reclaim says whether a pool's members evict its borrowers.
+//
+// +kubebuilder:validation:Enum=Always;Never
+type Reclaim string
+
+// The values of Reclaim.
+const (
+	ReclaimAlways Reclaim = "Always"
+	ReclaimNever  Reclaim = "Never"
 )
 
 // Enforcement says how the pods of other schedulers are held to a pool.
