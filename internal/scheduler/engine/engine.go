@@ -70,7 +70,12 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	for name, profile := range sched.Profiles {
 		plugin.RegisterMetrics(name)
 		GuardPreemption(ctx, profile)
-		sched.Profiles[name] = carefulBinder{profile, pace}
+		sched.Profiles[name] = newBinder(profile, pace)
+	}
+	// The profiles share the slice, and keep the plain extenders.
+	sched.Extenders = slices.Clone(sched.Extenders)
+	for i, extender := range sched.Extenders {
+		sched.Extenders[i] = extenderBinder{extender, ctx, sched.Cache, pace}
 	}
 }
 
