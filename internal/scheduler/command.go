@@ -81,7 +81,7 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet) error
 		}
 	}
 	globals := opts.ComponentGlobalsRegistry
-	if err := errors.Join(emulate(server, flags), globals.Set()); err != nil {
+	if err := errors.Join(forgetGateQueries(), emulate(server, flags), globals.Set()); err != nil {
 		return err
 	}
 	gates := globals.FeatureGateFor(basecompatibility.DefaultKubeComponent)

@@ -7,10 +7,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/version"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/clientcmd"
 	baseversion "k8s.io/component-base/version"
@@ -87,6 +89,14 @@ func emulate(server *utilversion.Version, flags *pflag.FlagSet) error {
 		return nil
 	}
 	return flags.Set(flag, server.String())
+}
+
+// forgetGateQueries keeps the gates from warning of each one that was read before the server's version was known.
+// Nothing that read them is kept. Only a change of version clears their record, so this makes one in silence.
+func forgetGateQueries() error {
+	klog.SetLogger(logr.Discard())
+	defer klog.ClearLogger()
+	return utilfeature.DefaultMutableFeatureGate.SetEmulationVersion(oldestServer)
 }
 
 func logVersions(logger klog.Logger, server, emulated *utilversion.Version) {

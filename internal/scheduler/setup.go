@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
@@ -39,7 +40,8 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 		opts.ConfigFile = ""
 		opts.Flags.FlagSet("deprecated").VisitAll(func(flag *pflag.Flag) { flag.Changed = false })
 	}
-	opts.ApplyLeaderElectionTo(opts.ComponentConfig)
+	opts.ApplyLeaderElectionTo(cfg)
+	defaultServing(opts, cfg.ClientConnection.Kubeconfig)
 	if err := utilerrors.NewAggregate(append(opts.Validate(), checkElection(cfg))); err != nil {
 		return nil, nil, err
 	}
@@ -48,9 +50,14 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 		return nil, nil, err
 	}
 	completed := incomplete.Complete()
+	var lease *lease
 	if completed.LeaderElection != nil {
 		// The election's metrics would otherwise go by kube-scheduler's name.
 		completed.LeaderElection.Name = completed.ComponentConfig.LeaderElection.ResourceName
+		lease, err = fenceWrites(&completed)
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 
 	var profiles []config.KubeSchedulerProfile
@@ -64,11 +71,30 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 	if err != nil {
 		return nil, nil, err
 	}
+	// Before Install, so that the lease is checked after any wait for the pacer.
+	if lease != nil {
+		lease.fenceScheduler(ctx, sched)
+	}
 	assembly.Install(ctx, sched)
 	if err := options.LogOrWriteConfig(klog.FromContext(ctx), opts.WriteConfigTo, &completed.ComponentConfig, profiles); err != nil {
 		return nil, nil, err
 	}
 	return &completed, sched, nil
+}
+
+// defaultServing fills in the options about which kube-scheduler complains when they are left out.
+func defaultServing(opts *options.Options, kubeconfig string) {
+	// In a pod, the secure port checks tokens with the scheduler's own account. Elsewhere it can do the same.
+	_, notInCluster := rest.InClusterConfig()
+	if notInCluster != nil && kubeconfig != "" && opts.Master == "" &&
+		opts.Authentication.RemoteKubeConfigFile == "" && opts.Authorization.RemoteKubeConfigFile == "" {
+		opts.Authentication.RemoteKubeConfigFile, opts.Authorization.RemoteKubeConfigFile = kubeconfig, kubeconfig
+		opts.Authentication.SkipInClusterLookup = true
+	}
+	// component-base logs an error unless some metric's labels are limited. No metric has this name.
+	if opts.Metrics.AllowListMapping == nil && opts.Metrics.AllowListMappingManifest == "" {
+		opts.Metrics.AllowListMapping = map[string]string{"none,none": "none"}
+	}
 }
 
 // checkElection refuses coordinated election, in which app.Run always stands as a candidate for the lease kube-scheduler.

@@ -125,3 +125,9 @@ func FreePort(t testing.TB) string {
 	Must(t, listener.Close())
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
+
+// Signal sends the process a signal.
+func (p *Process) Signal(t testing.TB, signal os.Signal) {
+	t.Helper()
+	Must(t, p.cmd.Process.Signal(signal))
+}
