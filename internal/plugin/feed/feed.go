@@ -14,7 +14,7 @@ import (
 // Feed is a value that is kept up to date.
 type Feed[T any] interface {
 	// Current returns the latest value, which the caller must not change. It blocks only at start-up, for a
-	// bounded time. With an error, the value is incomplete.
+	// bounded time. With an error, the value is the last one known, and may be incomplete.
 	Current(ctx context.Context) (T, error)
 }
 
@@ -27,7 +27,7 @@ type Source[Item, Value any] struct {
 	Collect    func(byName map[string]Item) Value
 }
 
-// Follow follows a custom resource until ctx ends, and calls changed after each change.
+// Follow follows a custom resource until ctx ends, and calls changed after each change that follows its first value.
 func Follow[Item, Value any](ctx context.Context, config *rest.Config, changed func(), from Source[Item, Value]) (Feed[Value], error) {
 	static := newStore(from.Collect, func() {}, nil)
 	static.release()

@@ -2,12 +2,16 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -21,24 +25,32 @@ const (
 	absentInterval = time.Second
 	servedInterval = 5 * time.Second
 	probeTimeout   = 10 * time.Second
-	// slowLoad is how long the first pods wait for a resource to load, before they are told that it has not.
-	slowLoad = time.Minute
-	// missesBeforeAbsent is how many probes in a row must miss a CRD that still had objects. Deleting a CRD deletes its
-	// objects first, so a miss without that is more likely a server that is starting.
-	missesBeforeAbsent = 30
+	// The first pods wait out a server's failures for startGrace, and a load for slowLoad. Then they get an error.
+	startGrace = 10 * time.Second
+	slowLoad   = time.Minute
+
+	// A server that is starting answers 403 and 404 for a while. A ready one is believed once it has refused
+	// refusalsBeforeForbidden probes in a row, and any is once it has given the same answer to probesBeforeCertain.
+	refusalsBeforeForbidden = 3
+	probesBeforeCertain     = 30
 )
 
-// follower keeps a store in step with a resource whose CRD may come and go.
+// ErrForbidden is in the error of a resource that the scheduler has no right to read. Any other error may pass.
+var ErrForbidden = errors.New("not allowed to read")
+
+// follower keeps a store in step with a resource whose CRD may come and go. No single failed answer makes it drop an
+// object, or take the resource for absent.
 type follower[Item, Value any] struct {
 	Source[Item, Value]
 	store     *store[Item, Value]
 	config    *rest.Config
 	discovery *discovery.DiscoveryClient
 	// watch is nil while the resource is absent or unreadable.
-	watch  *watch
-	misses int
-	// answered is set once the server has said whether it has the resource.
-	answered bool
+	watch *watch
+	// misses and refusals count the probes in a row that were answered 404 and 403.
+	misses, refusals int
+	// absent is set while the server is known to lack the resource.
+	absent bool
 }
 
 var routeLogs = sync.OnceFunc(func() { ctrllog.SetLogger(klog.Background()) })
@@ -63,15 +75,18 @@ func (f *follower[Item, Value]) notLoaded() error {
 }
 
 func (f *follower[Item, Value]) run(ctx context.Context) {
-	for ctx.Err() == nil {
+	defer f.store.release()
+	for began := time.Now(); ctx.Err() == nil; {
 		f.step(ctx)
 		// Probes go on during a load, which would never end if the CRD or the right to read it had just gone.
 		if f.watch != nil && !f.watch.loaded && !f.catchUp(ctx) {
 			continue
 		}
-		f.store.release()
+		if err := f.store.lastErr(); err == nil || errors.Is(err, ErrForbidden) || time.Since(began) >= startGrace {
+			f.store.release()
+		}
 		interval := absentInterval
-		if f.watch != nil && f.misses == 0 {
+		if f.watch != nil && f.misses+f.refusals == 0 {
 			interval = servedInterval
 		}
 		select {
@@ -79,39 +94,47 @@ func (f *follower[Item, Value]) run(ctx context.Context) {
 		case <-time.After(interval):
 		}
 	}
-	f.store.release()
 }
 
 func (f *follower[Item, Value]) step(ctx context.Context) {
-	served, err := f.probe(ctx)
+	probing, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	served, err := f.probe(probing)
+	f.misses, f.refusals = streak(f.misses, !served && err == nil), streak(f.refusals, apierrors.IsForbidden(err))
+	f.absent = f.absent && !served
 	switch {
 	case ctx.Err() != nil:
-	case apierrors.IsForbidden(err):
-		f.forget(ctx, fmt.Errorf("not allowed to read %s: grant get, list and watch on it: %w", f.Kind.String(), err))
+	case f.refusals >= probesBeforeCertain, f.refusals >= refusalsBeforeForbidden && f.serverReady(probing):
+		// The objects stay, since a rule that rests on the last ones known is closer than one that rests on none.
+		f.report(ctx, fmt.Errorf("%w %s: grant get, list and watch on it: %w", ErrForbidden, f.Kind.String(), err))
+		f.stop()
 	case err != nil:
-		// A server that is briefly away changes nothing that is known. But nothing is known before a first answer,
-		// nor of the objects of a CRD that has just come.
-		if f.watch == nil && (served || !f.answered) {
+		// A server that is briefly away changes nothing that is known.
+		if f.watch == nil && !f.absent && !errors.Is(f.store.lastErr(), ErrForbidden) {
 			f.report(ctx, fmt.Errorf("looking for %s: %w", f.Kind.String(), err))
 		}
-	case !served:
-		f.misses++
-		if f.store.size() == 0 || f.misses >= missesBeforeAbsent {
-			f.forget(ctx, nil)
-		}
-	default:
-		f.misses = 0
+	case served:
 		if f.watch == nil {
 			f.load(ctx)
 		}
+	// Deleting a CRD deletes its objects first, so a miss while there are some is more likely the server's.
+	case f.absent, f.misses >= probesBeforeCertain, f.store.size() == 0 && f.confirmAbsent(probing):
+		f.stop()
+		f.store.removeIf(func(string, Item) bool { return true })
+		f.report(ctx, nil)
+		f.absent = true
 	}
-	f.answered = f.answered || err == nil
+}
+
+func streak(length int, goesOn bool) int {
+	if goesOn {
+		return length + 1
+	}
+	return 0
 }
 
 // probe reports whether the resource is served, and fails if it may not be listed.
 func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
 	// Discovery comes first, because RBAC answers 403 for a resource that does not exist as well.
 	served, err := kube.Serves(ctx, f.discovery, f.Kind.GroupVersionResource())
 	if !served {
@@ -124,13 +147,30 @@ func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
 	return true, err
 }
 
+// confirmAbsent asks a ready server for a list that lacks the resource, since a proxy can answer 404 too.
+func (f *follower[Item, Value]) confirmAbsent(ctx context.Context) bool {
+	var groups metav1.APIGroupList
+	if !f.serverReady(ctx) || f.discovery.RESTClient().Get().AbsPath("/apis").Do(ctx).Into(&groups) != nil || len(groups.Groups) == 0 {
+		return false
+	}
+	if !slices.Contains(metav1.ExtractGroupVersions(&groups), f.Kind.APIVersion) {
+		return true
+	}
+	resources, err := f.discovery.ServerResourcesForGroupVersionWithContext(ctx, f.Kind.APIVersion)
+	return err == nil && !slices.ContainsFunc(resources.APIResources, func(r metav1.APIResource) bool { return r.Name == f.Kind.Resource })
+}
+
+func (f *follower[Item, Value]) serverReady(ctx context.Context) bool {
+	return f.discovery.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil
+}
+
 // load starts a watch, and marks the store incomplete until catchUp sees the watch through.
 func (f *follower[Item, Value]) load(ctx context.Context) {
 	f.store.setErr(f.notLoaded())
 	put := func(stored *object) { f.store.put(stored.Name, f.Parse(stored.Name, stored.Spec)) }
 	var err error
 	if f.watch, err = startWatch(ctx, f.config, f.Kind.GroupVersionKind(), put, f.store.remove); err != nil {
-		f.forget(ctx, fmt.Errorf("loading %s: %w", f.Kind.String(), err))
+		f.report(ctx, fmt.Errorf("loading %s: %w", f.Kind.String(), err))
 	}
 }
 
@@ -138,6 +178,10 @@ func (f *follower[Item, Value]) load(ctx context.Context) {
 func (f *follower[Item, Value]) catchUp(ctx context.Context) bool {
 	switch {
 	case f.watch.await(ctx, absentInterval):
+		// What an earlier watch left may have been deleted since.
+		f.watch.withNames(func(live sets.Set[string]) {
+			f.store.removeIf(func(name string, _ Item) bool { return !live.Has(name) })
+		})
 		klog.FromContext(ctx).Info("Following a custom resource", "resource", f.Kind.String(), "objects", f.store.size())
 		f.report(ctx, nil)
 		return true
@@ -148,14 +192,11 @@ func (f *follower[Item, Value]) catchUp(ctx context.Context) bool {
 	return false
 }
 
-// forget ends the watch and drops its objects. The error is set first, so that no cycle sees an empty, healthy store.
-func (f *follower[Item, Value]) forget(ctx context.Context, err error) {
-	f.report(ctx, err)
+func (f *follower[Item, Value]) stop() {
 	if f.watch != nil {
 		f.watch.stop()
 		f.watch = nil
 	}
-	f.store.removeIf(func(string, Item) bool { return true })
 }
 
 func (f *follower[Item, Value]) report(ctx context.Context, err error) {

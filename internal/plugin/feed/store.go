@@ -49,8 +49,13 @@ func (s *store[Item, Value]) edit(change func() bool) bool {
 	differs := change()
 	s.stale = s.stale || differs
 	s.mu.Unlock()
-	if differs {
-		s.changed()
+	select {
+	case <-s.settled:
+		if differs {
+			s.changed()
+		}
+	default:
+		// No cycle has had a value yet, so no pod waits on one.
 	}
 	return differs
 }
@@ -75,13 +80,23 @@ func (s *store[Item, Value]) removeIf(gone func(name string, item Item) bool) {
 }
 
 func (s *store[Item, Value]) remove(name string) {
-	s.removeIf(func(other string, _ Item) bool { return other == name })
+	s.edit(func() bool {
+		_, found := s.items[name]
+		delete(s.items, name)
+		return found
+	})
 }
 
 func (s *store[Item, Value]) size() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.items)
+}
+
+func (s *store[Item, Value]) lastErr() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
 }
 
 // setErr records why the items are incomplete, or nil, and reports whether that is news.

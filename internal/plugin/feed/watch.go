@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -22,6 +23,7 @@ type watch struct {
 	// mu keeps a handler that is still running from writing after stop has returned.
 	mu     sync.Mutex
 	cancel context.CancelFunc
+	names  sets.Set[string]
 }
 
 // startWatch hands each object to put, and the name of each deleted one to remove, until the watch is stopped.
@@ -32,7 +34,7 @@ func startWatch(ctx context.Context, config *rest.Config, kind schema.GroupVersi
 			cancel()
 		}
 	}()
-	w := &watch{began: time.Now(), cancel: cancel}
+	w := &watch{began: time.Now(), cancel: cancel, names: sets.New[string]()}
 	handle := func(obj any, deleted bool) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -42,8 +44,10 @@ func startWatch(ctx context.Context, config *rest.Config, kind schema.GroupVersi
 		switch stored, ok := obj.(*object); {
 		case !ok || ctx.Err() != nil:
 		case deleted:
+			w.names.Delete(stored.Name)
 			remove(stored.Name)
 		default:
+			w.names.Insert(stored.Name)
 			put(stored)
 		}
 	}
@@ -75,6 +79,13 @@ func (w *watch) await(ctx context.Context, limit time.Duration) bool {
 	// The handlers of a watch that was cancelled drop what they are given.
 	w.loaded = toolscache.WaitForCacheSync(waiting.Done(), w.synced) && ctx.Err() == nil
 	return w.loaded
+}
+
+// withNames calls use with the names of the objects that exist, and delivers nothing meanwhile.
+func (w *watch) withNames(use func(sets.Set[string])) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	use(w.names)
 }
 
 func (w *watch) stop() {
