@@ -1296,3 +1296,87 @@ spec:
       volumes:
         - name: config
           configMap: {name: berth-scheduler}
+
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-scheduler-leader-election
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 100
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: berth-scheduler, namespace: "berth-system"}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update], namespaces: ["berth-system"]}
+
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-scheduler
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 800
+  distinguisherMethod: {type: ByNamespace}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: berth-scheduler, namespace: "berth-system"}}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+      nonResourceRules:
+        - {nonResourceURLs: ["*"], verbs: ["*"]}
+
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-controller-leader-election
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 100
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: berth-controller, namespace: "berth-system"}}
+      resourceRules:
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update], namespaces: ["berth-system"]}
+
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-controller
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 800
+  distinguisherMethod: {type: ByNamespace}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: berth-controller, namespace: "berth-system"}}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+      nonResourceRules:
+        - {nonResourceURLs: ["*"], verbs: ["*"]}

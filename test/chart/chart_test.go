@@ -134,6 +134,9 @@ func TestOptionalObjects(t *testing.T) {
 	}{
 		{values: "scheduler: {replicas: 2}", wantMore: []string{"PodDisruptionBudget/berth-scheduler"}},
 		{values: "crds: {install: false}", wantLess: []string{"CustomResourceDefinition/dedicatedpools.berth.dev"}},
+		{values: "flowSchemas: {install: false}", wantLess: []string{
+			"FlowSchema/berth-controller", "FlowSchema/berth-controller-leader-election", "FlowSchema/berth-scheduler", "FlowSchema/berth-scheduler-leader-election",
+		}},
 		{values: "priorityClassName: system-cluster-critical", wantLess: []string{"PriorityClass/berth-critical"}},
 		{values: "prometheusRule: {enabled: true}", wantMore: []string{"PrometheusRule/berth"}},
 		{values: "serviceMonitor: {enabled: true}", wantMore: []string{

@@ -26,6 +26,10 @@ crds:
   # Install and upgrade the DedicatedPool CRD with the release. Uninstalling keeps it, and your pools.
   install: true
 
+flowSchemas:
+  # Give Berth's leases and requests the API priority of kube-scheduler's and kube-controller-manager's.
+  install: true
+
 scheduler:
   # One replica schedules and the others stand by. With more than one, the chart adds a disruption budget.
   replicas: 1
