@@ -106,7 +106,7 @@ func TestDefaultPlugins(t *testing.T) {
 		previous = plugin.Name
 	}
 	compare(t, "default-plugins.txt", now, func(string) []string {
-		return []string{"internal/scheduler/schedconfig/profile.go", "internal/scheduler/search/batch.go", "internal/kubectl/offline", "internal/kubectl/explain"}
+		return []string{"internal/plugin/profile.go", "internal/scheduler/search/batch.go", "internal/kubectl/offline", "internal/kubectl/explain"}
 	})
 }
 

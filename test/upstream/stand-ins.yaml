@@ -14,7 +14,7 @@
 - review: [internal/scheduler/search/score.go]
   upstream:
     pkg/scheduler/schedule_one.go: [prioritizeNodes]
-    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunScorePlugins, frameworkImpl.NormalizeScores]
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunScorePlugins, frameworkImpl.normalizeScores]
 - review: [internal/scheduler/search/extenders.go]
   upstream:
     pkg/scheduler/schedule_one.go: [findNodesThatPassExtenders, prioritizeNodes]
@@ -43,6 +43,9 @@
   upstream:
     cmd/kube-scheduler/app/server.go: [Setup]
     cmd/kube-scheduler/app/options/options.go: [Options.ApplyTo, Options.Config, makeLeaderElectionConfig, createKubeConfig]
+- review: [internal/scheduler/lease.go]
+  upstream:
+    cmd/kube-scheduler/app/server.go: [Run]
 - review: [internal/scheduler/engine/engine.go]
   upstream:
     cmd/kube-scheduler/app/server.go: [Setup, Run]
@@ -52,7 +55,7 @@
     pkg/scheduler/schedule_one.go: [Scheduler.bindingCycle, Scheduler.handleBindingCycleError, Scheduler.bind]
     pkg/scheduler/framework/plugins/defaultbinder/default_binder.go: [DefaultBinder.Bind]
     pkg/registry/core/pod/storage/storage.go: [BindingREST.Create, BindingREST.setPodNodeAndMetadata, BindingREST.assignPod]
-- review: [internal/scheduler/schedconfig/profile.go]
+- review: [internal/plugin/profile.go]
   upstream:
     pkg/scheduler/apis/config/v1/default_plugins.go: [applyFeatureGates, mergePluginSet]
     pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.expandMultiPointPlugins]
@@ -66,8 +69,36 @@
 - review: [pkg/plugins/taintlift]
   upstream:
     pkg/scheduler/framework/plugins/tainttoleration/taint_toleration.go: [TaintToleration.PreFilter, TaintToleration.Filter, TaintToleration.EventsToRegister]
-- review: [pkg/plugins/defaultspread]
+- review: [internal/scheduler/search/shortcut.go]
   upstream:
+    pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunPreFilterPlugins, frameworkImpl.SignPod, frameworkImpl.fillEnqueueExtensions]
+- review: [internal/plugin/counts/affinity.go]
+  upstream:
+    pkg/scheduler/framework/plugins/interpodaffinity/plugin.go: [InterPodAffinity.mergeAffinityTermNamespacesIfNotEmpty]
+    pkg/scheduler/framework/plugins/interpodaffinity/filtering.go:
+    - InterPodAffinity.PreFilter
+    - InterPodAffinity.Filter
+    - InterPodAffinity.getExistingAntiAffinityCounts
+    - InterPodAffinity.getIncomingAffinityAntiAffinityCounts
+    - nodeTopologyMatchesAffinity
+    - satisfiesSelfAffinityCheck
+    - satisfyPodAntiAffinity
+    - satisfyExistingPodsAntiAffinity
+    pkg/scheduler/framework/plugins/interpodaffinity/scoring.go:
+    - InterPodAffinity.processExistingPod
+    - InterPodAffinity.PreScore
+    - InterPodAffinity.Score
+    - InterPodAffinity.NormalizeScore
+- review: [internal/plugin/counts/spread.go, pkg/plugins/defaultspread]
+  upstream:
+    pkg/scheduler/framework/plugins/podtopologyspread/common.go:
+    - PodTopologySpread.filterTopologySpreadConstraints
+    - topologySpreadConstraint.matchNodeInclusionPolicies
+    - countPodsMatchSelector
+    pkg/scheduler/framework/plugins/podtopologyspread/filtering.go:
+    - PodTopologySpread.calPreFilterState
+    - PodTopologySpread.Filter
+    - preFilterState.minMatchNum
     pkg/scheduler/framework/plugins/podtopologyspread/scoring.go:
     - PodTopologySpread.initPreScoreState
     - PodTopologySpread.PreScore

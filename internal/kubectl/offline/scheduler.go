@@ -97,7 +97,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	if err := checkFilled(factory); err != nil {
 		return nil, err
 	}
-	s.cache, s.search = sched.Cache, search.New(s.snapshot, berth)
+	s.cache, s.search = sched.Cache, search.New(ctx, s.snapshot, berth)
 
 	for i, configured := range both.Profiles {
 		stock := i == len(berth.Profiles)

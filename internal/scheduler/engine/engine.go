@@ -4,7 +4,6 @@ package engine
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,6 +29,9 @@ import (
 
 // Assembly is what Berth adds to one scheduler: pass Options to scheduler.New, then call Install on the result.
 type Assembly struct {
+	// NoShortcuts is passed on to the search.
+	NoShortcuts bool
+
 	config   *config.KubeSchedulerConfiguration
 	snapshot *cache.Snapshot
 }
@@ -60,7 +62,9 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	if !slices.ContainsFunc(a.config.Profiles, func(p config.KubeSchedulerProfile) bool { return schedconfig.UsesBerth(&p) }) {
 		return
 	}
-	sched.SchedulePod = search.New(a.snapshot, a.config, slices.Collect(maps.Keys(schedconfig.Registry()))...).SchedulePod
+	byTier := search.New(ctx, a.snapshot, a.config)
+	byTier.NoShortcuts = a.NoShortcuts
+	sched.SchedulePod = byTier.SchedulePod
 	pace := make(pacer, bindingsInFlight)
 	next := sched.NextEntity
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {

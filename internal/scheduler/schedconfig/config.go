@@ -112,7 +112,7 @@ func (d *Draft) Complete() (*config.KubeSchedulerConfiguration, error) {
 	}
 	completed.APIVersion = configv1.SchemeGroupVersion.String()
 	for i := range completed.Profiles {
-		addBerth(&completed.Profiles[i])
+		AddBerth(&completed.Profiles[i])
 	}
 	if err := validation.ValidateKubeSchedulerConfiguration(completed); err != nil {
 		return nil, fmt.Errorf("%s: %w", d.source, err)

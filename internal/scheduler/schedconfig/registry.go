@@ -52,7 +52,8 @@ func UsesBerth(profile *config.KubeSchedulerProfile) bool {
 	})
 }
 
-func addBerth(to *config.KubeSchedulerProfile) {
+// AddBerth turns on those of Berth's plugins that a defaulted profile does not disable.
+func AddBerth(to *config.KubeSchedulerProfile) {
 	profile := &plugin.Profile{KubeSchedulerProfile: to}
 	for _, definition := range Plugins {
 		definition.Enable(profile)

@@ -36,7 +36,7 @@ type Options struct {
 	Config *config.KubeSchedulerConfiguration
 	// StockSearch leaves kube-scheduler's own search in place, as in a build that only registers the plugins.
 	StockSearch bool
-	// Unbatched withholds pods' signatures.
+	// Unbatched withholds pods' signatures, and has Berth's search ask every plugin about every node.
 	Unbatched bool
 }
 
@@ -69,6 +69,7 @@ func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	client := fake.NewClientset()
 	c.informers = scheduler.NewInformerFactory(client, 0, nil)
 	assembly := engine.Assemble(cfg)
+	assembly.NoShortcuts = opts.Unbatched
 	var err error
 	c.Scheduler, err = scheduler.New(c.Ctx, client, c.informers, nil, func(string) events.EventRecorderLogger { return c.Events }, assembly.Options()...)
 	c.must(err)

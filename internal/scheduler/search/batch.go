@@ -1,6 +1,7 @@
 package search
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"berth.dev/berth/internal/plugin"
 )
@@ -19,26 +21,22 @@ const (
 	batchLife = 10 * time.Second
 )
 
-// batch remembers, for the pods of one signature, which nodes passed the filters and what their raw scores were.
-// An entry holds while its node's generation does, a number that the scheduler never reuses. Refusals are never
-// remembered, so a better tier is always looked at as it is now.
+// batch remembers, for the pods of one signature, how the shortcut's filters judged each node and what its raw scores
+// were. An entry holds while its node's generation does.
 //
-// Unlike the framework's own batch, it fixes no list of candidates: each pod gets the sample and the choice that it
-// would get alone. A nil batch remembers nothing.
+// Unlike the framework's own batch, it fixes no list of candidates: each pod gets its own sample and its own choice.
 type batch struct {
 	started time.Time
 	// classifiers change with the pools, which makes the entries stale.
 	classifiers []plugin.Classifier
-	// passed and scored hold the generation at which each position last did so.
-	passed, scored []int64
-	// names saves reading each scored Node, which is seldom in the CPU's cache.
-	names []string
-	// raw holds a score from each of plugins for each position, for cycles that skip the plugins in skipped.
-	raw     []int64
+	// judged holds the generation at which each position passed, or minus that at which it was refused.
+	judged []int64
+	// scored holds the generation at which each position was scored.
+	scored []int64
+	// raw holds each position's score from each of plugins, for cycles that skip the plugins in skipped.
+	raw     [][]int32
 	plugins []string
 	skipped sets.Set[string]
-	// reused is set when the current cycle has used a remembered pass.
-	reused bool
 }
 
 // These in-tree plugins judge a node by that node and the pod's signature alone. A result is reused only in a cycle
@@ -48,22 +46,30 @@ var (
 		names.NodePorts, names.NodeResourcesFit, names.NodeDeclaredFeatures}
 	reusableScores = []string{names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit,
 		names.NodeResourcesBalancedAllocation, names.ImageLocality, names.VolumeBinding, names.DynamicResources}
+	// A pass that has gone stale is caught when the winner is filtered again, but a stale refusal would cost a pod its
+	// tier. So only these plugins' refusals are remembered: nothing else can lift them, and a signature has all they read.
+	lastingRefusers = []string{names.NodeResourcesFit, names.NodeAffinity}
 )
 
-// unlisted returns the enabled plugins that are in none of the lists.
-func unlisted(set config.PluginSet, lists ...[]string) []string {
-	enabled := sets.New[string]()
-	for _, plugin := range set.Enabled {
-		enabled.Insert(plugin.Name)
+// unlisted returns the enabled plugins that are neither listed nor Berth's.
+func unlisted(set config.PluginSet, listed []string, berths frameworkruntime.Registry) (others []string) {
+	for _, enabled := range set.Enabled {
+		if !slices.Contains(listed, enabled.Name) && berths[enabled.Name] == nil {
+			others = append(others, enabled.Name)
+		}
 	}
-	return enabled.Delete(slices.Concat(lists...)...).UnsortedList()
+	return others
 }
 
-// batchFor returns the signature's batch, or nil if the pod must be scheduled alone.
-func (a *attempt) batchFor(signature fwk.PodSignature) *batch {
-	state, nodes := a.state, len(a.nodes)
-	// A pod group's cycle changes nodes without moving their generations.
-	if signature == nil || !state.GetSkipFilterPlugins().HasAll(a.unbatchedFilters...) || state.IsPodGroupSchedulingCycle() {
+// batchFor returns the pod's batch, or nil if it must be scheduled alone. signature is the framework's, if it gave one.
+func (a *attempt) batchFor(ctx context.Context, signature fwk.PodSignature) *batch {
+	if a.shortcut == nil || !a.state.GetSkipFilterPlugins().HasAll(a.shortcut.unbatchedFilters...) {
+		return nil
+	}
+	if signature == nil {
+		signature = a.shortcut.sign(ctx, a.pod)
+	}
+	if signature == nil {
 		return nil
 	}
 	known, found := a.batches.Get(string(signature))
@@ -73,70 +79,53 @@ func (a *attempt) batchFor(signature fwk.PodSignature) *batch {
 		return nil
 	}
 	b := known.(*batch)
-	if len(b.passed) != nodes {
-		*b = batch{passed: make([]int64, nodes), scored: make([]int64, nodes), names: make([]string, nodes)}
+	if nodes := len(a.nodes); len(b.judged) != nodes {
+		*b = batch{judged: make([]int64, nodes), scored: make([]int64, nodes)}
 	}
-	if classifiers := plugin.RankingOf(state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
+	if classifiers := plugin.RankingOf(a.state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
 		b.reset()
 		b.classifiers = classifiers
 	}
-	b.reused = false
 	return b
 }
 
+// reset keeps the refusals, which can't go stale.
 func (b *batch) reset() {
 	b.started = time.Now()
-	clear(b.passed)
+	for position, judged := range b.judged {
+		b.judged[position] = min(judged, 0)
+	}
 	clear(b.scored)
 }
 
-func (b *batch) sawPass(position int32, info fwk.NodeInfo) bool {
-	if b == nil || b.passed[position] != info.GetGeneration() {
-		return false
-	}
-	b.reused = true
-	return true
-}
-
-// notePass is safe to call for different positions at once.
-func (b *batch) notePass(position int32, info fwk.NodeInfo) {
-	if b != nil {
-		b.passed[position] = info.GetGeneration()
+func (b *batch) noteStatus(position int32, generation int64, status *fwk.Status) {
+	if status.IsSuccess() {
+		b.judged[position] = generation
+	} else if status.IsRejected() && slices.Contains(lastingRefusers, status.Plugin()) {
+		b.judged[position] = -generation
 	}
 }
 
-// holdsScores reports whether raw scores can be reused in this cycle. Call it after PreScore.
-func (b *batch) holdsScores(skipped sets.Set[string], unbatched []string) bool {
-	if b == nil || !skipped.HasAll(unbatched...) {
-		return false
-	}
+// skip discards the scores if the cycle skips other plugins than the last did.
+func (b *batch) skip(skipped sets.Set[string]) {
 	if !skipped.Equal(b.skipped) {
 		b.skipped, b.plugins, b.raw = skipped, nil, nil
 		clear(b.scored)
 	}
-	return true
 }
 
-func (b *batch) sawScores(position int32, info fwk.NodeInfo) bool {
-	return b.scored[position] == info.GetGeneration()
-}
-
-func (b *batch) noteScores(position int32, info fwk.NodeInfo, scores []fwk.PluginScore) {
-	if b.raw == nil {
-		b.raw = make([]int64, len(b.scored)*len(scores))
-		for _, score := range scores {
-			b.plugins = append(b.plugins, score.Name)
-		}
+func (b *batch) noteScores(position int32, generation int64, scores []fwk.PluginScore) {
+	for _, score := range scores[len(b.plugins):] {
+		b.plugins, b.raw = append(b.plugins, score.Name), append(b.raw, nil)
 	}
 	for i, score := range scores {
-		b.raw[int(position)*len(b.plugins)+i] = score.Score
+		// Most plugins give every node 0, and need no table.
+		if b.raw[i] == nil && score.Score != 0 {
+			b.raw[i] = make([]int32, len(b.scored))
+		}
+		if b.raw[i] != nil {
+			b.raw[i][position] = int32(score.Score)
+		}
 	}
-	b.scored[position], b.names[position] = info.GetGeneration(), info.Node().Name
-}
-
-func (b *batch) appendScores(scores []fwk.PluginScore, position int32) []fwk.PluginScore {
-	for i, name := range b.plugins {
-		scores = append(scores, fwk.PluginScore{Name: name, Score: b.raw[int(position)*len(b.plugins)+i]})
-	}
-	return scores
+	b.scored[position] = generation
 }

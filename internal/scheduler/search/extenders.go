@@ -3,12 +3,14 @@ package search
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/metrics"
 )
 
 // filterByExtenders drops the nodes that an extender refuses.
@@ -17,7 +19,7 @@ func (a *attempt) filterByExtenders(ctx context.Context, feasible []int32) ([]in
 		if len(feasible) == 0 || !extender.IsFilter() || !extender.IsInterested(a.pod) {
 			continue
 		}
-		passed, failed, unresolvable, err := extender.Filter(a.pod, a.infos(feasible))
+		passed, failed, unresolvable, err := extender.Filter(a.pod, a.counts.Sample(feasible))
 		if err != nil {
 			if !extender.IsIgnorable() {
 				return nil, err
@@ -30,11 +32,11 @@ func (a *attempt) filterByExtenders(ctx context.Context, feasible []int32) ([]in
 			kept.Insert(info.Node().Name)
 		}
 		feasible = slices.DeleteFunc(feasible, func(position int32) bool {
-			name := a.nodes[position].Node().Name
+			name := a.counts.Name(position)
 			if kept.Has(name) {
 				return false
 			}
-			a.refusals = append(a.refusals, refusal{name, extenderStatus(name, failed, unresolvable)})
+			a.refuse(position, extenderStatus(name, failed, unresolvable))
 			return true
 		})
 	}
@@ -52,23 +54,43 @@ func extenderStatus(node string, failed, unresolvable extenderv1.FailedNodesMap)
 	return status.WithPlugin(framework.ExtenderName)
 }
 
-// addExtenderScores ignores an extender that fails, as kube-scheduler does: a score is only a preference.
-func (a *attempt) addExtenderScores(ctx context.Context, candidates []fwk.NodeInfo, scores []fwk.NodePluginScores) {
-	for _, extender := range a.profile.Extenders() {
-		if !extender.IsPrioritizer() || !extender.IsInterested(a.pod) {
-			continue
-		}
-		priorities, weight, err := extender.Prioritize(a.pod, candidates)
-		if err != nil {
-			klog.FromContext(ctx).V(2).Info("An extender gave no scores", "extender", extender.Name(), "err", err)
-			continue
-		}
-		byNode := make(map[string]int64, len(*priorities))
-		for _, priority := range *priorities {
-			byNode[priority.Host] += priority.Score * weight * (fwk.MaxScore / extenderv1.MaxExtenderPriority)
-		}
-		for i := range scores {
-			scores[i].TotalScore += byNode[scores[i].Name]
+// addExtenderScores asks all extenders at once.
+func (a *attempt) addExtenderScores(ctx context.Context, feasible []int32, candidates []fwk.NodeInfo) {
+	extenders := a.profile.Extenders()
+	if len(extenders) == 0 {
+		return
+	}
+	answers := make([]map[string]int64, len(extenders))
+	var calls sync.WaitGroup
+	for i, extender := range extenders {
+		if extender.IsPrioritizer() && extender.IsInterested(a.pod) {
+			calls.Go(func() { answers[i] = a.extenderScores(ctx, extender, candidates) })
 		}
 	}
+	calls.Wait()
+	for _, byNode := range answers {
+		for i, position := range feasible {
+			a.scratch.totals[i] += byNode[a.counts.Name(position)]
+		}
+	}
+}
+
+// extenderScores ignores an extender that fails, as kube-scheduler does: a score is only a preference.
+func (a *attempt) extenderScores(ctx context.Context, extender fwk.Extender, candidates []fwk.NodeInfo) map[string]int64 {
+	running := metrics.Goroutines.WithLabelValues(metrics.PrioritizingExtender)
+	running.Inc()
+	defer running.Dec()
+
+	logger := klog.FromContext(ctx)
+	priorities, weight, err := extender.Prioritize(a.pod, candidates)
+	if err != nil {
+		logger.V(2).Info("An extender gave no scores", "extender", extender.Name(), "err", err)
+		return nil
+	}
+	byNode := make(map[string]int64, len(*priorities))
+	for _, priority := range *priorities {
+		logger.V(10).Info("Extender scored node for pod", "pod", klog.KObj(a.pod), "extender", extender.Name(), "node", priority.Host, "score", priority.Score)
+		byNode[priority.Host] += priority.Score * weight * (fwk.MaxScore / extenderv1.MaxExtenderPriority)
+	}
+	return byNode
 }

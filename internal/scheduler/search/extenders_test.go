@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -67,5 +69,35 @@ func TestExtenders(t *testing.T) {
 	unfit := extended(t, nil, "").Try(pod).Unfit
 	if unfit == nil || !strings.Contains(unfit.Error(), "301 no licence") || !unfit.Diagnosis.UnschedulablePlugins.Has(framework.ExtenderName) {
 		t.Errorf("with every node refused, got %+v", unfit)
+	}
+}
+
+func TestExtendersScoreAtOnce(t *testing.T) {
+	// Each extender answers only when the other has been asked.
+	meet := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case meet <- struct{}{}:
+		case <-meet:
+		case <-time.After(20 * time.Second):
+			t.Error("an extender was asked alone")
+		}
+		scores := extenderv1.HostPriorityList{{Host: "w0", Score: 6}, {Host: path.Base(r.URL.Path), Score: 10}}
+		if err := json.NewEncoder(w).Encode(scores); err != nil {
+			t.Error(err)
+		}
+	}))
+	defer server.Close()
+	cfg, err := schedconfig.Parse("test", fmt.Appendf(nil, `
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+extenders:
+- {urlPrefix: %q, prioritizeVerb: w1, weight: 1, httpTimeout: 1m}
+- {urlPrefix: %[1]q, prioritizeVerb: w2, weight: 1, httpTimeout: 1m}`, server.URL))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := kit.New(t, kit.Options{Config: cfg}, workers(3)...).Try(kit.Pod("p", "1", "").Obj()).Node; got != "w0" {
+		t.Errorf("went to %q, want w0, which has the highest sum", got)
 	}
 }

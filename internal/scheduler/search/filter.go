@@ -2,6 +2,7 @@ package search
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	fwk "k8s.io/kube-scheduler/framework"
@@ -11,72 +12,122 @@ import (
 // minRound keeps the rounds of a nearly complete sample large enough to be worth running in parallel.
 const minRound = 128
 
-// sample returns the first nodes of the list that fit, up to want, and how far into the list it got.
+// verdict is what is known of a node before any filter runs on it.
+type verdict int
+
+const (
+	unknown verdict = iota
+	passes
+	refused
+)
+
+func (a *attempt) recall(position int32) verdict {
+	switch {
+	case a.scratch.refusedIn[position] == a.cycle:
+		return refused
+	case !a.presumes:
+		return unknown
+	}
+	var judged int64
+	if a.batch != nil {
+		judged = a.batch.judged[position]
+	}
+	switch generation := a.counts.Generation(position); {
+	case judged == -generation || !a.fitsByCounts(position):
+		return refused
+	case judged == generation:
+		a.reused = true
+		return passes
+	default:
+		return unknown
+	}
+}
+
+// sample returns the first nodes of the list that fit, up to want, and how far into the list it got. The result holds
+// until the next call.
 func (a *attempt) sample(ctx context.Context, positions []int32, want int) (feasible []int32, covered int, err error) {
 	defer func(start time.Time) { a.filterTime += time.Since(start) }(time.Now())
 
-	feasible = make([]int32, 0, min(want, len(positions)))
-	for size := 0; covered < len(positions) && len(feasible) < want; {
+	buffers := &a.scratch
+	buffers.feasible = buffers.feasible[:0]
+	for size := 0; covered < len(positions) && len(buffers.feasible) < want; {
 		// A round that found nothing suggests a full tier, so the next is larger.
-		if len(feasible) == 0 {
+		if len(buffers.feasible) == 0 {
 			size = max(2*size, want)
 		} else {
-			size = max(want-len(feasible), minRound)
+			size = max(want-len(buffers.feasible), minRound)
 		}
-		round := positions[covered:min(covered+size, len(positions))]
-		statuses := a.filterAll(ctx, round)
-		if ctx.Err() != nil {
-			return nil, covered, context.Cause(ctx)
-		}
-		for i, position := range round {
-			if len(feasible) == want {
-				break
+		// A round holds indexes into positions, of nodes that may fit.
+		buffers.round, buffers.unknown = buffers.round[:0], buffers.unknown[:0]
+		for ; covered < len(positions) && len(buffers.round) < size; covered++ {
+			switch position := positions[covered]; a.recall(position) {
+			case passes:
+				buffers.round, buffers.statuses[position] = append(buffers.round, covered), nil
+			case unknown:
+				buffers.round, buffers.unknown = append(buffers.round, covered), append(buffers.unknown, position)
 			}
-			covered++
-			a.evaluated++
-			switch status := statuses[i]; {
+		}
+		if err := a.filterAll(ctx, buffers.unknown); err != nil {
+			return nil, covered, err
+		}
+		for _, i := range buffers.round {
+			switch status := buffers.statuses[positions[i]]; {
 			case status.IsSuccess():
-				feasible = append(feasible, position)
+				buffers.feasible = append(buffers.feasible, positions[i])
 			case status.IsRejected():
-				a.refusals = append(a.refusals, refusal{a.nodes[position].Node().Name, status})
+				a.refuse(positions[i], status)
 			default:
+				a.filterCode = fwk.Error
 				return nil, covered, status.AsError()
 			}
+			if len(buffers.feasible) == want {
+				covered = i + 1
+				break
+			}
 		}
 	}
-	return feasible, covered, nil
+	a.evaluated += covered
+	return buffers.feasible, covered, nil
 }
 
-// filterAll runs the filters on the nodes that the batch has not seen pass.
-func (a *attempt) filterAll(ctx context.Context, positions []int32) []*fwk.Status {
-	statuses := make([]*fwk.Status, len(positions))
-	var unknown []int
-	for i, position := range positions {
-		if !a.batch.sawPass(position, a.nodes[position]) {
-			unknown = append(unknown, i)
+// refuse records a refusal that a plugin or an extender gave in this cycle.
+func (a *attempt) refuse(position int32, status *fwk.Status) {
+	a.scratch.refusedIn[position], a.scratch.statuses[position] = a.cycle, status
+}
+
+// filterAll runs the filters on the nodes, and leaves their statuses in the scratch.
+func (a *attempt) filterAll(ctx context.Context, positions []int32) error {
+	// The counts know nothing of nominated pods.
+	var nominated []int32
+	for _, position := range positions {
+		if len(a.profile.NominatedPodsForNode(a.counts.Name(position))) > 0 {
+			nominated = append(nominated, position)
 		}
 	}
-	a.inParallel(ctx, len(unknown), metrics.Filter, func(n int) {
-		position := positions[unknown[n]]
-		statuses[unknown[n]] = a.filter(ctx, a.nodes[position])
-		if statuses[unknown[n]].IsSuccess() {
-			a.batch.notePass(position, a.nodes[position])
+	if len(nominated) > 0 {
+		if err := a.completeState(ctx); err != nil {
+			return err
+		}
+		slices.Sort(nominated)
+	}
+	a.inParallel(ctx, len(positions), metrics.Filter, func(i int) {
+		position := positions[i]
+		status := &a.scratch.statuses[position]
+		if _, found := slices.BinarySearch(nominated, position); found {
+			*status = a.profile.RunFilterPluginsWithNominatedPods(ctx, a.state, a.pod, a.nodes[position])
+			return
+		}
+		*status = a.filters.RunFilterPlugins(ctx, a.state, a.pod, a.nodes[position])
+		if a.batch != nil {
+			a.batch.noteStatus(position, a.counts.Generation(position), *status)
 		}
 	})
-	return statuses
-}
-
-func (a *attempt) filter(ctx context.Context, info fwk.NodeInfo) *fwk.Status {
-	// The general form costs a logger and a context for each node, even where no pod is nominated.
-	if len(a.profile.NominatedPodsForNode(info.Node().Name)) == 0 {
-		return a.profile.RunFilterPlugins(ctx, a.state, a.pod, info)
-	}
-	return a.profile.RunFilterPluginsWithNominatedPods(ctx, a.state, a.pod, info)
+	return context.Cause(ctx)
 }
 
 // inParallel does a handful of pieces itself, since starting workers would cost more than they do.
 func (a *attempt) inParallel(ctx context.Context, pieces int, operation string, do func(int)) {
-	const handful = 16
+	const handful = 32
 	if pieces > handful || a.batch == nil {
 		a.profile.Parallelizer().Until(ctx, pieces, do, operation)
 		return
@@ -88,5 +139,5 @@ func (a *attempt) inParallel(ctx context.Context, pieces int, operation string, 
 
 // observe feeds the stock metric that the framework leaves to the search.
 func (a *attempt) observe() {
-	metrics.FrameworkExtensionPointDuration.WithLabelValues(metrics.Filter, fwk.Success.String(), a.profile.ProfileName()).Observe(a.filterTime.Seconds())
+	metrics.FrameworkExtensionPointDuration.WithLabelValues(metrics.Filter, a.filterCode.String(), a.profile.ProfileName()).Observe(a.filterTime.Seconds())
 }

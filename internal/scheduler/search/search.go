@@ -4,6 +4,7 @@
 package search
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -20,55 +21,73 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
+	utiltrace "k8s.io/utils/trace"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/counts"
 	"berth.dev/berth/internal/rules"
 )
 
+// slowCycle is the time past which kube-scheduler logs a cycle's steps.
+const slowCycle = 100 * time.Millisecond
+
 // Search is the state that one scheduler keeps between cycles. Cycles run one at a time.
 type Search struct {
+	// NoShortcuts has every plugin judge every node afresh, with no counts and no batches. It is for comparisons.
+	NoShortcuts bool
+
+	// ctx outlasts the cycles.
+	ctx      context.Context
 	snapshot *cache.Snapshot
 	config   *config.KubeSchedulerConfiguration
-	// reusable names the out-of-tree plugins whose results a batch may reuse.
-	reusable []string
 	profiles map[string]*profileState
+	counts   counts.Index
 	batches  *lru.Cache
-	// cursors is where each tier's next sample starts, so that all its nodes get their turn.
-	cursors [rules.TierClosed + 1]int
+	cursors  cursors
+	cycle    int64
 	// random has a fixed seed, so that a simulation gives the same answer twice.
 	random  *rand.Rand
 	scratch scratch
 }
 
-// New returns a search of the snapshot that the scheduler's plugins read.
-func New(snapshot *cache.Snapshot, cfg *config.KubeSchedulerConfiguration, reusable ...string) *Search {
+// New returns a search of the snapshot that the scheduler's plugins read. It works until ctx ends.
+func New(ctx context.Context, snapshot *cache.Snapshot, cfg *config.KubeSchedulerConfiguration) *Search {
 	return &Search{
-		snapshot: snapshot, config: cfg, reusable: reusable,
-		profiles: map[string]*profileState{}, batches: lru.New(signaturesKept), random: rand.New(rand.NewPCG(1, 1)),
+		ctx: ctx, snapshot: snapshot, config: cfg,
+		profiles: map[string]*profileState{}, batches: lru.New(signaturesKept), cursors: cursors{byList: lru.New(cursorsKept)},
+		random: rand.New(rand.NewPCG(1, 1)),
 	}
 }
 
 type profileState struct {
 	// packs is set if the profile fills nodes up, where others spread pods out.
 	packs bool
-	// A batch is used only in cycles that skip these plugins.
-	unbatchedFilters, unbatchedScores []string
-	index                             index
+	// profileShortcut is nil if the profile allows none.
+	profileShortcut *shortcut
+	classes         classes
 }
 
 func (s *Search) stateOf(profile framework.Framework) *profileState {
 	name := profile.ProfileName()
-	if s.profiles[name] == nil {
-		plugins := profile.ListPlugins()
-		s.profiles[name] = &profileState{
-			packs: slices.ContainsFunc(s.config.Profiles, func(p config.KubeSchedulerProfile) bool {
-				return p.SchedulerName == name && slices.ContainsFunc(p.PluginConfig, packs)
-			}),
-			unbatchedFilters: unlisted(plugins.Filter, reusableFilters, s.reusable),
-			unbatchedScores:  unlisted(plugins.Score, reusableScores, s.reusable),
-		}
+	if s.profiles[name] != nil {
+		return s.profiles[name]
 	}
-	return s.profiles[name]
+	state := &profileState{}
+	s.profiles[name] = state
+	at := slices.IndexFunc(s.config.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == name })
+	if at < 0 {
+		return state
+	}
+	state.packs = slices.ContainsFunc(s.config.Profiles[at].PluginConfig, packs)
+	if s.NoShortcuts {
+		return state
+	}
+	if shortcut, err := newShortcut(s.ctx, profile, &s.config.Profiles[at]); err != nil {
+		klog.FromContext(s.ctx).Info("A profile's pods will be scheduled at kube-scheduler's speed", "profile", name, "cause", err)
+	} else {
+		state.profileShortcut = shortcut
+	}
+	return state
 }
 
 func packs(plugin config.PluginConfig) bool {
@@ -90,97 +109,151 @@ type attempt struct {
 	profile framework.Framework
 	state   fwk.CycleState
 	pod     *v1.Pod
-	// nodes is what the pod may use. Tiers and samples are lists of positions in it.
-	nodes []fwk.NodeInfo
-	// batch is nil unless results for the pod's signature can be reused.
-	batch      *batch
-	evaluated  int
-	refusals   []refusal
-	filterTime time.Duration
-}
+	// nodes is the snapshot's list. Tiers and samples are lists of positions in it. The pod may use usable of them.
+	nodes  []fwk.NodeInfo
+	usable int
 
-type refusal struct {
-	node   string
-	status *fwk.Status
+	// shortcut is nil unless the counts cover the pod. affinity and spread are then its view of them.
+	shortcut *shortcut
+	affinity *counts.Affinity
+	spread   *counts.Spread
+	// filters is the shortcut until the state is completed, or else the profile.
+	filters   framework.Framework
+	completed bool
+	// presumes is set while the counts and the batch may judge a node in the filters' place.
+	presumes bool
+	// batch is nil unless results for the pod's signature can be reused. reused is set once a pass has been.
+	batch  *batch
+	reused bool
+
+	evaluated  int
+	filterTime time.Duration
+	// filterCode is Error once a Filter plugin has failed.
+	filterCode fwk.Code
+	trace      *utiltrace.Trace
 }
 
 // SchedulePod has the contract of scheduler.Scheduler's field of that name.
 func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, state fwk.CycleState, queued *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
-	all, err := s.snapshot.ListNodesInPlacement()
+	trace := utiltrace.New("Scheduling", utiltrace.Field{Key: "namespace", Value: queued.Pod.Namespace}, utiltrace.Field{Key: "name", Value: queued.Pod.Name})
+	defer trace.LogIfLong(slowCycle)
+
+	if s.snapshot.NumNodesInPlacement() == 0 {
+		return scheduler.ScheduleResult{}, scheduler.ErrNoNodesAvailable
+	}
+	a, err := s.begin(profile, state, queued.Pod, trace)
 	if err != nil {
 		return scheduler.ScheduleResult{}, err
 	}
-	if len(all) == 0 {
-		return scheduler.ScheduleResult{}, scheduler.ErrNoNodesAvailable
-	}
 
-	allowed, status, restrictors := profile.RunPreFilterPlugins(ctx, state, queued.Pod)
-	fitErr := &framework.FitError{Pod: queued.Pod, NumAllNodes: len(all), Diagnosis: framework.Diagnosis{
+	allowed, status, restrictors := a.filters.RunPreFilterPlugins(ctx, state, a.pod)
+	fitErr := &framework.FitError{Pod: a.pod, NumAllNodes: s.snapshot.NumNodesInPlacement(), Diagnosis: framework.Diagnosis{
 		NodeToStatus: framework.NewDefaultNodeToStatus(), UnschedulablePlugins: restrictors,
 	}}
 	if status.IsRejected() {
 		fitErr.Diagnosis.NodeToStatus.SetAbsentNodesStatus(status)
 		fitErr.Diagnosis.PreFilterMsg = status.Message()
 		fitErr.Diagnosis.AddPluginStatus(status)
-		return scheduler.ScheduleResult{}, fitErr
+		klog.FromContext(ctx).V(5).Info("Status after running PreFilter plugins for pod", "pod", klog.KObj(a.pod), "status", status.Message())
+		return scheduler.ScheduleResult{}, cmp.Or[error](a.completeState(ctx), fitErr)
 	}
 	if !status.IsSuccess() {
 		return scheduler.ScheduleResult{}, status.AsError()
 	}
-
-	a := &attempt{Search: s, profileState: s.stateOf(profile), profile: profile, state: state, pod: queued.Pod}
-	defer a.observe()
-	if result, placed := a.tryNominated(ctx); placed {
-		return result, nil
-	}
-
-	ranking := plugin.RankingOf(state)
-	ranking.Narrow()
-	var tiers tiers
-	if allowed.AllNodes() {
-		a.nodes = all
-		a.batch = a.batchFor(queued.PodSignature)
-		tiers = a.index.tiers(all, ranking)
-	} else {
-		a.nodes = s.named(sets.List(allowed.NodeNames)...)
-		tiers = tiersOfEach(a.nodes, ranking)
+	if !allowed.AllNodes() {
 		fitErr.Diagnosis.NodeToStatus.SetAbsentNodesStatus(fwk.NewStatus(fwk.UnschedulableAndUnresolvable,
 			fmt.Sprintf("node(s) didn't satisfy plugin(s) %v", sets.List(restrictors))))
 	}
 
+	defer a.observe()
+	if result, placed := a.tryNominated(ctx); placed {
+		return result, nil
+	}
+	a.batch = a.batchFor(ctx, queued.PodSignature)
+	tiers, err := a.tiers(allowed)
+	if err != nil {
+		return scheduler.ScheduleResult{}, err
+	}
 	// Closed nodes are filtered too, last of all, so that the pod's status and preemption have every node's reason.
 	for t := rules.TierOwnPool; t <= rules.TierClosed; t++ {
-		result, err := a.tryTier(ctx, t, tiers[t])
+		result, err := a.tryTier(ctx, tiers[t])
 		if err != nil || result.SuggestedHost != "" {
 			return result, err
 		}
 	}
-	for _, refused := range a.refusals {
-		fitErr.Diagnosis.NodeToStatus.Set(refused.node, refused.status)
-		fitErr.Diagnosis.AddPluginStatus(refused.status)
+	for t := rules.TierOwnPool; t <= rules.TierClosed; t++ {
+		result, err := a.confirmTier(ctx, tiers[t])
+		if err != nil || result.SuggestedHost != "" {
+			return result, err
+		}
 	}
+	trace.Step("Computing predicates done")
+	a.diagnose(&fitErr.Diagnosis)
 	return scheduler.ScheduleResult{}, fitErr
 }
 
-func (s *Search) named(names ...string) []fwk.NodeInfo {
-	var nodes []fwk.NodeInfo
+func (s *Search) begin(profile framework.Framework, state fwk.CycleState, pod *v1.Pod, trace *utiltrace.Trace) (*attempt, error) {
+	nodes, err := s.snapshot.List()
+	if err != nil {
+		return nil, err
+	}
+	s.cycle++
+	s.counts.Update(state, nodes)
+	counts.Share(state, &s.counts)
+	resize(&s.scratch.statuses, len(nodes))
+	resize(&s.scratch.refusedIn, len(nodes))
+	a := &attempt{Search: s, profileState: s.stateOf(profile), profile: profile, filters: profile, state: state, pod: pod, nodes: nodes, trace: trace}
+	a.takeShortcut()
+	return a, nil
+}
+
+// tiers sorts the nodes that PreFilter allowed.
+func (a *attempt) tiers(allowed *fwk.PreFilterResult) (tiers, error) {
+	ranking := plugin.RankingOf(a.state)
+	ranking.Narrow()
+	var positions []int32
+	switch {
+	case !allowed.AllNodes():
+		positions = a.named(sets.List(allowed.NodeNames)...)
+	case a.snapshot.NumNodesInPlacement() < len(a.nodes):
+		// A pod group is being tried on some of the nodes.
+		placement, err := a.snapshot.ListNodesInPlacement()
+		if err != nil {
+			return tiers{}, err
+		}
+		for _, info := range placement {
+			positions = append(positions, a.named(info.Node().Name)...)
+		}
+	default:
+		a.usable = len(a.nodes)
+		return a.classes.tiers(a.nodes, a.counts.NodeChanges(), ranking), nil
+	}
+	a.usable = len(positions)
+	var sorted tiers
+	for _, position := range positions {
+		sorted.add(ranking.Tier(a.nodes[position].Node()), position)
+	}
+	return sorted, nil
+}
+
+func (a *attempt) named(names ...string) (positions []int32) {
 	for _, name := range names {
 		// A pod may name nodes that don't exist.
-		if info, err := s.snapshot.GetNodeInPlacement(name); err == nil {
-			nodes = append(nodes, info)
+		_, err := a.snapshot.GetNodeInPlacement(name)
+		if position, found := a.counts.Position(name); found && err == nil {
+			positions = append(positions, position)
 		}
 	}
-	return nodes
+	return positions
 }
 
 // tryNominated tries the node on which preemption has made room for the pod, whatever its tier.
 func (a *attempt) tryNominated(ctx context.Context) (scheduler.ScheduleResult, bool) {
 	name := a.pod.Status.NominatedNodeName
-	if name == "" || len(a.named(name)) == 0 {
+	if name == "" {
 		return scheduler.ScheduleResult{}, false
 	}
-	a.nodes = a.named(name)
-	feasible, _, err := a.sample(ctx, []int32{0}, 1)
+	feasible, _, err := a.sample(ctx, a.named(name), 1)
 	if err == nil {
 		feasible, err = a.filterByExtenders(ctx, feasible)
 	}
@@ -191,8 +264,11 @@ func (a *attempt) tryNominated(ctx context.Context) (scheduler.ScheduleResult, b
 }
 
 // tryTier returns the best of a sample of the tier, or no host if none of its nodes fits.
-func (a *attempt) tryTier(ctx context.Context, t rules.Tier, positions []int32) (scheduler.ScheduleResult, error) {
-	start := a.cursors[t] % max(len(positions), 1)
+func (a *attempt) tryTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
+	if len(positions) == 0 {
+		return scheduler.ScheduleResult{}, nil
+	}
+	start := a.cursors.start(positions)
 	a.scratch.rotated = append(append(a.scratch.rotated[:0], positions[start:]...), positions[:start]...)
 	// The loop goes round again only when extenders refuse a whole sample.
 	for seen := 0; seen < len(positions); {
@@ -207,23 +283,52 @@ func (a *attempt) tryTier(ctx context.Context, t rules.Tier, positions []int32) 
 		if len(feasible) == 0 {
 			continue
 		}
+		a.trace.Step("Computing predicates done")
 		best, err := a.best(ctx, feasible)
 		if err != nil {
 			return scheduler.ScheduleResult{}, err
 		}
-		if a.batch != nil && a.batch.reused {
-			// No hard rule rests on a remembered answer: the winner is filtered again.
-			if !a.filter(ctx, a.nodes[best]).IsSuccess() {
+		if a.reused {
+			// No hard rule rests on a remembered pass: the winner is filtered again.
+			if err := a.filterAll(ctx, []int32{best}); err != nil {
+				return scheduler.ScheduleResult{}, err
+			}
+			if !a.scratch.statuses[best].IsSuccess() {
 				a.batch.reset()
-				a.batch = nil
-				return a.tryTier(ctx, t, positions)
+				a.batch, a.reused = nil, false
+				return a.tryTier(ctx, positions)
 			}
 			plugin.CountBatched(a.profile.ProfileName())
 		}
-		a.cursors[t] = (start + seen) % len(positions)
-		return scheduler.ScheduleResult{SuggestedHost: a.nodes[best].Node().Name, EvaluatedNodes: a.evaluated, FeasibleNodes: len(feasible)}, nil
+		a.trace.Step("Prioritizing done")
+		a.cursors.advance(positions, start, seen)
+		return scheduler.ScheduleResult{SuggestedHost: a.counts.Name(best), EvaluatedNodes: a.evaluated, FeasibleNodes: len(feasible)}, nil
 	}
 	return scheduler.ScheduleResult{}, nil
+}
+
+// confirmTier follows a tryTier that found no node. It has the whole profile judge the nodes that the counts or the
+// batch refused, so that a pod waits or preempts only on the plugins' own word, and with their reasons.
+func (a *attempt) confirmTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
+	if a.shortcut == nil {
+		return scheduler.ScheduleResult{}, nil
+	}
+	if err := a.completeState(ctx); err != nil {
+		return scheduler.ScheduleResult{}, err
+	}
+	a.presumes = false
+	defer func() { a.presumes = true }()
+	return a.tryTier(ctx, positions)
+}
+
+// diagnose adds the refusals so far. Those of a tier are whole once it is confirmed.
+func (a *attempt) diagnose(diagnosis *framework.Diagnosis) {
+	for position, cycle := range a.scratch.refusedIn {
+		if status := a.scratch.statuses[position]; cycle == a.cycle {
+			diagnosis.NodeToStatus.Set(a.counts.Name(int32(position)), status)
+			diagnosis.AddPluginStatus(status)
+		}
+	}
 }
 
 // sampleSize is how many fitting nodes kube-scheduler would score for this pod. It goes by the whole cluster, so a
@@ -232,15 +337,26 @@ func (a *attempt) sampleSize() int {
 	const minNodes, minPercent = 100, 5
 	percent := int(ptr.Deref(a.profile.PercentageOfNodesToScore(), ptr.Deref(a.config.PercentageOfNodesToScore, 0)))
 	if percent == 0 {
-		percent = max(50-len(a.nodes)/125, minPercent)
+		percent = max(50-a.usable/125, minPercent)
 	}
-	return max(len(a.nodes)*percent/100, minNodes)
+	return max(a.usable*percent/100, minNodes)
 }
 
 // scratch holds buffers that every cycle would otherwise allocate.
 type scratch struct {
-	rotated    []int32
-	candidates []fwk.NodeInfo
-	scores     []fwk.NodePluginScores
-	raw        []fwk.PluginScore
+	// These go by position. A status is a refusal of this cycle's where refusedIn has the cycle's number.
+	statuses  []*fwk.Status
+	refusedIn []int64
+
+	rotated, feasible, unknown []int32
+	round                      []int
+	// These go by a node's place in the sample.
+	totals, scores []int64
+	list           fwk.NodeScoreList
+}
+
+// resize gives a buffer a length, and leaves in it whatever it held.
+func resize[S ~[]E, E any](buffer *S, length int) S {
+	*buffer = slices.Grow((*buffer)[:0], length)[:length]
+	return *buffer
 }

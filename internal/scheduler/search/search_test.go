@@ -10,7 +10,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/version"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	featuregatetesting "k8s.io/component-base/featuregate/testing"
+	"k8s.io/component-base/metrics/testutil"
+	baseversion "k8s.io/component-base/version"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/metrics"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/scheduler/schedconfig"
@@ -140,16 +146,77 @@ func TestABatchSeesNeighboursAffinity(t *testing.T) {
 }
 
 // Another pod's anti-affinity closes a whole zone without moving the generations of its other nodes.
-func TestAFilterThatIsNotListedEndsBatching(t *testing.T) {
+func TestABatchSeesNeighboursAntiAffinity(t *testing.T) {
 	c := kit.New(t, kit.Options{}, append(workers(6), kit.Node("full", "1m", "1Mi").Label(v1.LabelTopologyZone, "z2").Obj())...)
 	pod := kit.Pod("p", "1", "").Label("noisy", "yes").Obj()
 	for range 3 {
 		c.Try(pod)
 	}
 	c.Put(kit.Pod("quiet", "", "").Node("full").PodAntiAffinityExists("noisy", v1.LabelTopologyZone, st.PodAntiAffinityWithRequiredReq).Obj())
-	before := kit.Batched(t)
-	if got := c.Try(pod).Scored; got != 4 || kit.Batched(t) != before {
-		t.Errorf("%d nodes passed, and %v pods were batched; want the 4 of the other zones, and none", got, kit.Batched(t)-before)
+	if got := c.Try(pod).Scored; got != 4 {
+		t.Errorf("%d nodes passed, want the 4 of the other zones", got)
+	}
+}
+
+// The counts know nothing of nominated pods, so the stock plugins must judge a node that has one.
+func TestANominatedPodsAntiAffinityHolds(t *testing.T) {
+	c := kit.New(t, kit.Options{}, workers(1)...)
+	pod := kit.Pod("p", "1", "").Label("noisy", "yes").PodAntiAffinityExists("noisy", v1.LabelHostname, st.PodAntiAffinityWithRequiredReq)
+	for range 3 {
+		c.Try(pod.Obj())
+	}
+	c.Nominate(kit.Pod("next", "", "").Label("noisy", "yes").Obj(), "w0")
+	if unfit := c.Try(pod.Obj()).Unfit; unfit == nil || !strings.Contains(unfit.Error(), "anti-affinity") {
+		t.Errorf("got %v, want a refusal for anti-affinity", unfit)
+	}
+}
+
+func evaluations(t *testing.T, plugin, point string) float64 {
+	count, err := testutil.GetCounterMetricValue(metrics.PluginEvaluationTotal.WithLabelValues(plugin, point, "berth"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return count
+}
+
+// What makes Berth fast is work left undone, which can be counted where time can't be trusted.
+func TestAReplicaCostsAFewFilters(t *testing.T) {
+	for _, emulated := range []string{"1.34", baseversion.DefaultKubeBinaryVersion} {
+		t.Run(emulated, func(t *testing.T) {
+			featuregatetesting.SetFeatureGateEmulationVersionDuringTest(t, utilfeature.DefaultFeatureGate, version.MustParse(emulated))
+			for name, shape := range shapes {
+				c, replica := crowded(t, kit.Options{}, 90, name == "overflow", shape)
+				for i := range 3 {
+					c.Place(replica(i))
+				}
+				filtered, recounted := evaluations(t, "NodeResourcesFit", metrics.Filter), evaluations(t, "InterPodAffinity", metrics.PreFilter)
+				for i := 3; i < 33; i++ {
+					if c.Place(replica(i)) == nil {
+						t.Fatalf("%s: replica %d fits nowhere", name, i)
+					}
+				}
+				filtered, recounted = evaluations(t, "NodeResourcesFit", metrics.Filter)-filtered, evaluations(t, "InterPodAffinity", metrics.PreFilter)-recounted
+				// A slow run may outlast a batch, and filter every node once more.
+				if filtered > 30*2+2*90 || recounted > 0 {
+					t.Errorf("%s: 30 replicas on 90 nodes took %v filterings and %v recounts", name, filtered, recounted)
+				}
+			}
+		})
+	}
+}
+
+func TestAFullTierOpensAtOnce(t *testing.T) {
+	filler := kit.Pod("filler", "16", "").Node("w0").Obj()
+	c := kit.New(t, kit.Options{}, append(workers(1), kit.Master("m", "64", "256Gi").Obj(), filler)...)
+	pod := kit.Pod("p", "1", "1Gi").Obj()
+	for range 3 {
+		if got := c.Try(pod).Node; got != "m" {
+			t.Fatalf("went to %q, want m", got)
+		}
+	}
+	c.Remove(filler)
+	if got := c.Try(pod).Node; got != "w0" {
+		t.Errorf("went to %q, want w0, which has room now", got)
 	}
 }
 
@@ -173,26 +240,6 @@ func TestReplicasSpreadAsUnderStock(t *testing.T) {
 	wantMost, wantSkew := spread(kit.Options{Config: stock(t)})
 	if most, skew := spread(kit.Options{}); most > wantMost || skew > wantSkew {
 		t.Errorf("most on a node %d and zone skew %d; stock has %d and %d", most, skew, wantMost, wantSkew)
-	}
-}
-
-func BenchmarkCycle(b *testing.B) {
-	web := kit.ReplicaSet("web")
-	for _, variant := range []struct {
-		name    string
-		options kit.Options
-	}{{"stock", kit.Options{Config: stock(b)}}, {"unbatched", kit.Options{Unbatched: true}}, {"berth", kit.Options{}}} {
-		b.Run(variant.name, func(b *testing.B) {
-			c := kit.New(b, variant.options, append(workers(5000), web)...)
-			var bound []*v1.Pod
-			for i := 0; b.Loop(); i++ {
-				bound = append(bound, c.Place(kit.Of("ReplicaSet", web, kit.Pod(fmt.Sprint("p", i), "100m", "128Mi")).Obj()))
-				if len(bound) > 3000 {
-					c.Remove(bound[0])
-					bound = bound[1:]
-				}
-			}
-		})
 	}
 }
 

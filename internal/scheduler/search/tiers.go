@@ -14,60 +14,58 @@ import (
 // tiers holds the positions of each tier's nodes.
 type tiers [rules.TierClosed + 1][]int32
 
-// tiersOfEach ranks every node by itself, which suits a short list.
-func tiersOfEach(nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
-	var sorted tiers
-	for i, info := range nodes {
-		t := ranking.Tier(info.Node())
-		sorted[t] = append(sorted[t], int32(i))
-	}
-	return sorted
-}
+func (t *tiers) add(tier rules.Tier, positions ...int32) { t[tier] = append(t[tier], positions...) }
 
-// tiers ranks one node of each class, so a pod costs as many rankings as there are pools and roles. The result holds
-// until the next call.
-func (x *index) tiers(nodes []fwk.NodeInfo, ranking *plugin.Ranking) tiers {
-	classifiers := ranking.Classifiers()
-	if len(classifiers) == 0 {
-		// A DaemonSet's pod has none. Indexing by none would discard the index that the other pods use.
-		return tiersOfEach(nodes, ranking)
-	}
-	groups := x.refresh(nodes, classifiers)
-	for t := range x.sorted {
-		x.sorted[t] = x.sorted[t][:0]
-	}
-	for _, group := range groups {
-		t := ranking.Tier(nodes[group[0]].Node())
-		x.sorted[t] = append(x.sorted[t], group...)
-	}
-	return x.sorted
-}
-
-// index groups a snapshot's nodes by class. It classifies a node again only when the node or the pools change.
-type index struct {
+// classes groups a snapshot's nodes by class. It classifies a node again only when the node or the pools change.
+type classes struct {
 	classifiers []plugin.Classifier
+	nodeChanges int64
 	nodes       []*v1.Node
-	classes     []string
+	classOf     []string
 	groups      [][]int32
 	sorted      tiers
 }
 
-func (x *index) refresh(nodes []fwk.NodeInfo, classifiers []plugin.Classifier) [][]int32 {
-	regroup := len(nodes) != len(x.nodes) || !slices.Equal(classifiers, x.classifiers)
+// tiers ranks one node of each class, so a pod costs as many rankings as there are pools and roles. The result holds
+// until the next call.
+func (c *classes) tiers(nodes []fwk.NodeInfo, nodeChanges int64, ranking *plugin.Ranking) tiers {
+	for t := range c.sorted {
+		c.sorted[t] = c.sorted[t][:0]
+	}
+	classifiers := ranking.Classifiers()
+	if len(classifiers) == 0 {
+		// A DaemonSet's pod has none. Grouping by none would discard the groups that the other pods use.
+		tier := ranking.Tier(nodes[0].Node())
+		for position := range nodes {
+			c.sorted.add(tier, int32(position))
+		}
+		return c.sorted
+	}
+	if nodeChanges != c.nodeChanges || !slices.Equal(classifiers, c.classifiers) {
+		c.refresh(nodes, classifiers)
+		c.nodeChanges = nodeChanges
+	}
+	for _, group := range c.groups {
+		c.sorted.add(ranking.Tier(nodes[group[0]].Node()), group...)
+	}
+	return c.sorted
+}
+
+func (c *classes) refresh(nodes []fwk.NodeInfo, classifiers []plugin.Classifier) {
+	regroup := len(nodes) != len(c.nodes) || !slices.Equal(classifiers, c.classifiers)
 	if regroup {
-		*x = index{classifiers: classifiers, nodes: make([]*v1.Node, len(nodes)), classes: make([]string, len(nodes))}
+		*c = classes{classifiers: classifiers, nodes: make([]*v1.Node, len(nodes)), classOf: make([]string, len(nodes))}
 	}
 	for i, info := range nodes {
-		if node := info.Node(); node != x.nodes[i] {
+		if node := info.Node(); node != c.nodes[i] {
 			class := classify(node, classifiers)
-			regroup = regroup || class != x.classes[i]
-			x.nodes[i], x.classes[i] = node, class
+			regroup = regroup || class != c.classOf[i]
+			c.nodes[i], c.classOf[i] = node, class
 		}
 	}
 	if regroup {
-		x.groups = groupBy(x.classes)
+		c.groups = groupBy(c.classOf)
 	}
-	return x.groups
 }
 
 func classify(node *v1.Node, classifiers []plugin.Classifier) string {

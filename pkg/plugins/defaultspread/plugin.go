@@ -4,8 +4,8 @@ package defaultspread
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,14 +18,15 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/counts"
 )
 
 type defaultSpread struct {
 	handle fwk.Handle
 	// siblings selects the pods that a pod should be spread from.
-	siblings      func(*v1.Pod) labels.Selector
-	podCountCache podCountCache
-	places        places
+	siblings func(*v1.Pod) labels.Selector
+	// ownIndex serves in a scheduler without Berth's search, which lends its own.
+	ownIndex counts.Index
 }
 
 var (
@@ -38,13 +39,7 @@ var (
 // Name is the plugin's name in a scheduler config.
 const Name = "DefaultSpread"
 
-const (
-	// The maxSkew of Kubernetes' two default constraints.
-	hostSkew = 3
-	zoneSkew = 5
-
-	stateKey fwk.StateKey = "PreScore" + Name
-)
+const stateKey fwk.StateKey = "PreScore" + Name
 
 // Definition describes the plugin to Berth's own programs.
 var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable}
@@ -72,9 +67,11 @@ func enable(profile *plugin.Profile) {
 
 func (*defaultSpread) Name() string { return Name }
 
-// state holds each candidate's crowding, in the order that PreScore was given them.
+// state holds each candidate's normalized score, in the order that PreScore was given them.
 type state struct {
-	crowding fwk.NodeScoreList
+	index      *counts.Index
+	candidates []int32
+	scores     []int64
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -93,50 +90,23 @@ func (pl *defaultSpread) PreScore(_ context.Context, cycleState fwk.CycleState, 
 	if selector.Empty() {
 		return fwk.NewStatus(fwk.Skip)
 	}
-	nodes, err := pl.handle.SnapshotSharedLister().NodeInfos().List()
-	if err != nil {
-		return fwk.AsStatus(fmt.Errorf("listing nodes: %w", err))
+	index := counts.Shared(cycleState)
+	if index == nil {
+		nodes, err := pl.handle.SnapshotSharedLister().NodeInfos().List()
+		if err != nil {
+			return fwk.AsStatus(fmt.Errorf("listing nodes: %w", err))
+		}
+		index = &pl.ownIndex
+		index.Update(cycleState, nodes)
 	}
-	var counts *podCounts
-	if cycleState.IsPodGroupSchedulingCycle() {
-		// Such a cycle adds pods to the snapshot without moving a node's generation.
-		counts = newPodCounts(pod, selector)
-	} else {
-		counts = pl.podCountCache.of(pod, selector)
+	positions, found := index.Positions(candidates)
+	if !found {
+		return fwk.AsStatus(errors.New("a node to be scored is not in the snapshot"))
 	}
-	counts.refresh(nodes)
-	pl.places.trim(len(nodes))
-	cycleState.Write(stateKey, &state{crowding: pl.crowding(counts, candidates)})
+	s := &state{index: index, candidates: positions, scores: make([]int64, len(positions))}
+	index.DefaultSpread(pod, selector).Score(positions, s.scores)
+	cycleState.Write(stateKey, s)
 	return nil
-}
-
-// crowding weighs each count by the logarithm of the number of domains, as PodTopologySpread does.
-func (pl *defaultSpread) crowding(counts *podCounts, candidates []fwk.NodeInfo) fwk.NodeScoreList {
-	places := make([]place, len(candidates))
-	for i, info := range candidates {
-		places[i] = pl.places.of(info.Node())
-	}
-	inZone, seen, zones := make([]int, len(pl.places.zones)), make([]bool, len(pl.places.zones)), 0
-	for _, place := range places {
-		if !seen[place.zone] {
-			inZone[place.zone], seen[place.zone] = counts.perZone[pl.places.zones[place.zone]], true
-			zones++
-		}
-	}
-	hostWeight, zoneWeight := math.Log(float64(len(candidates)+2)), math.Log(float64(zones+2))
-
-	scores := make(fwk.NodeScoreList, len(candidates))
-	for i, info := range candidates {
-		var score float64
-		if places[i].hasHostname {
-			score += float64(counts.siblingsOn(info))*hostWeight + (hostSkew - 1)
-		}
-		if places[i].hasZone {
-			score += float64(inZone[places[i].zone])*zoneWeight + (zoneSkew - 1)
-		}
-		scores[i] = fwk.NodeScore{Name: info.Node().Name, Score: int64(math.Round(score))}
-	}
-	return scores
 }
 
 func (*defaultSpread) Score(context.Context, fwk.CycleState, *v1.Pod, fwk.NodeInfo) (int64, *fwk.Status) {
@@ -150,19 +120,12 @@ func (*defaultSpread) NormalizeScore(_ context.Context, cycleState fwk.CycleStat
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	least, most := int64(math.MaxInt64), int64(0)
-	for _, node := range s.crowding {
-		least, most = min(least, node.Score), max(most, node.Score)
-	}
 	for i := range scores {
 		// The framework keeps the candidates' order from PreScore to here, in a batch as well.
-		if i >= len(s.crowding) || s.crowding[i].Name != scores[i].Name {
+		if i >= len(s.candidates) || s.index.Name(s.candidates[i]) != scores[i].Name {
 			return fwk.AsStatus(fmt.Errorf("node %q was scored out of the order that PreScore saw", scores[i].Name))
 		}
-		scores[i].Score = fwk.MaxScore
-		if most > 0 {
-			scores[i].Score = fwk.MaxScore * (most + least - s.crowding[i].Score) / most
-		}
+		scores[i].Score = s.scores[i]
 	}
 	return nil
 }

@@ -1,0 +1,177 @@
+package search
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/go-logr/logr"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
+
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+)
+
+// shortcut is a profile without InterPodAffinity and PodTopologySpread, whose answers the search takes from its index
+// of counts. It runs the profile's own instances of the other plugins.
+type shortcut struct {
+	framework.Framework
+	affinity, spread counted
+	affinityArgs     *config.InterPodAffinityArgs
+	// spreadsByDefault is set if PodTopologySpread has constraints for pods with none of their own.
+	spreadsByDefault bool
+	// countable is unset if a feature gate changes what matchLabelKeys means.
+	countable bool
+	// hostsAreNodes is set if InterPodAffinity takes a hostname to stand for one node.
+	hostsAreNodes bool
+
+	// signers is nil unless every plugin can sign a pod.
+	signers []fwk.SignPlugin
+	scorers map[string]scorer
+	// A batch is used only in cycles that skip these plugins.
+	unbatchedFilters, unbatchedScores []string
+}
+
+// counted is how a profile runs a plugin that the counts stand in for.
+type counted struct {
+	// filter is nil, and weight 0, where the profile turns that half off.
+	filter fwk.PreFilterPlugin
+	weight int64
+}
+
+type scorer struct {
+	fwk.ScorePlugin
+	weight int64
+}
+
+func newShortcut(ctx context.Context, profile framework.Framework, settings *config.KubeSchedulerProfile) (*shortcut, error) {
+	args, enabled := map[string]runtime.Object{}, profile.ListPlugins()
+	for _, entry := range settings.PluginConfig {
+		args[entry.Name] = entry.Args
+	}
+	gates := utilfeature.DefaultFeatureGate
+	s := &shortcut{
+		countable:     gates.Enabled(features.MatchLabelKeysInPodTopologySpread),
+		hostsAreNodes: gates.Enabled(features.InterPodAffinityHostnameFastPath),
+		scorers:       map[string]scorer{},
+	}
+	var err error
+	s.affinity, err = takeOut(profile, enabled, names.InterPodAffinity)
+	if err != nil {
+		return nil, err
+	}
+	s.spread, err = takeOut(profile, enabled, names.PodTopologySpread)
+	if err != nil {
+		return nil, err
+	}
+	s.affinityArgs, _ = args[names.InterPodAffinity].(*config.InterPodAffinityArgs)
+	if spread, ok := args[names.PodTopologySpread].(*config.PodTopologySpreadArgs); ok {
+		s.spreadsByDefault = spread.DefaultingType == config.SystemDefaulting || len(spread.DefaultConstraints) > 0
+	}
+
+	// A framework must have a plugin to sort and one to bind, though this one never does either.
+	kept := &config.Plugins{
+		PreFilter: enabled.PreFilter, Filter: enabled.Filter, PreScore: enabled.PreScore, Score: enabled.Score,
+		QueueSort: config.PluginSet{Enabled: []config.Plugin{{Name: names.PrioritySort}}},
+		Bind:      config.PluginSet{Enabled: []config.Plugin{{Name: names.DefaultBinder}}},
+	}
+	factories, registry := plugins.NewInTreeRegistry(), frameworkruntime.Registry{}
+	if err := factories.Merge(schedconfig.Registry()); err != nil {
+		return nil, err
+	}
+	signs := true
+	for _, name := range kept.Names() {
+		instance, err := instanceOf(ctx, profile, name, factories[name], args[name])
+		if err != nil {
+			return nil, err
+		}
+		registry[name] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) { return instance, nil }
+		if signer, ok := instance.(fwk.SignPlugin); ok {
+			s.signers = append(s.signers, signer)
+		} else if name != names.PrioritySort && name != names.DefaultBinder {
+			signs = false
+		}
+		if score, ok := instance.(fwk.ScorePlugin); ok {
+			s.scorers[name] = scorer{score, weightOf(kept.Score, name)}
+		}
+	}
+	if !signs {
+		s.signers = nil
+	}
+	berths := schedconfig.Registry()
+	s.unbatchedFilters, s.unbatchedScores = unlisted(kept.Filter, reusableFilters, berths), unlisted(kept.Score, reusableScores, berths)
+	s.Framework, err = frameworkruntime.NewFramework(ctx, registry, &config.KubeSchedulerProfile{SchedulerName: profile.ProfileName(), Plugins: kept},
+		frameworkruntime.WithSnapshotSharedLister(profile.SnapshotSharedLister()), frameworkruntime.WithLogger(logr.Discard()))
+	return s, err
+}
+
+// takeOut removes a plugin from the lists.
+func takeOut(profile framework.Framework, enabled *config.Plugins, name string) (counted, error) {
+	runsAt := func(set config.PluginSet) bool { return plugin.IndexOf(set.Enabled, name) >= 0 }
+	if runsAt(enabled.Filter) && !runsAt(enabled.PreFilter) || runsAt(enabled.Score) && !runsAt(enabled.PreScore) {
+		return counted{}, fmt.Errorf("%s runs without its PreFilter or its PreScore", name)
+	}
+	taken := counted{weight: weightOf(enabled.Score, name)}
+	if runsAt(enabled.PreFilter) != runsAt(enabled.Filter) {
+		return counted{}, fmt.Errorf("%s runs without its Filter", name)
+	} else if runsAt(enabled.Filter) {
+		taken.filter, _ = plugin.Named[fwk.PreFilterPlugin](profile, name)
+	}
+	for _, set := range []*config.PluginSet{&enabled.PreFilter, &enabled.Filter, &enabled.PreScore, &enabled.Score} {
+		set.Enabled = slices.DeleteFunc(set.Enabled, func(other config.Plugin) bool { return other.Name == name })
+	}
+	return taken, nil
+}
+
+func weightOf(scores config.PluginSet, name string) int64 {
+	if at := plugin.IndexOf(scores.Enabled, name); at >= 0 {
+		return int64(scores.Enabled[at].Weight)
+	}
+	return 0
+}
+
+// instanceOf returns the profile's plugin. A profile gives out only those that can refuse a pod, so one that just
+// scores is built again.
+func instanceOf(ctx context.Context, profile framework.Framework, name string, factory frameworkruntime.PluginFactory, args runtime.Object) (fwk.Plugin, error) {
+	if instance, found := plugin.Named[fwk.Plugin](profile, name); found {
+		return instance, nil
+	}
+	if factory == nil {
+		return nil, fmt.Errorf("the plugin %s is neither Kubernetes' nor Berth's", name)
+	}
+	return factory(ctx, args, profile)
+}
+
+// sign does as the framework does, which signs no pod before Kubernetes 1.35, and none with affinity or spread.
+func (s *shortcut) sign(ctx context.Context, pod *v1.Pod) fwk.PodSignature {
+	if s.signers == nil {
+		return nil
+	}
+	var all []fwk.SignFragment
+	for _, signer := range s.signers {
+		fragments, status := signer.SignPod(ctx, pod)
+		if !status.IsSuccess() {
+			return nil
+		}
+		for _, fragment := range fragments {
+			if !slices.ContainsFunc(all, func(known fwk.SignFragment) bool { return known.Key == fragment.Key }) {
+				all = append(all, fragment)
+			}
+		}
+	}
+	signature, err := json.Marshal(all)
+	if err != nil {
+		return nil
+	}
+	return append(signature, pod.Spec.SchedulerName...)
+}
