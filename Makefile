@@ -54,6 +54,12 @@ demo: berth-sandbox ## Show the stock scheduler and Berth side by side, on a thr
 test: $(TOOLS)/helm ## Run the unit, property and integration tests
 	go test -vet=off -timeout 20m ./...
 
+.PHONY: test-race test-upstream
+test-race: $(TOOLS)/helm ## Run the tests of PACKAGES (all) under the race detector, which needs a C compiler
+	CGO_ENABLED=1 go test -vet=off -race -timeout 60m $(or $(PACKAGES),./...) $(ARGS)
+test-upstream: ## Run Kubernetes' own scheduler integration tests against Berth; pass flags in ARGS
+	@hack/test-upstream.sh $(ARGS)
+
 .PHONY: test-alerts
 test-alerts: ## Check the alert rules with promtool, which comes with Prometheus
 	promtool check rules $(CHART)/files/alerts.yaml
