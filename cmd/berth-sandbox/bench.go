@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	schedulerapp "k8s.io/kubernetes/cmd/kube-scheduler/app"
 
+	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox/bench"
 	"berth.dev/berth/internal/text"
 )
@@ -23,6 +24,7 @@ const stockName = "kube-scheduler"
 type benchCommand struct {
 	bench.Options
 	log                 logFlag
+	files               []string
 	stock, berth        string
 	jsonPath, chartPath string
 }
@@ -43,8 +45,11 @@ func newBenchCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&b.Workloads, "workload", []string{"replicas"}, "the workloads to run, or all")
-	flags.IntSliceVar(&b.Nodes, "nodes", []int{5000}, "the cluster sizes to run them at, from 100 to 5000")
-	flags.IntVar(&b.Pods, "pods", 3000, "the pods to schedule in each run")
+	flags.IntSliceVar(&b.Nodes, "nodes", []int{5000}, "the cluster sizes to run them at, from 10 to 5000")
+	flags.IntVar(&b.Pods, "pods", 0, "the pods to schedule in each run (default: 3000 where they fit, or the replicas that the files state)")
+	flags.IntVar(&b.Neighbours, "neighbours", 2, "the running pods for each node, which have soft anti-affinity")
+	flags.StringArrayVarP(&b.files, "filename", "f", nil, "race on the workloads in this `file` or directory, and on its nodes if it has any; - is stdin")
+	flags.StringVar(&b.APIServer, "api-server", "", "a kube-apiserver `program` to run in place of the built-in one; stock is then the kube-scheduler beside it")
 	flags.IntVar(&b.Repeats, "repeats", 3, "the runs for each scheduler")
 	flags.Float32Var(&b.QPS, "qps", 5000, "the client QPS and burst of both schedulers")
 	flags.Int32Var(&b.PercentageOfNodesToScore, "percentage-of-nodes-to-score", 0, "for both schedulers; 0 is Kubernetes' adaptive default")
@@ -63,6 +68,19 @@ func (b *benchCommand) run(cmd *cobra.Command) error {
 		b.Workloads = bench.Workloads()
 	}
 	b.Progress = cmd.ErrOrStderr()
+	if len(b.files) > 0 {
+		contents, err := objectfile.Read(b.files, cmd.InOrStdin())
+		if err != nil {
+			return err
+		}
+		for _, note := range contents.Notes {
+			report(b.Progress, "note", note.String())
+		}
+		b.Manifests = &contents
+		if !cmd.Flags().Changed("workload") {
+			b.Workloads = nil
+		}
+	}
 	if err := errors.Join(b.Validate(), checkOutput(b.jsonPath), checkOutput(b.chartPath)); err != nil {
 		return err
 	}
@@ -106,6 +124,19 @@ func (b *benchCommand) findPrograms() error {
 			if err != nil {
 				return errors.New("berth-scheduler is neither beside this program nor on PATH: name it with --berth")
 			}
+		}
+	}
+	if b.APIServer != "" {
+		b.APIServer, err = exec.LookPath(b.APIServer)
+		if err != nil {
+			return fmt.Errorf("--api-server: %w", err)
+		}
+	}
+	if b.APIServer != "" && b.stock == "" {
+		// The built-in one would wait for ever on APIs that an older server lacks.
+		b.stock, err = exec.LookPath(filepath.Join(filepath.Dir(b.APIServer), stockName))
+		if err != nil {
+			return fmt.Errorf("there is no %s beside %s: name one of the same version with --stock", stockName, b.APIServer)
 		}
 	}
 	b.Berth.Command, b.Stock.Command = []string{b.berth}, []string{b.stock}

@@ -10,21 +10,26 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
-
-	"berth.dev/berth/internal/sandbox"
+	"berth.dev/berth/internal/kube/objectfile"
 )
 
 // Options says what to measure.
 type Options struct {
 	Workloads []string
+	// Manifests, if set, is one more workload.
+	Manifests *objectfile.Contents
 	Nodes     []int
-	Pods      int
-	Repeats   int
+	// Pods is 0 for each workload's own number.
+	Pods int
+	// Neighbours is the number of running pods for each generated node.
+	Neighbours int
+	Repeats    int
 	// QPS and PercentageOfNodesToScore are given to both schedulers.
 	QPS                      float32
 	PercentageOfNodesToScore int32
 	Stock, Berth             Program
+	// APIServer is a kube-apiserver to run in place of the one built in.
+	APIServer string
 	// Progress gets a line for each step, and Log the API server's log.
 	Progress, Log io.Writer
 }
@@ -38,10 +43,10 @@ type Program struct {
 }
 
 const (
-	leastNodes = 100
-	mostNodes  = 5000
-	// mostPodsPerNode leaves every workload room, so that each run ends with all its pods bound.
-	mostPodsPerNode = 50
+	leastNodes     = 10
+	mostNodes      = 5000
+	mostPods       = 150_000
+	mostNeighbours = 20
 )
 
 // Validate names the first option that is out of range.
@@ -52,12 +57,14 @@ func (o *Options) Validate() error {
 		}
 	}
 	switch {
-	case len(o.Workloads) == 0 || len(o.Nodes) == 0:
+	case (len(o.Workloads) == 0 && o.Manifests == nil) || len(o.Nodes) == 0:
 		return errors.New("--workload and --nodes each need a value")
 	case slices.Min(o.Nodes) < leastNodes || slices.Max(o.Nodes) > mostNodes:
 		return fmt.Errorf("--nodes must be from %d to %d", leastNodes, mostNodes)
-	case o.Pods < 1 || o.Pods > mostPodsPerNode*slices.Min(o.Nodes):
-		return fmt.Errorf("--pods must be from 1 to %d, which is %d a node", mostPodsPerNode*slices.Min(o.Nodes), mostPodsPerNode)
+	case o.Pods < 0 || o.Pods > mostPods:
+		return fmt.Errorf("--pods must be from 1 to %d", mostPods)
+	case o.Neighbours < 0 || o.Neighbours > mostNeighbours:
+		return fmt.Errorf("--neighbours must be from 0 to %d for each node", mostNeighbours)
 	case o.Repeats < 1:
 		return errors.New("--repeats must be 1 or more")
 	case o.QPS < 1:
@@ -68,9 +75,45 @@ func (o *Options) Validate() error {
 	return nil
 }
 
+// heat is plans that follow one another on the same cluster.
+type heat struct {
+	plans []plan
+	// objects is what the user's files add to the cluster.
+	objects []objectfile.Object
+}
+
+func (o *Options) heats() (heats []heat, err error) {
+	var own manifests
+	if o.Manifests != nil {
+		own, err = sortManifests(o.Manifests.Objects, o.Pods)
+		if err != nil {
+			return nil, err
+		}
+	}
+	for i, nodes := range o.Nodes {
+		for j, name := range o.Workloads {
+			p := workloadNamed(name).plan(nodes, *o)
+			if j == 0 || heats[len(heats)-1].plans[0].layout != p.layout {
+				heats = append(heats, heat{})
+			}
+			last := &heats[len(heats)-1]
+			last.plans = append(last.plans, p)
+		}
+		// Files that bring their own nodes have one size.
+		if o.Manifests != nil && (own.nodes == 0 || i == 0) {
+			heats = append(heats, heat{plans: []plan{own.plan(nodes, *o)}, objects: own.others})
+		}
+	}
+	return heats, nil
+}
+
 // Run measures each workload at each size. After an error, the report holds the cases that finished.
 func Run(ctx context.Context, opts Options) (report Report, err error) {
 	if err := opts.Validate(); err != nil {
+		return report, err
+	}
+	heats, err := opts.heats()
+	if err != nil {
 		return report, err
 	}
 	dir, err := os.MkdirTemp("", "berth-bench-")
@@ -84,66 +127,47 @@ func Run(ctx context.Context, opts Options) (report Report, err error) {
 	}
 
 	report = newReport(opts, contenders)
-	for _, nodes := range opts.Nodes {
-		for _, name := range opts.Workloads {
-			race := &race{opts: opts, plan: plan{workload: workloadNamed(name), nodes: nodes, pods: opts.Pods}, contenders: contenders}
-			race.label = fmt.Sprintf("[%d/%d] %s, %d nodes", len(report.Cases)+1, len(opts.Nodes)*len(opts.Workloads), name, nodes)
-			result, err := race.run(ctx)
-			if err != nil {
-				return report, fmt.Errorf("%s on %d nodes: %w", name, nodes, err)
-			}
-			report.Cases = append(report.Cases, result)
+	total := 0
+	for _, h := range heats {
+		total += len(h.plans)
+	}
+	for _, h := range heats {
+		if err := h.run(ctx, &track{opts: opts, layout: h.plans[0].layout, contenders: contenders}, &report, total); err != nil {
+			return report, err
 		}
 	}
 	return report, nil
 }
 
-// race is one workload at one size.
-type race struct {
-	opts       Options
-	plan       plan
-	contenders [2]*contender
-	label      string
-	cluster    *sandbox.Cluster
-	owners     []*appsv1.ReplicaSet
-}
-
-func (r *race) say(format string, args ...any) {
-	_, _ = fmt.Fprintf(r.opts.Progress, r.label+": "+format+"\n", args...) // Progress is not worth failing for.
-}
-
-func (r *race) run(ctx context.Context) (result Case, err error) {
-	r.say("starting an API server and loading the cluster")
-	r.cluster, err = sandbox.Start(ctx, sandbox.Options{PoolCRD: true, Log: r.opts.Log, APIServerFlags: []string{
-		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition", "--delete-collection-workers=8",
-	}})
-	if err != nil {
-		return result, err
-	}
-	defer func() { err = errors.Join(err, r.cluster.Close()) }()
-	if err := r.load(ctx); err != nil {
-		return result, err
-	}
-
-	var idle [2]usage
-	for i, c := range r.contenders {
-		idle[i], err = r.idle(ctx, c)
-		if err != nil {
-			return result, fmt.Errorf("%s: %w", c.name, err)
+func (h heat) run(ctx context.Context, t *track, report *Report, total int) (err error) {
+	defer func() {
+		if t.cluster != nil {
+			err = errors.Join(err, t.cluster.Close())
 		}
-	}
-	var runs [2][]Measurement
-	for repeat := range r.opts.Repeats {
-		// Who goes first alternates, so that neither always has the fresher server.
-		for _, i := range []int{repeat % 2, 1 - repeat%2} {
-			c := r.contenders[i]
-			measured, err := r.turn(ctx, c, idle[i])
-			if err != nil {
-				return result, fmt.Errorf("%s: %w", c.name, err)
+	}()
+	for i, p := range h.plans {
+		name := p.name
+		if p.layout.nodes > 0 {
+			name += fmt.Sprintf(" on %d nodes", p.layout.nodes)
+		}
+		r := &race{track: t, plan: p, say: func(format string, args ...any) {
+			// Progress is not worth failing for.
+			_, _ = fmt.Fprintf(t.opts.Progress, "[%d/%d] %s: %s\n", len(report.Cases)+1, total, name, fmt.Sprintf(format, args...))
+		}}
+		if i == 0 {
+			r.say("starting an API server and loading the cluster")
+			if err := t.open(ctx, h.objects); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
 			}
-			r.say("%s, run %d of %d: %.0f pods/s", c.name, repeat+1, r.opts.Repeats, measured.PodsPerSecond)
-			runs[i] = append(runs[i], measured)
+			if server, err := t.cluster.Client.Discovery().ServerVersion(); err == nil {
+				report.Server = server.GitVersion
+			}
 		}
+		result, err := r.run(ctx)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		report.Cases = append(report.Cases, result)
 	}
-	return newCase(r.plan, runs[0], runs[1]), nil
+	return nil
 }

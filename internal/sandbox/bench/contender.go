@@ -20,12 +20,18 @@ import (
 	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
-// contender is one of the two schedulers, ready to be started.
+const fastPathGate = "InterPodAffinityHostnameFastPath"
+
+// binder is the contender that only binds. It runs in this process.
+var binder = &contender{name: "bind only", schedulerName: "none"}
+
+// contender is a scheduler, ready to be started.
 type contender struct {
 	name          string
 	stock         bool
 	command       []string
 	version       string
+	hasFastPath   bool
 	schedulerName string
 	config        configv1.KubeSchedulerConfiguration
 	dir           string
@@ -48,6 +54,10 @@ func newContenders(ctx context.Context, opts Options, dir string) ([2]*contender
 			return both, fmt.Errorf("running %s --version: %w", strings.Join(c.command, " "), err)
 		}
 		c.version = strings.TrimSpace(string(version))
+		if c.stock {
+			help, _ := c.exec(ctx, "--help").Output() // With no help, the gate stays off.
+			c.hasFastPath = strings.Contains(string(help), fastPathGate)
+		}
 	}
 	return both, nil
 }
@@ -86,7 +96,7 @@ func (c *contender) configure(path string, opts Options) error {
 
 // start runs the scheduler with a lease of its own. It takes the lease once its caches are full and just before its
 // first pod, so the lease's acquireTime says exactly when its race began.
-func (c *contender) start(ctx context.Context, kubeconfig string) (*process, error) {
+func (c *contender) start(ctx context.Context, kubeconfig string, flags []string) (*process, error) {
 	c.starts++
 	config := c.config
 	config.ClientConnection.Kubeconfig = kubeconfig
@@ -105,5 +115,5 @@ func (c *contender) start(ctx context.Context, kubeconfig string) (*process, err
 	if err := os.WriteFile(path, data, 0o600); err != nil {
 		return nil, err
 	}
-	return startProcess(c.exec(ctx, "--secure-port=0", "--config="+path), config.LeaderElection.ResourceName)
+	return startProcess(c.exec(ctx, append(flags, "--secure-port=0", "--config="+path)...), config.LeaderElection.ResourceName)
 }

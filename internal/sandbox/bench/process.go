@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// process is a running scheduler.
+// process is a running scheduler or API server.
 type process struct {
 	cmd    *exec.Cmd
 	lease  string
