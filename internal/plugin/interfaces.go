@@ -47,6 +47,12 @@ type OverloadChecker interface {
 	Overload(ctx context.Context, cluster Cluster, node fwk.NodeInfo) *Overload
 }
 
+// Overrider is a plugin that runs after an in-tree one, and replaces its state for some pods.
+type Overrider interface {
+	// Overrides names the in-tree plugin, and says whether this pod is such a one. The rankers must have run.
+	Overrides(state fwk.CycleState, pod *v1.Pod) (stock string, overrides bool)
+}
+
 // PreemptionGuard is a plugin that shields some pods from preemption.
 type PreemptionGuard interface {
 	MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool
@@ -70,6 +76,8 @@ type Cluster interface {
 	Nodes() []fwk.NodeInfo
 	// IsDaemonOrStatic reports whether the pod comes with its node, and never leaves it.
 	IsDaemonOrStatic(pod *v1.Pod) bool
+	// Guests returns a node's other pods, in order of namespace and name.
+	Guests(node fwk.NodeInfo) []*v1.Pod
 	// MovablePods returns a node's other pods, less those that are terminating, in order of namespace and name.
 	MovablePods(node fwk.NodeInfo) []*v1.Pod
 	// SchedulerName is the name by which a pod chooses Berth.

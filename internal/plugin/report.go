@@ -27,6 +27,8 @@ type Refusal struct {
 	Shrink *Shrink
 	// Taint is set if a toleration for it would help. With no Text, it is worded as any untolerated taint is.
 	Taint *v1.Taint
+	// Stock, if set, names the in-tree plugin whose words and remedies to use.
+	Stock string
 }
 
 // Shrink asks for a pod's need of a resource to come down to the room that there is.

@@ -146,6 +146,9 @@ func (t *attempt) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	}
 	var reasons []Reason
 	for _, refusal := range explainer.Explain(t.Context(), t.ForPlugins(t.kubectl), t.diagnosis.State, t.pod, info) {
+		if refusal.Stock != "" {
+			return t.word(fwk.NewStatus(status.Code(), refusal.Reason).WithPlugin(refusal.Stock), info)
+		}
 		reasons = append(reasons, t.reasonOf(refusal, info.Node()))
 	}
 	if len(reasons) == 0 {

@@ -62,22 +62,23 @@ func running(set config.PluginSet) string {
 
 func TestWhichPluginsRun(t *testing.T) {
 	const (
-		allFilters = "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate PodCIDR"
+		allFilters = "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate PodCIDR SpreadLift"
 		allScores  = "TaintToleration DedicatedPool ControlPlaneHeadroom DefaultSpread"
 		essentials = "{name: PrioritySort}, {name: DefaultBinder}"
 	)
 	for _, tc := range []struct{ profile, wantFilters, wantScores string }{
 		{``, allFilters, allScores},
 		{`plugins: {multiPoint: {enabled: [{name: NodeName}]}}`, allFilters, allScores},
-		{`plugins: {multiPoint: {disabled: [{name: PodCIDR}]}}`, "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate", allScores},
-		{`plugins: {filter: {disabled: [{name: DedicatedPool}]}}`, "ControlPlaneHeadroom TaintLift DaemonSetGate PodCIDR", "TaintToleration ControlPlaneHeadroom DefaultSpread"},
+		{`plugins: {multiPoint: {disabled: [{name: PodCIDR}]}}`, "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate SpreadLift", allScores},
+		{`plugins: {filter: {disabled: [{name: DedicatedPool}]}}`, "ControlPlaneHeadroom TaintLift DaemonSetGate PodCIDR SpreadLift", "TaintToleration ControlPlaneHeadroom DefaultSpread"},
 		{`plugins: {preFilter: {disabled: [{name: DedicatedPool}, {name: ControlPlaneHeadroom}]}}`, "TaintToleration DaemonSetGate PodCIDR", "TaintToleration DefaultSpread"},
-		{`plugins: {filter: {disabled: [{name: TaintToleration}]}}`, "DedicatedPool ControlPlaneHeadroom DaemonSetGate PodCIDR", allScores},
+		{`plugins: {filter: {disabled: [{name: TaintToleration}]}}`, "DedicatedPool ControlPlaneHeadroom DaemonSetGate PodCIDR SpreadLift", allScores},
 		{`plugins: {filter: {disabled: [{name: '*'}], enabled: [{name: TaintToleration}, {name: DedicatedPool}]}}`, "TaintLift DedicatedPool", "TaintToleration DedicatedPool DefaultSpread"},
 		{`plugins: {score: {disabled: [{name: '*'}]}}`, allFilters, ""},
 		{`plugins: {multiPoint: {disabled: [{name: '*'}], enabled: [` + essentials + `]}}`, "", ""},
 		{`plugins: {multiPoint: {disabled: [{name: '*'}], enabled: [` + essentials + `]}, filter: {enabled: [{name: PodCIDR}]}}`, "PodCIDR", ""},
-		{`plugins: {multiPoint: {disabled: [{name: PodTopologySpread}]}}`, allFilters, "TaintToleration DedicatedPool ControlPlaneHeadroom"},
+		{`plugins: {multiPoint: {disabled: [{name: '*'}], enabled: [` + essentials + `, {name: DedicatedPool}, {name: PodTopologySpread}]}}`, "DedicatedPool SpreadLift", "DedicatedPool"},
+		{`plugins: {multiPoint: {disabled: [{name: PodTopologySpread}]}}`, strings.TrimSuffix(allFilters, " SpreadLift"), "TaintToleration DedicatedPool ControlPlaneHeadroom"},
 		{`pluginConfig: [{name: PodTopologySpread, args: {defaultingType: List}}]`, allFilters, "TaintToleration DedicatedPool ControlPlaneHeadroom"},
 	} {
 		t.Run(tc.profile, func(t *testing.T) {

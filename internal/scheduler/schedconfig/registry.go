@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
 	"berth.dev/berth/pkg/plugins/defaultspread"
 	"berth.dev/berth/pkg/plugins/podcidr"
+	"berth.dev/berth/pkg/plugins/spreadlift"
 	"berth.dev/berth/pkg/plugins/taintlift"
 )
 
@@ -23,6 +24,7 @@ var Plugins = []*plugin.Definition{
 	taintlift.Definition,
 	daemonsetgate.Definition,
 	podcidr.Definition,
+	spreadlift.Definition,
 	defaultspread.Definition,
 }
 

@@ -103,6 +103,8 @@ func (s *state) Classifier() plugin.Classifier { return s.poolIndex }
 
 func (s *state) Tier(node *v1.Node) rules.Tier { return s.membership.Tier(s.nodePools(node)) }
 
+func (s *state) Confines() bool { return s.membership.Required }
+
 func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
 	return s.membership.Lifts(s.nodePools(node), taint)
 }
