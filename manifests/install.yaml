@@ -928,6 +928,12 @@ rules:
     verbs:
     - get
   - apiGroups:
+    - ""
+    resources:
+    - pods/resize
+    verbs:
+    - patch
+  - apiGroups:
     - cilium.io
     resources:
     - ciliumnodes

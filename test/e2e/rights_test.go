@@ -36,7 +36,7 @@ func checkRights(t *testing.T, c *harness.Cluster) {
 	for _, namespace := range []string{"", "default", "kube-system", harness.Namespace} {
 		var refused []right
 		for _, verb := range []string{"create", "update", "patch"} {
-			for _, resource := range []string{"nodes", "nodes/status", "pods", "pods/exec", "pods/ephemeralcontainers", "pods/resize", "namespaces", "serviceaccounts/token", "dedicatedpools.berth.dev"} {
+			for _, resource := range []string{"nodes", "nodes/status", "pods", "pods/exec", "pods/ephemeralcontainers", "namespaces", "serviceaccounts/token", "dedicatedpools.berth.dev"} {
 				refused = append(refused, right{verb: verb, resource: resource})
 			}
 		}

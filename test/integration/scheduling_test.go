@@ -159,14 +159,14 @@ func volumeInAWorseTier(c *cluster, server *testutils.TestContext) {
 	factory.WaitForCacheSync(c.Context().Done())
 
 	size, modes := v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}, []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
-	c.create(searchNode("s", "4"), kit.Node("w", "4", "8Gi").Obj(), kit.Master("m1", "4", "8Gi").Obj(), kit.Master("m2", "4", "8Gi").Obj(),
+	c.create(searchNode("s", "4"), kit.Node("w1", "4", "8Gi").Obj(), kit.Node("w2", "4", "8Gi").Obj(),
 		st.MakeStorageClass().Name("local").Provisioner("kubernetes.io/no-provisioner").VolumeBindingMode(storagev1.VolumeBindingWaitForFirstConsumer).Obj(),
 		st.MakePersistentVolume().Name("disk").StorageClassName("local").Capacity(size).AccessModes(modes).
-			HostPathVolumeSource(&v1.HostPathVolumeSource{Path: "/data"}).NodeAffinityIn(v1.LabelHostname, []string{"m2"}).Obj(),
+			HostPathVolumeSource(&v1.HostPathVolumeSource{Path: "/data"}).NodeAffinityIn(v1.LabelHostname, []string{"w2"}).Obj(),
 		st.MakePersistentVolumeClaim().Name("data").Namespace("default").StorageClassName(new("local")).AccessModes(modes).
 			Resources(v1.VolumeResourceRequirements{Requests: size}).Obj())
 	c.patchStatus(&v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk"}}, `{"status": {"phase": "Available"}}`)
-	c.submit(searchPod("db", "1").PVC("data").Obj(), "m2")
+	c.submit(searchPod("db", "1").PVC("data").Obj(), "w2")
 }
 
 func claimInAWorseTier(c *cluster) {

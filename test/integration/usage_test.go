@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/component-base/metrics/testutil"
 	testutils "k8s.io/kubernetes/test/integration/util"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
@@ -34,19 +36,26 @@ func (m *metricsAPI) await(c *cluster, polls int64) {
 	c.eventually(func() bool { return m.polls.Load() >= polls }, "a poll")
 }
 
-// withMetrics starts Berth on a cluster of one master that lends 3200m, less what is in use, and one full worker.
-func withMetrics(t *testing.T, server *testutils.TestContext, answer http.HandlerFunc) (*cluster, *metricsAPI) {
-	c, api := connect(t, server.KubeConfig), &metricsAPI{}
-	api.set(answer)
+// behindProxy returns the config of a proxy for the API server. A test can answer some paths itself.
+func (c *cluster) behindProxy() (paths *http.ServeMux, front *rest.Config) {
 	target, err := url.Parse(c.config.Host)
 	c.must(err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.FlushInterval, proxy.ErrorHandler = -1, func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	proxy.Transport, err = rest.TransportFor(c.config)
 	c.must(err)
-
-	paths := http.NewServeMux()
+	paths = http.NewServeMux()
 	paths.Handle("/", proxy)
+	listener := httptest.NewServer(paths)
+	c.Cleanup(listener.Close)
+	return paths, &rest.Config{Host: listener.URL, QPS: -1}
+}
+
+// withMetrics starts Berth on a cluster of one master that lends 3200m, less what is in use, and one full worker.
+func withMetrics(t *testing.T, server *testutils.TestContext, answer http.HandlerFunc) (*cluster, *metricsAPI) {
+	c, api := connect(t, server.KubeConfig), &metricsAPI{}
+	api.set(answer)
+	paths, front := c.behindProxy()
 	paths.HandleFunc("/apis/metrics.k8s.io/", func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/apis/metrics.k8s.io/v1beta1/nodes/m" {
 			t.Errorf("asked for %s, which is not the control-plane node", r.URL.Path)
@@ -55,11 +64,8 @@ func withMetrics(t *testing.T, server *testutils.TestContext, answer http.Handle
 		api.polls.Add(1)
 		answer(w, r)
 	})
-	front := httptest.NewServer(paths)
-	t.Cleanup(front.Close)
-
 	c.create(kit.Master("m", "4", "64Gi").Obj(), kit.Node("w", "1m", "1Mi").Obj())
-	c.startBerth(&rest.Config{Host: front.URL, QPS: -1})
+	c.startBerth(front)
 	return c, api
 }
 
@@ -76,6 +82,12 @@ func failing(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
 }
 
+func (c *cluster) failedAttempts() float64 {
+	counts, err := testutil.GetCounterValuesFromGatherer(legacyregistry.DefaultGatherer, "scheduler_schedule_attempts_total", map[string]string{"profile": "berth"}, "result")
+	c.must(err)
+	return counts["unschedulable"]
+}
+
 func onMaster(count int) []string { return slices.Repeat([]string{"m"}, count) }
 
 func TestLiveUsage(t *testing.T) {
@@ -89,8 +101,19 @@ func TestLiveUsage(t *testing.T) {
 		c.expect(pods, "headroom", onMaster(2)...)
 		api.set(sample("1", taken))
 		c.expect(pods, "headroom", onMaster(4)...)
-		api.set(failing(http.StatusNotFound))
-		c.expect(pods, "headroom", onMaster(5)...)
+	})
+
+	t.Run("a sample wakes only the pods that it might let in", func(t *testing.T) {
+		c, api := withMetrics(t, server, sample("3", time.Now()))
+		c.create(kit.Pod("resident", "1", "").Node("m").Obj())
+		c.submitToWait(kit.Pod("over-the-formula", "2", "").Obj(), "headroom")
+		c.submitToWait(kit.Pod("over-the-sample", "1", "").Obj(), "headroom")
+		before := c.failedAttempts()
+		api.set(sample("2900m", time.Now()))
+		api.await(c, api.polls.Load()+2)
+		if after := c.failedAttempts(); after != before {
+			t.Errorf("the sample caused %v attempts", after-before)
+		}
 	})
 
 	t.Run("a sample from the future hides no pod", func(t *testing.T) {
@@ -104,7 +127,10 @@ func TestLiveUsage(t *testing.T) {
 	t.Run("a sample outlasts a failure until it is stale", func(t *testing.T) {
 		c, api := withMetrics(t, server, sample("4", time.Now()))
 		api.await(c, 1)
-		api.set(failing(http.StatusInternalServerError))
+		for _, code := range []int{http.StatusInternalServerError, http.StatusNotFound} {
+			api.set(failing(code))
+			api.await(c, api.polls.Load()+1)
+		}
 		api.await(c, api.polls.Load()+1)
 		pod := c.submitToWait(kit.Pod("p", "500m", "").Obj(), "headroom")
 

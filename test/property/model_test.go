@@ -84,6 +84,10 @@ func (m *model) tier(n *node, p *pod) int {
 	if !n.hasAddressesFor(after) || !n.hasResourcesFor(after) || !n.hasHeadroomFor(after) || (n.master && p.hostNetwork) {
 		return noRoom
 	}
+	// Beside workers, a master takes no pod that can't be capped.
+	if n.master && p.cpu+p.memory+p.limit == 0 && slices.ContainsFunc(m.nodes, func(other *node) bool { return !other.master }) {
+		return noRoom
+	}
 	selected, own, confined, pastTaint := false, false, false, n.taint == "" || n.taint == p.tolerates
 	for _, candidate := range m.pools {
 		member := slices.Contains(candidate.teams, p.team)

@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
@@ -53,7 +54,7 @@ type Cluster struct {
 	feeds     *feed.Static
 }
 
-// New returns a cluster that holds the objects and the namespace "default".
+// New returns a cluster that holds the objects and the namespaces "default" and "kube-system".
 func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	tb.Helper()
 	c := &Cluster{tb: tb, unbatched: opts.Unbatched, Events: events.NewFakeRecorder(100)}
@@ -77,7 +78,7 @@ func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 		assembly.Install(c.Ctx, c.Scheduler)
 	}
 	c.Profile = c.Profiles[cfg.Profiles[0].SchedulerName]
-	c.Put(Team("default"))
+	c.Put(Team("default"), Team("kube-system"))
 	c.Put(objects...)
 	return c
 }
@@ -110,6 +111,10 @@ func (c *Cluster) Put(objects ...runtime.Object) {
 			c.must(apps.DaemonSets().Informer().GetStore().Add(object))
 		case *appsv1.ReplicaSet:
 			c.must(apps.ReplicaSets().Informer().GetStore().Add(object))
+		case *v1.PersistentVolumeClaim:
+			c.must(core.PersistentVolumeClaims().Informer().GetStore().Add(object))
+		case *storagev1.StorageClass:
+			c.must(c.informers.Storage().V1().StorageClasses().Informer().GetStore().Add(object))
 		case kube.Object:
 			c.feeds.Send(object, false)
 		default:

@@ -15,6 +15,7 @@ type account struct {
 	// limit is what everything on the node may add up to. It is zero if malformed is set.
 	limit     rules.Amount
 	malformed error
+	burst     int64
 	// controlPlane is the larger of the baseline and the static pods' requests.
 	controlPlane rules.Amount
 	// lent is the charges of all other pods.
@@ -49,13 +50,13 @@ func (a account) shortfall(charge rules.Amount) rules.Amount {
 // nothing, so those are read from whole.
 func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samples) account {
 	node := whole.Node()
-	charges := pl.charges.Get(node.Name, node.UID, func(types.UID) *chargeCache { return &chargeCache{} }).update(pl.policy, whole)
+	residents := pl.sizes.Get(node.Name, node.UID, func(types.UID) *sizeCache { return &sizeCache{} }).update(pl.policy, whole)
 
-	var a account
+	a := account{burst: pl.policy.burst(info.Node())}
 	a.limit, a.malformed = pl.policy.limit(info.Node())
-	for _, resident := range charges {
-		if resident.static {
-			a.controlPlane = a.controlPlane.Plus(resident.charge)
+	for _, resident := range residents {
+		if resident.Static {
+			a.controlPlane = a.controlPlane.Plus(resident.Requests)
 		}
 	}
 	a.controlPlane = a.controlPlane.AtLeast(pl.policy.baseline)
@@ -65,15 +66,16 @@ func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samp
 		a.live = new(sample.usage)
 	}
 	if info != whole {
-		charges = pl.policy.chargesOf(info, charges)
+		residents = pl.policy.sizedPods(info, residents)
 	}
-	for _, resident := range charges {
-		if resident.static {
+	for _, resident := range residents {
+		if resident.Static {
 			continue
 		}
-		a.lent = a.lent.Plus(resident.charge)
+		charge := pl.policy.charge(resident.size, a.burst)
+		a.lent = a.lent.Plus(charge)
 		if a.live != nil && pl.misses(sample, resident.pod) {
-			*a.live = a.live.Plus(resident.charge)
+			*a.live = a.live.Plus(charge)
 		}
 	}
 	return a

@@ -24,6 +24,23 @@ const (
 	useAlways    use = "Always"
 )
 
+// mode says when one of the terms for clusters with workers applies.
+type mode string
+
+const (
+	modeAuto   mode = "Auto"
+	modeAlways mode = "Always"
+	modeNever  mode = "Never"
+)
+
+func (m mode) applies(hasWorkers bool) bool {
+	return m == modeAlways || (m == modeAuto && hasWorkers)
+}
+
+func (m mode) validate(path *field.Path) field.ErrorList {
+	return rules.OneOf(path, m, modeAuto, modeAlways, modeNever)
+}
+
 // args is the plugin's entry in pluginConfig.
 type args struct {
 	Use                   use       `json:"use" jsonschema:"enum=Never,enum=NoWorkers,enum=Overflow,enum=Always"`
@@ -32,7 +49,11 @@ type args struct {
 	UnsizedPod            resources `json:"unsizedPod"`
 	RequireMemoryLimit    bool      `json:"requireMemoryLimit"`
 	PodSecurity           psa.Level `json:"podSecurity" jsonschema:"enum=privileged,enum=baseline,enum=restricted"`
-	TrustedNamespaces     []string  `json:"trustedNamespaces" jsonschema:"maxLength=63,pattern=^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"`
+	CapMemory             mode      `json:"capMemory" jsonschema:"enum=Auto,enum=Always,enum=Never"`
+	RefuseLocalVolumes    mode      `json:"refuseLocalVolumes" jsonschema:"enum=Auto,enum=Always,enum=Never"`
+	CloseWhileDegraded    mode      `json:"closeWhileDegraded" jsonschema:"enum=Auto,enum=Always,enum=Never"`
+	LocalProvisioners     []string  `json:"localProvisioners"`
+	TrustedNamespaces     []string  `json:"trustedNamespaces" jsonschema:"maxLength=63,pattern=^[a-z0-9]([-a-z0-9]*[a-z0-9*])?$"`
 	LiveUsage             bool      `json:"liveUsage"`
 	LiftTaints            []string  `json:"liftTaints"`
 	NodeLabels            []string  `json:"nodeLabels" jsonschema:"minItems=1"`
@@ -46,6 +67,10 @@ func defaultArgs() *args {
 		Baseline:              resourcesOf("500m", "1Gi"),
 		UnsizedPod:            resourcesOf("100m", "200Mi"),
 		PodSecurity:           psa.LevelBaseline,
+		CapMemory:             modeAuto,
+		RefuseLocalVolumes:    modeAuto,
+		CloseWhileDegraded:    modeAuto,
+		LocalProvisioners:     localProvisioners(),
 		TrustedNamespaces:     []string{"kube-system"},
 		LiveUsage:             true,
 		LiftTaints:            marks.Taints,
@@ -61,13 +86,29 @@ func (a *args) Validate(path *field.Path) field.ErrorList {
 	errs = append(errs, a.Baseline.validate(path.Child("baseline"))...)
 	errs = append(errs, a.UnsizedPod.validate(path.Child("unsizedPod"))...)
 	errs = append(errs, rules.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
-	errs = append(errs, rules.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, validation.IsDNS1123Label)...)
+	errs = append(errs, rules.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, isNamespaceOrPrefix)...)
+	errs = append(errs, a.CapMemory.validate(path.Child("capMemory"))...)
+	errs = append(errs, a.RefuseLocalVolumes.validate(path.Child("refuseLocalVolumes"))...)
+	errs = append(errs, a.CloseWhileDegraded.validate(path.Child("closeWhileDegraded"))...)
+	errs = append(errs, rules.Each(path.Child("localProvisioners"), a.LocalProvisioners, isProvisioner)...)
 	errs = append(errs, rules.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
 	errs = append(errs, rules.Each(path.Child("nodeLabels"), a.NodeLabels, isLabel)...)
 	if len(a.NodeLabels) == 0 {
 		errs = append(errs, field.Required(path.Child("nodeLabels"), "with no label key no node is guarded: list one, or disable the plugin"))
 	}
 	return errs
+}
+
+func isNamespaceOrPrefix(entry string) []string {
+	// A bare * is refused, since it would turn every term off at once.
+	if prefix, found := strings.CutSuffix(entry, "*"); found && prefix != "" {
+		entry = prefix + "a"
+	}
+	return validation.IsDNS1123Label(entry)
+}
+
+func isProvisioner(name string) []string {
+	return validation.IsQualifiedName(strings.ToLower(name))
 }
 
 func isLabel(entry string) []string {

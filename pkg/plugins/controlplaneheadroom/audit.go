@@ -17,7 +17,10 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-const oldTaintsAnnotation = "scheduler.alpha.kubernetes.io/taints"
+const (
+	oldTaintsAnnotation = "scheduler.alpha.kubernetes.io/taints"
+	workerRole          = "node-role.kubernetes.io/worker"
+)
 
 func (pl *controlPlaneHeadroom) Audit(_ context.Context, cluster plugin.Cluster) []plugin.Finding {
 	nodes := cluster.Nodes()
@@ -26,12 +29,16 @@ func (pl *controlPlaneHeadroom) Audit(_ context.Context, cluster plugin.Cluster)
 	for _, info := range slices.DeleteFunc(nodes, pl.isWorker) {
 		untainted = append(untainted, pl.auditTaint(cluster, info.Node(), hasWorkers)...)
 		overfull = append(overfull, pl.auditHeadroom(cluster, info)...)
-		unsafe = append(unsafe, pl.auditGuests(cluster, info)...)
+		unsafe = append(unsafe, pl.auditGuests(cluster, info, hasWorkers)...)
 	}
 	return slices.Concat(untainted, overfull, unsafe)
 }
 
 func (pl *controlPlaneHeadroom) auditTaint(cluster plugin.Cluster, node *v1.Node, hasWorkers bool) []plugin.Finding {
+	// A compact cluster's masters are meant to run anything.
+	if _, alsoWorker := node.Labels[workerRole]; alsoWorker {
+		return nil
+	}
 	// Any lasting taint keeps other schedulers off. Those under node.kubernetes.io come and go.
 	if slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool {
 		return taint.Effect != v1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
@@ -64,48 +71,67 @@ func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.N
 	if excess == (rules.Amount{}) || (account.lent == rules.Amount{} && account.live == nil) {
 		return nil
 	}
-	var figures []string
-	worst := v1.ResourceCPU
-	for _, name := range cpuAndMemory {
-		if excess.Of(name) > 0 {
-			worst = name
-			figures = append(figures, fmt.Sprintf("%s is at %s against a limit of %s", text.Resource(name),
-				text.Need(name, account.used().Of(name)), text.Room(name, account.limit.Of(name))))
-		}
-	}
+	figures, worst := describeExcess(account.used(), account.limit)
 	f := plugin.Finding{
 		Check: "OverHeadroom", Severity: plugin.EndangersCluster, Objects: []kube.Object{node},
-		Text: fmt.Sprintf("%s is over its headroom: %s", node.Name, strings.Join(figures, ", and ")),
-		Fix:  "It has no guest to move: shrink its DaemonSets' pods, or give the control plane a larger machine",
+		Text: fmt.Sprintf("%s is over its headroom: %s", node.Name, figures),
+		Fix:  "It has no guest to move: shrink the pods that belong there, or give the control plane a larger machine",
 	}
-	if account.used() != account.charged() {
+	// Moving a guest that keeps within its charge would not cure a measured excess.
+	charged := account.charged().Beyond(account.limit)
+	if account.used().Of(worst) > account.charged().Of(worst) {
 		f.Text += ", going by measured usage"
+		f.Fix = "No guest was seen to use more than its charge. See what does with kubectl top pod --all-namespaces, and among the node's own processes"
+		for _, over := range pl.overCharge(cluster.Guests(info), node, worst) {
+			if excess.Of(worst) > 0 {
+				f.Text += "; " + over.String()
+				f.Move, excess, charged = append(f.Move, over.pod), excess.Beyond(over.used), charged.Beyond(over.charge)
+			}
+		}
 	}
-	guests, charge := cluster.MovablePods(info), pl.policy.charge
+	charge := func(pod *v1.Pod) rules.Amount { return pl.policy.chargeOn(node, pod) }
+	guests := cluster.MovablePods(info)
 	slices.SortStableFunc(guests, func(x, y *v1.Pod) int { return cmp.Compare(charge(y).Of(worst), charge(x).Of(worst)) })
 	for _, pod := range guests {
-		if excess != (rules.Amount{}) {
-			f.Move, excess = append(f.Move, pod), excess.Beyond(charge(pod))
+		if charged != (rules.Amount{}) && !slices.Contains(f.Move, pod) {
+			f.Move, charged = append(f.Move, pod), charged.Beyond(charge(pod))
 		}
 	}
 	return []plugin.Finding{f}
 }
 
-func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.NodeInfo) []plugin.Finding {
+func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.NodeInfo, hasWorkers bool) []plugin.Finding {
 	var findings []plugin.Finding
+	var uncapped []*v1.Pod
+	node := info.Node()
 	for _, pod := range cluster.MovablePods(info) {
 		guest := pl.policy.guestOf(pod)
 		problems := guest.violations
 		if guest.lacksMemoryLimit {
 			problems = append(problems, "no memory limit")
 		}
-		if len(problems) > 0 {
-			findings = append(findings, plugin.Finding{
-				Check: "UnsafeGuest", Severity: plugin.EndangersCluster, Objects: []kube.Object{info.Node()}, Move: []*v1.Pod{pod},
-				Text:     fmt.Sprintf("%s runs on control-plane node %s, and is unsafe there: %s", klog.KObj(pod), info.Node().Name, strings.Join(problems, "; ")),
-				Cautions: []string{fmt.Sprintf("if it belongs there, add %s to Berth's trustedNamespaces instead", pod.Namespace)},
-			})
+		namespace, err := pl.namespaces.Get(pod.Namespace)
+		f := plugin.Finding{Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, Move: []*v1.Pod{pod}}
+		switch {
+		case optsOut(pod.Labels), err == nil && optsOut(namespace.Labels):
+			f.Check, f.Severity = "UnwillingGuest", plugin.BreaksPolicy
+			f.Text = fmt.Sprintf("%s runs on control-plane node %s, though it or its namespace is labelled %s=%s", klog.KObj(pod), node.Name, controlPlaneLabel, never)
+			findings = append(findings, f)
+		case len(problems) > 0:
+			f.Check = "UnsafeGuest"
+			f.Text = fmt.Sprintf("%s runs on control-plane node %s, and is unsafe there: %s", klog.KObj(pod), node.Name, strings.Join(problems, "; "))
+			f.Cautions = []string{fmt.Sprintf("if it belongs there, add %s to Berth's trustedNamespaces instead", pod.Namespace)}
+			findings = append(findings, f)
+		case pod.Spec.SchedulerName == cluster.SchedulerName() && !guest.trusted && !limitsRunningMemory(pod) && pl.policy.CapMemory.applies(hasWorkers):
+			uncapped = append(uncapped, pod)
 		}
+	}
+	if len(uncapped) > 0 {
+		findings = append(findings, plugin.Finding{
+			Check: "UncappedGuest", Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, Move: uncapped,
+			Text:     fmt.Sprintf("%s has %s with no memory limit, and one such pod can stall the API server", node.Name, text.Count(len(uncapped), "guest")),
+			Cautions: []string{"Berth leaves a guest uncapped if it was placed before caps applied, or if Berth lacks the right to patch pods/resize: check its ClusterRole first"},
+		})
 	}
 	return findings
 }

@@ -9,60 +9,90 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 )
 
 // asKubelet counts a pod that is being resized at the larger of its old and new sizes.
 var asKubelet = resourcehelper.PodResourcesOptions{UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true}
 
-// charge returns what a pod counts for on a control-plane node. A static pod counts for its bare requests,
-// because the baseline already covers what it leaves unsaid.
-func (p *policy) charge(pod *v1.Pod) rules.Amount {
-	requests := rules.AmountOf(resourcehelper.PodRequests(pod, asKubelet))
-	if rules.IsStatic(pod) {
-		return requests
+// size is what a pod states that it needs.
+type size struct {
+	Requests    rules.Amount
+	MemoryLimit int64
+	// Burst is the part of MemoryLimit that the pod says was added by a cap. Anyone can say so.
+	Burst  int64
+	Static bool
+}
+
+func (p *policy) sizeOf(pod *v1.Pod) size {
+	pod = kube.ClampPod(pod)
+	s := size{
+		Requests:    rules.AmountOf(resourcehelper.PodRequests(pod, asKubelet)),
+		MemoryLimit: rules.AmountOf(resourcehelper.PodLimits(pod, asKubelet)).Memory,
+		Static:      rules.IsStatic(pod),
+	}
+	// The annotation is written just before the cap, and means nothing without one.
+	if _, annotated := pod.Annotations[burstAnnotation]; annotated && limitsRunningMemory(pod) && (pod.Spec.NodeName != "" || !p.needsCap(pod)) {
+		s.Burst = recordedBurst(pod)
+	}
+	return s
+}
+
+// charge returns what a pod counts for on a control-plane node with this burst. A static pod counts for its bare
+// requests, because the baseline already covers what it leaves unsaid.
+func (p *policy) charge(s size, burst int64) rules.Amount {
+	if s.Static {
+		return s.Requests
 	}
 	// Memory can't be taken back from a pod that grows to its limit. CPU can.
-	memory := max(requests.Memory, rules.AmountOf(resourcehelper.PodLimits(pod, asKubelet)).Memory)
-	return rules.Amount{MilliCPU: cmp.Or(requests.MilliCPU, p.unsizedPod.MilliCPU), Memory: cmp.Or(memory, p.unsizedPod.Memory)}
+	memory := max(s.Requests.Memory, s.MemoryLimit-min(s.Burst, burst))
+	return rules.Amount{MilliCPU: cmp.Or(s.Requests.MilliCPU, p.unsizedPod.MilliCPU), Memory: cmp.Or(memory, p.unsizedPod.Memory)}
 }
 
-// podCharge is a pod with its charge, which is too costly to work out for every guest in every cycle.
-type podCharge struct {
-	pod    *v1.Pod
-	charge rules.Amount
-	static bool
+// chargeOn is charge for a caller that has only one pod to ask about.
+func (p *policy) chargeOn(node *v1.Node, pod *v1.Pod) rules.Amount {
+	return p.charge(p.sizeOf(pod), p.burst(node))
 }
 
-// chargeCache holds the charges of one node's pods. It is safe for concurrent use.
-type chargeCache struct {
-	latest atomic.Pointer[[]podCharge]
+// sizedPod is a pod with its size, which is too costly to work out for every guest in every cycle.
+type sizedPod struct {
+	pod *v1.Pod
+	size
 }
 
-// update returns the node's charges, and keeps them for next time.
-func (c *chargeCache) update(p *policy, node fwk.NodeInfo) []podCharge {
-	var known []podCharge
+// sizeCache holds the sizes of one node's pods. It is safe for concurrent use.
+type sizeCache struct {
+	latest atomic.Pointer[[]sizedPod]
+}
+
+// update returns the node's pods, and keeps them for next time.
+func (c *sizeCache) update(p *policy, node fwk.NodeInfo) []sizedPod {
+	var known []sizedPod
 	if latest := c.latest.Load(); latest != nil {
 		known = *latest
 	}
-	charges := p.chargesOf(node, known)
-	c.latest.Store(&charges)
-	return charges
+	if slices.EqualFunc(known, node.GetPods(), func(a sizedPod, b fwk.PodInfo) bool { return a.pod == b.GetPod() }) {
+		return known
+	}
+	pods := p.sizedPods(node, known)
+	c.latest.Store(&pods)
+	return pods
 }
 
-// chargesOf reuses the known charges. A pod that has changed is a new object, and most keep their place in the list.
-func (p *policy) chargesOf(node fwk.NodeInfo, known []podCharge) []podCharge {
-	charges := make([]podCharge, len(node.GetPods()))
+// sizedPods reuses the known sizes. A pod that has changed is a new object, and most keep their place in the list.
+func (p *policy) sizedPods(node fwk.NodeInfo, known []sizedPod) []sizedPod {
+	pods := make([]sizedPod, len(node.GetPods()))
 	for i, info := range node.GetPods() {
 		pod, at := info.GetPod(), i
 		if at >= len(known) || known[at].pod != pod {
-			at = slices.IndexFunc(known, func(c podCharge) bool { return c.pod == pod })
+			at = slices.IndexFunc(known, func(c sizedPod) bool { return c.pod == pod })
 		}
 		if at >= 0 {
-			charges[i] = known[at]
+			pods[i] = known[at]
 		} else {
-			charges[i] = podCharge{pod, p.charge(pod), rules.IsStatic(pod)}
+			pods[i] = sizedPod{pod, p.sizeOf(pod)}
 		}
 	}
-	return charges
+	return pods
 }

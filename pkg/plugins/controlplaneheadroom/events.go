@@ -2,8 +2,13 @@ package controlplaneheadroom
 
 import (
 	"context"
+	"slices"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/plugin"
@@ -17,6 +22,10 @@ func (pl *controlPlaneHeadroom) EventsToRegister(context.Context) ([]fwk.Cluster
 		// Any update, since a lowered memory limit is not a scale-down to the scheduler.
 		plugin.Hint(fwk.AssignedPod, fwk.Update|fwk.Delete, pl.isSchedulableAfterAssignedPodChange),
 		plugin.Hint(fwk.TargetPod, fwk.Update, pl.isSchedulableAfterOwnChange),
+		plugin.HintFor(fwk.PersistentVolumeClaim, fwk.Add|fwk.Update, pl.isSchedulableAfterClaimChange),
+		plugin.HintFor(fwk.StorageClass, fwk.Add, func(pod *v1.Pod, _, _ *storagev1.StorageClass) bool {
+			return len(claimNames(pod)) > 0 && len(pl.localClaims(pod)) == 0
+		}),
 	}, nil
 }
 
@@ -25,17 +34,32 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterNodeChange(before, after *v1.N
 	case before == nil:
 		return true
 	case !pl.policy.controlPlane.Has(before):
-		// It matters only as a worker that has gone.
-		return pl.policy.Use == useNoWorkers && (after == nil || pl.policy.controlPlane.Has(after))
-	case after == nil:
 		return false
+	case after == nil:
+		return degradation(before) != ""
 	case !pl.policy.controlPlane.Has(after):
 		return true
 	}
 	// A malformed annotation reads as a limit of zero.
 	oldLimit, _ := pl.policy.limit(before)
 	newLimit, _ := pl.policy.limit(after)
-	return newLimit.Exceeds(oldLimit) || len(pressures(after)) < len(pressures(before))
+	return newLimit.Exceeds(oldLimit) || len(pressures(after)) < len(pressures(before)) || (degradation(before) != "" && degradation(after) == "")
+}
+
+// wakeOnLastWorker follows the informer, since a hint would look at every node for each waiting pod. With no worker,
+// NoWorkers opens the control plane, and the terms that are Auto end.
+func (pl *controlPlaneHeadroom) wakeOnLastWorker(nodes cache.SharedInformer) error {
+	return plugin.OnChange(nodes, func(before, after *v1.Node) {
+		if before != nil && !pl.policy.controlPlane.Has(before) && (after == nil || pl.policy.controlPlane.Has(after)) {
+			anyWorker := sync.OnceValue(pl.anyWorker)
+			pl.requeuer.WakeRefused("a worker has gone", func(*v1.Pod) bool { return !anyWorker() })
+		}
+	})
+}
+
+func (pl *controlPlaneHeadroom) anyWorker() bool {
+	nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
+	return slices.ContainsFunc(nodes, func(node *v1.Node) bool { return !pl.policy.controlPlane.Has(node) })
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
@@ -46,14 +70,42 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, afte
 	if err != nil || !pl.policy.controlPlane.Has(node) {
 		return false
 	}
-	return after == nil || pl.policy.charge(before).Exceeds(pl.policy.charge(after))
+	return after == nil || pl.policy.chargeOn(node, before).Exceeds(pl.policy.chargeOn(node, after))
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Pod) bool {
 	if before == nil || after == nil {
 		return false
 	}
+	if plugin.Adopted(before, after) || (optsOut(before.Labels) && !optsOut(after.Labels)) {
+		return true
+	}
 	was, is := pl.policy.guestOf(before), pl.policy.guestOf(after)
-	adopted := rules.DaemonSetRef(before) == nil && rules.DaemonSetRef(after) != nil
-	return adopted || was.charge.Exceeds(is.charge) || len(is.violations) < len(was.violations) || (was.lacksMemoryLimit && !is.lacksMemoryLimit)
+	return was.size != is.size || was.trusted != is.trusted || len(is.violations) < len(was.violations) || (was.lacksMemoryLimit && !is.lacksMemoryLimit)
+}
+
+func (pl *controlPlaneHeadroom) isSchedulableAfterClaimChange(pod *v1.Pod, before, after *v1.PersistentVolumeClaim) bool {
+	return after != nil && after.Namespace == pod.Namespace && slices.Contains(claimNames(pod), after.Name) &&
+		(before == nil || pl.isLocalAndUnbound(before)) && !pl.isLocalAndUnbound(after)
+}
+
+func (pl *controlPlaneHeadroom) wakeOnNamespaceChange(namespaces cache.SharedInformer) error {
+	return plugin.OnChange(namespaces, func(before, after *v1.Namespace) {
+		if after != nil && !optsOut(after.Labels) && (before == nil || optsOut(before.Labels)) {
+			pl.requeuer.WakeRefused("a namespace may use the control plane", func(pod *v1.Pod) bool { return pod.Namespace == after.Name })
+		}
+	})
+}
+
+// wakeOnSample retries the pods that only a sample refused, if the node's new one leaves room for them. With no
+// sample any more, used is zero.
+func (pl *controlPlaneHeadroom) wakeOnSample(nodeName string, used rules.Amount) {
+	pl.sampleRequeuer.WakeRefused("a usage sample", func(pod *v1.Pod) bool {
+		node, err := pl.nodes.Get(nodeName)
+		if err != nil {
+			return false
+		}
+		limit, _ := pl.policy.limit(node)
+		return !used.Plus(pl.policy.chargeOn(node, pod)).Exceeds(limit)
+	})
 }

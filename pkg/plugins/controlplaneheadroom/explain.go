@@ -6,12 +6,12 @@ import (
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
@@ -28,8 +28,8 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		return nil
 	}
 	var refusals []plugin.Refusal
-	reasons, account := pl.check(s, info)
-	for _, reason := range reasons {
+	v := pl.check(s, pod, info)
+	for _, reason := range v.reasons {
 		add := func(refusal plugin.Refusal) {
 			refusal.Reason = reason
 			refusals = append(refusals, refusal)
@@ -37,12 +37,41 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		switch reason {
 		case reasonClosed:
 			add(plugin.Refusal{Text: fmt.Sprintf("is a control-plane node, which Berth's config closes to pods (use: %s)", pl.policy.Use)})
+		case reasonOptedOut:
+			labelled := "the pod"
+			if !optsOut(pod.Labels) {
+				labelled = "its namespace"
+			}
+			add(plugin.Refusal{Text: fmt.Sprintf("is a control-plane node, and %s is labelled %s=%s", labelled, controlPlaneLabel, never)})
+		case reasonNamespace:
+			add(plugin.Refusal{Text: "is a control-plane node, and the pod's namespace, whose labels may keep it off, was not found", Temporary: true})
+		case reasonDegraded:
+			down := s.terms().degraded
+			add(plugin.Refusal{
+				Text: fmt.Sprintf("takes no new guests while control-plane node %s %s", down.Name, degradation(down)), Temporary: true,
+				Advice: fmt.Sprintf("Repair %s, or delete its Node if it is gone for good. closeWhileDegraded: Never in Berth's args lends the others meanwhile.", down.Name),
+			})
+		case reasonLocalVolume:
+			add(plugin.Refusal{
+				Text:   "takes no new local volume, which would tie the pod to it for good: claim " + text.List(kube.Names(s.terms().localClaims)),
+				Advice: "Use a storage class whose volumes can move, or allow local volumes with refuseLocalVolumes: Never in Berth's args.",
+			})
+		case reasonMemoryRequest:
+			add(plugin.Refusal{
+				Text:     fmt.Sprintf("takes only pods with a memory request, so that their memory can be capped (capMemory: %s)", pl.policy.CapMemory),
+				Remedies: []plugin.Remedy{pl.policy.requestMemory()},
+			})
+		case reasonCapRefused:
+			add(plugin.Refusal{
+				Text:     "takes this pod only with a memory limit on every container, since its other limits leave no room for a cap",
+				Remedies: []plugin.Remedy{pl.policy.limitMemory()},
+			})
 		case reasonPressure:
 			for _, pressure := range pressures(info.Node()) {
 				add(plugin.Refusal{Text: fmt.Sprintf("is a control-plane node with %s", pressure), Temporary: true})
 			}
 		case reasonSecurity:
-			for _, violation := range s.guest().violations {
+			for _, violation := range s.terms().violations {
 				add(plugin.Refusal{
 					Text:   fmt.Sprintf("takes only pods that meet the %s Pod Security Standard: %s", pl.policy.PodSecurity, violation),
 					Advice: fmt.Sprintf("A control-plane node takes this pod only if it drops those privileges, or if %s is among Berth's trustedNamespaces.", pod.Namespace),
@@ -51,9 +80,9 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		case reasonMemoryLimit:
 			add(plugin.Refusal{Text: "takes only pods with a memory limit on every container", Remedies: []plugin.Remedy{pl.policy.limitMemory()}})
 		case reasonAnnotation:
-			add(plugin.MalformedAnnotation(reason, info.Node(), percentAnnotation, account.malformed))
+			add(plugin.MalformedAnnotation(reason, info.Node(), percentAnnotation, v.account.malformed))
 		case reasonHeadroom:
-			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, account, s.guest().charge)...)
+			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, v.account, v.charge)...)
 		}
 	}
 	return refusals
@@ -64,7 +93,7 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 	usable := account.lendable()
 	for _, resident := range info.GetPods() {
 		if other := resident.GetPod(); cluster.IsDaemonOrStatic(other) && !rules.IsStatic(other) {
-			usable = usable.Beyond(pl.policy.charge(other))
+			usable = usable.Beyond(pl.policy.chargeOn(info.Node(), other))
 		}
 	}
 	var refusals []plugin.Refusal
@@ -82,6 +111,9 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 		}
 		if account.used().Of(name) > account.charged().Of(name) {
 			refusal.Text += ", going by measured usage"
+			if over := pl.overCharge(cluster.Guests(info), info.Node(), name); len(over) > 0 {
+				refusal.Text += "; " + over[0].String()
+			}
 		}
 		refusals = append(refusals, refusal)
 	}
@@ -90,7 +122,7 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 
 // chargeBasis says where a charge comes from, if that is not the pod's request.
 func chargeBasis(pod *v1.Pod, name v1.ResourceName, charge int64) string {
-	switch rules.AmountOf(resourcehelper.PodRequests(pod, asKubelet)).Of(name) {
+	switch rules.AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), asKubelet)).Of(name) {
 	case charge:
 		return ""
 	case 0:
@@ -135,9 +167,14 @@ func (p *policy) limitMemory() plugin.Remedy {
 	}
 }
 
-func setMemory(list *v1.ResourceList, memory resource.Quantity) {
-	if *list == nil {
-		*list = v1.ResourceList{}
+func (p *policy) requestMemory() plugin.Remedy {
+	return plugin.Remedy{
+		Kind: "SetMemoryRequest", Cost: plugin.CostSmall, Summary: "request " + p.UnsizedPod.Memory.String() + " of memory",
+		Caution: "that figure is a guess, so request what the pod really uses",
+		EditPod: func(template *v1.PodTemplateSpec) {
+			if containers := template.Spec.Containers; len(containers) > 0 {
+				setMemory(&containers[0].Resources.Requests, p.UnsizedPod.Memory.Quantity)
+			}
+		},
 	}
-	(*list)[v1.ResourceMemory] = memory
 }

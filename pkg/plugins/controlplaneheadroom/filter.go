@@ -11,59 +11,75 @@ import (
 )
 
 const (
-	reasonClosed      = "node(s) were control-plane nodes, which are closed to pods"
-	reasonPressure    = "node(s) were control-plane nodes under memory, disk or PID pressure"
-	reasonAnnotation  = "node(s) were control-plane nodes with a malformed headroom annotation"
-	reasonSecurity    = "node(s) were control-plane nodes whose pod security level the pod didn't meet"
-	reasonMemoryLimit = "node(s) were control-plane nodes, which require a memory limit"
-	reasonHeadroom    = "node(s) were control-plane nodes without enough headroom"
+	reasonClosed        = "node(s) were control-plane nodes, which are closed to pods"
+	reasonOptedOut      = "node(s) were control-plane nodes, which the pod or its namespace is labelled to avoid"
+	reasonNamespace     = "node(s) were control-plane nodes, and the scheduler hasn't yet seen the pod's namespace"
+	reasonDegraded      = "node(s) were control-plane nodes, which take no guests while one of them is down"
+	reasonPressure      = "node(s) were control-plane nodes under memory, disk or PID pressure"
+	reasonAnnotation    = "node(s) were control-plane nodes with a malformed headroom annotation"
+	reasonSecurity      = "node(s) were control-plane nodes whose pod security level the pod didn't meet"
+	reasonMemoryLimit   = "node(s) were control-plane nodes, which require a memory limit"
+	reasonMemoryRequest = "node(s) were control-plane nodes, which require a memory request"
+	reasonCapRefused    = "node(s) were control-plane nodes, and the pod could not be given a memory limit for them"
+	reasonLocalVolume   = "node(s) were control-plane nodes, which take no new local volume"
+	reasonHeadroom      = "node(s) were control-plane nodes without enough headroom"
 )
 
-// check returns every reason why a control-plane node refuses the pod, with a lack of headroom last.
-func (pl *controlPlaneHeadroom) check(s *state, info fwk.NodeInfo) ([]string, account) {
-	if s.tier == rules.TierClosed {
-		return []string{reasonClosed}, account{}
-	}
-	guest, account := s.guest(), pl.accountOf(info, plugin.SnapshotNode(pl.handle, info), s.samples)
-	var reasons []string
-	refuseIf := func(condition bool, reason string) {
-		if condition {
-			reasons = append(reasons, reason)
-		}
-	}
-	refuseIf(len(pressures(info.Node())) > 0, reasonPressure)
-	refuseIf(len(guest.violations) > 0, reasonSecurity)
-	refuseIf(guest.lacksMemoryLimit, reasonMemoryLimit)
-	refuseIf(account.malformed != nil, reasonAnnotation)
-	refuseIf(account.malformed == nil && account.shortfall(guest.charge) != rules.Amount{}, reasonHeadroom)
-	return reasons, account
+// verdict is what the rule makes of a pod on one control-plane node.
+type verdict struct {
+	// reasons is every reason why the node refuses the pod, with a lack of headroom last.
+	reasons []string
+	account account
+	charge  rules.Amount
 }
 
-func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
-	if !pl.policy.controlPlane.Has(info.Node()) {
+func (pl *controlPlaneHeadroom) check(s *state, pod *v1.Pod, info fwk.NodeInfo) verdict {
+	if s.closed != "" {
+		return verdict{reasons: []string{s.closed}}
+	}
+	terms := s.terms()
+	v := verdict{account: pl.accountOf(info, plugin.SnapshotNode(pl.handle, info), s.samples())}
+	v.charge = pl.policy.charge(terms.size, v.account.burst)
+	refuseIf := func(condition bool, reason string) {
+		if condition {
+			v.reasons = append(v.reasons, reason)
+		}
+	}
+	refuseIf(terms.degraded != nil, reasonDegraded)
+	refuseIf(len(pressures(info.Node())) > 0, reasonPressure)
+	refuseIf(len(terms.violations) > 0, reasonSecurity)
+	refuseIf(terms.lacksMemoryLimit, reasonMemoryLimit)
+	if terms.needsCap && terms.mayResize && !terms.lacksMemoryLimit {
+		refuseIf(terms.bestEffort, reasonMemoryRequest)
+		refuseIf(!terms.bestEffort && (terms.capRefused || !pl.policy.canCap(pod, terms.size, v.account.burst)), reasonCapRefused)
+	}
+	refuseIf(len(terms.localClaims) > 0, reasonLocalVolume)
+	if terms.essential {
+		return v
+	}
+	refuseIf(v.account.malformed != nil, reasonAnnotation)
+	refuseIf(v.account.malformed == nil && v.account.shortfall(v.charge) != rules.Amount{}, reasonHeadroom)
+	return v
+}
+
+func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+	if pl.isWorker(info) {
 		return nil
 	}
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	reasons, account := pl.check(s, info)
-	switch {
-	case len(reasons) == 0:
+	v := pl.check(s, pod, info)
+	if len(v.reasons) == 0 {
 		return nil
-	case reasons[0] != reasonHeadroom, account.controlPlane.Plus(s.guest().charge).Exceeds(account.limit):
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasons...)
 	}
-	if account.live != nil && account.live.Plus(s.guest().charge).Exceeds(account.limit) {
-		pl.awaitSample(s.samplesSeen)
+	s.attempt.Refused()
+	if v.reasons[0] != reasonHeadroom || v.account.controlPlane.Plus(v.charge).Exceeds(v.account.limit) {
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, v.reasons...)
+	}
+	if !v.account.charged().Plus(v.charge).Exceeds(v.account.limit) {
+		s.sampleAttempt.Refused()
 	}
 	return fwk.NewStatus(fwk.Unschedulable, reasonHeadroom)
-}
-
-// awaitSample has waiting pods retried at the next sample, or now if one came since the cycle read them.
-func (pl *controlPlaneHeadroom) awaitSample(seen int64) {
-	pl.awaitsSample.Store(true)
-	if pl.samplesSeen.Load() != seen {
-		pl.requeuer.Wake()
-	}
 }

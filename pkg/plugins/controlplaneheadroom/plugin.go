@@ -4,22 +4,27 @@ package controlplaneheadroom
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/component-base/metrics/legacyregistry"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -28,15 +33,22 @@ type controlPlaneHeadroom struct {
 	policy     *policy
 	nodes      corelisters.NodeLister
 	pods       corelisters.PodLister
+	namespaces corelisters.NamespaceLister
+	claims     corelisters.PersistentVolumeClaimLister
+	classes    storagelisters.StorageClassLister
 	daemonPods *plugin.DaemonPods
-	requeuer   *plugin.Requeuer
 	notices    *plugin.EventSender
-	charges    plugin.Memo[types.UID, *chargeCache]
+	// sampleRequeuer has the pods that only a usage sample refused.
+	requeuer, sampleRequeuer *plugin.Requeuer
+
+	sizes       plugin.Memo[types.UID, *sizeCache]
+	roles       rolesCache
+	resizeRight *resizeRight
+	refusedCaps *plugin.PodMap[struct{}]
 	// usage is nil unless the policy asks for live usage.
 	usage *usagePoller
-	// samplesSeen counts changes to usage, and awaitsSample is set while a pod that only a sample refused waits for one.
-	samplesSeen  atomic.Int64
-	awaitsSample atomic.Bool
+	// podUsage is filled only for reports.
+	podUsage podUsage
 }
 
 var (
@@ -45,11 +57,15 @@ var (
 	_ fwk.FilterPlugin      = &controlPlaneHeadroom{}
 	_ fwk.PreScorePlugin    = &controlPlaneHeadroom{}
 	_ fwk.ScorePlugin       = &controlPlaneHeadroom{}
+	_ fwk.ReservePlugin     = &controlPlaneHeadroom{}
+	_ fwk.PreBindPlugin     = &controlPlaneHeadroom{}
 	_ fwk.PostBindPlugin    = &controlPlaneHeadroom{}
 	_ fwk.EnqueueExtensions = &controlPlaneHeadroom{}
 
 	_ plugin.Explainer         = &controlPlaneHeadroom{}
 	_ plugin.NodeReader        = &controlPlaneHeadroom{}
+	_ plugin.ClusterReader     = &controlPlaneHeadroom{}
+	_ plugin.OverloadChecker   = &controlPlaneHeadroom{}
 	_ plugin.Auditor           = &controlPlaneHeadroom{}
 	_ plugin.ControlPlaneOwner = &controlPlaneHeadroom{}
 )
@@ -61,26 +77,41 @@ const stateKey fwk.StateKey = "PreFilter" + Name
 
 // Definition describes the plugin to Berth's own programs.
 var Definition = &plugin.Definition{
-	Name: Name, New: New, Args: func() plugin.Args { return defaultArgs() }, Enable: plugin.RankingRule(Name, names.NodePorts),
-	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: nodeMetricsKind, Verbs: []string{"get"}}},
-	// The Pod Security Standards still judge these.
-	Annotations: []string{v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix, "seccomp.security.alpha.kubernetes.io/", "container.seccomp.security.alpha.kubernetes.io/"},
-	Gauges:      []*plugin.Gauge{cpuLeft, memoryLeft, cpuLent, memoryLent, liveUsage},
+	Name: Name, New: New, Args: func() plugin.Args { return defaultArgs() }, Enable: enable,
+	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: nodeMetricsKind, Verbs: []string{"get"}}, {Kind: podMetricsKind, Redact: plugin.Edit(redactPodMetrics)}},
+	Writes: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods/resize"}, Verbs: []string{"patch"}}},
+	Annotations: []string{
+		// The Pod Security Standards still judge these.
+		v1.DeprecatedAppArmorBetaContainerAnnotationKeyPrefix, "seccomp.security.alpha.kubernetes.io/", "container.seccomp.security.alpha.kubernetes.io/",
+	},
+	Gauges: []*plugin.Gauge{cpuLeft, memoryLeft, cpuLent, memoryLent, liveUsage, overflowPods, mayResizePods},
+}
+
+// enable keeps the cap on wherever the filter is, since the filter admits pods on that understanding.
+func enable(profile *plugin.Profile) {
+	plugin.RankingRule(Name, names.NodePorts)(profile)
+	plugins := profile.Plugins
+	for _, set := range []*config.PluginSet{&plugins.Reserve, &plugins.PreBind} {
+		if profile.RunsAt(plugins.Filter, Name) && !profile.RunsAt(*set, Name) {
+			plugin.Insert(set, config.Plugin{Name: Name}, "")
+		}
+	}
 }
 
 func (*controlPlaneHeadroom) Name() string { return Name }
 
 func (pl *controlPlaneHeadroom) ControlPlane() rules.ControlPlane { return pl.policy.controlPlane }
 
-// state is the plugin's view of one pod.
+// state is the plugin's view of one pod. Most cycles never reach a control-plane node, so much of it is lazy.
 type state struct {
 	policy *policy
-	// tier is that of every control-plane node.
-	tier rules.Tier
-	// guest is lazy, because most cycles never reach a control-plane node.
-	guest       func() guest
-	samples     samples
-	samplesSeen int64
+	// tier is that of every control-plane node. Where they are closed to the pod, closed is the reason.
+	tier   rules.Tier
+	closed string
+
+	attempt, sampleAttempt *plugin.Attempt
+	terms                  func() terms
+	samples                func() samples
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -103,23 +134,32 @@ func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.S
 	guest := pl.policy.guestOf(pod)
 	return []fwk.SignFragment{
 		plugin.SignDaemonPod(pod),
-		{Key: "berth.dev/Charge", Value: guest.charge},
-		{Key: "berth.dev/UnfitGuest", Value: len(guest.violations) > 0 || guest.lacksMemoryLimit},
+		{Key: "v1.Pod.Namespace", Value: pod.Namespace},
+		{Key: "berth.dev/Size", Value: guest.size},
+		{Key: "berth.dev/UnfitGuest", Value: len(guest.violations) > 0 || guest.lacksMemoryLimit || optsOut(pod.Labels)},
+		{Key: "berth.dev/Terms", Value: []bool{guest.trusted, guest.essential, guest.unlimited, guest.bestEffort}},
 	}, nil
 }
 
 func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if pl.daemonPods.Has(pod) {
+	if plugin.IsDeferredResize(pod) || pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	s := &state{
-		policy:      pl.policy,
-		tier:        pl.policy.tier(pl.policy.Use == useNoWorkers && pl.hasWorkers(nodes)),
-		guest:       sync.OnceValue(func() guest { return pl.policy.guestOf(pod) }),
-		samplesSeen: pl.samplesSeen.Load(),
+	s := &state{policy: pl.policy, attempt: pl.requeuer.Begin(pod), sampleAttempt: pl.sampleRequeuer.Begin(pod)}
+	roles := sync.OnceValue(func() roles { return pl.rolesFor(s.attempt) })
+	s.terms = sync.OnceValue(func() terms { return pl.termsOf(pod, roles()) })
+	s.samples = sync.OnceValue(func() samples { return pl.usage.await(ctx) })
+	s.tier = pl.policy.tier(func() bool { return roles().hasWorkers() })
+
+	switch namespace, err := pl.namespaces.Get(pod.Namespace); {
+	case s.tier == rules.TierClosed:
+		s.closed = reasonClosed
+	case optsOut(pod.Labels), err == nil && optsOut(namespace.Labels):
+		s.tier, s.closed = rules.TierClosed, reasonOptedOut
+	case err != nil:
+		s.tier, s.closed = rules.TierClosed, reasonNamespace
 	}
-	s.samples = pl.usage.await(ctx)
-	pl.charges.Trim(len(nodes))
+	pl.sizes.Trim(len(nodes))
 	cycleState.Write(stateKey, s)
 	plugin.AddRanker(cycleState, s)
 	return nil, nil
@@ -129,16 +169,20 @@ func (pl *controlPlaneHeadroom) isWorker(info fwk.NodeInfo) bool {
 	return !pl.policy.controlPlane.Has(info.Node())
 }
 
-func (pl *controlPlaneHeadroom) hasWorkers(nodes []fwk.NodeInfo) bool {
-	worker := slices.IndexFunc(nodes, pl.isWorker)
-	if worker < 0 {
-		return false
+// rolesFor reads the whole snapshot, since a pod group's cycle is shown only some of the nodes.
+func (pl *controlPlaneHeadroom) rolesFor(attempt *plugin.Attempt) roles {
+	nodes, _ := pl.handle.SnapshotSharedLister().NodeInfos().List() // A snapshot's List can't fail.
+	roles := pl.roles.get(pl.policy, nodes)
+	// The scheduler announces a node's deletion before its cache drops the node, so this cycle may be too early.
+	for _, node := range []*v1.Node{roles.worker, roles.degraded} {
+		if node == nil {
+			continue
+		}
+		if _, err := pl.nodes.Get(node.Name); err != nil {
+			attempt.Retry("a node is being deleted")
+		}
 	}
-	// The scheduler announces a node's deletion before its cache drops the node, so this retry may be too early.
-	if _, err := pl.nodes.Get(nodes[worker].Node().Name); err != nil {
-		pl.requeuer.Wake()
-	}
-	return true
+	return roles
 }
 
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
@@ -154,14 +198,21 @@ func (*controlPlaneHeadroom) Score(_ context.Context, cycleState fwk.CycleState,
 
 func (*controlPlaneHeadroom) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
-// PostBind tells the pod's owner when it has overflowed on to a control-plane node.
-func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
+// PostBind tells the pod's owner when it has overflowed on to a control-plane node, and when it was capped.
+func (pl *controlPlaneHeadroom) PostBind(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
+	pl.reportCap(ctx, cycleState, pod, nodeName)
 	node, err := pl.nodes.Get(nodeName)
-	if err == nil && plugin.RankingOf(cycleState).RecordPlacement(pl.handle.ProfileName(), node) == rules.TierControlPlane {
+	if err != nil {
+		return
+	}
+	tier := plugin.RankingOf(cycleState).RecordPlacement(pl.handle.ProfileName(), node)
+	if s, err := plugin.ReadState[*state](cycleState, stateKey); err == nil && tier == rules.TierControlPlane && s.terms().hasWorkers {
 		pl.notices.Send(pl.handle.EventRecorder(), pod, "PlacedOnControlPlane",
 			"Placed on control-plane node "+nodeName+", because no other node could take the pod")
 	}
 }
+
+var registerMetrics = sync.OnceFunc(func() { legacyregistry.MustRegister(caps) })
 
 // New builds the plugin. Lifting taints takes the TaintLift plugin as well.
 func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
@@ -170,16 +221,35 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	policy := newPolicy(a)
 	core := handle.SharedInformerFactory().Core().V1()
-	pl := &controlPlaneHeadroom{handle: handle, policy: policy, nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), notices: plugin.NewEventSender(ctx)}
+	pl := &controlPlaneHeadroom{
+		handle: handle, policy: newPolicy(a), notices: plugin.NewEventSender(ctx),
+		nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), namespaces: core.Namespaces().Lister(),
+		claims: core.PersistentVolumeClaims().Lister(), classes: handle.SharedInformerFactory().Storage().V1().StorageClasses().Lister(),
+		resizeRight: newResizeRight(), refusedCaps: plugin.NewPodMap[struct{}](handle), podUsage: podUsage{},
+	}
+	pl.policy.bootsCluster = handle.ProfileName() == v1.DefaultSchedulerName
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
+		return nil, err
+	}
+	if pl.sampleRequeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
 		return nil, err
 	}
-	if policy.LiveUsage && policy.Use != useNever {
+	if err := errors.Join(pl.wakeOnNamespaceChange(core.Namespaces().Informer()), pl.wakeOnLastWorker(core.Nodes().Informer())); err != nil {
+		return nil, err
+	}
+	registerMetrics()
+	for _, result := range []string{capApplied, capRefused, capSkipped} {
+		caps.WithLabelValues(handle.ProfileName(), result)
+	}
+	offline := feed.Offline(ctx, handle.KubeConfig(), podMetricsKind, pl.podUsage.record)
+	if !offline && a.Use != useNever && a.CapMemory != modeNever {
+		go pl.resizeRight.follow(ctx, handle.ClientSet(), func() { pl.requeuer.WakeRefused("guests now go uncapped", nil) })
+	}
+	if a.LiveUsage && a.Use != useNever {
 		if err := pl.followUsage(ctx); err != nil {
 			return nil, err
 		}
@@ -194,11 +264,6 @@ func (pl *controlPlaneHeadroom) followUsage(ctx context.Context) (err error) {
 		nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
 		return kube.Names(slices.DeleteFunc(nodes, func(node *v1.Node) bool { return !pl.policy.controlPlane.Has(node) }))
 	}
-	pl.usage, err = pollUsage(ctx, pl.handle.KubeConfig(), controlPlane, func() {
-		pl.samplesSeen.Add(1)
-		if pl.awaitsSample.Swap(false) {
-			pl.requeuer.Wake()
-		}
-	})
+	pl.usage, err = pollUsage(ctx, pl.handle.KubeConfig(), controlPlane, pl.wakeOnSample)
 	return err
 }

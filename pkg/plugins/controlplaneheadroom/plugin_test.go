@@ -17,7 +17,10 @@ import (
 	plugin "berth.dev/berth/pkg/plugins/controlplaneheadroom"
 )
 
-const percentAnnotation = "berth.dev/max-utilization-percent"
+const (
+	percentAnnotation = "berth.dev/max-utilization-percent"
+	optOut            = "berth.dev/control-plane"
+)
 
 // master lends 3200m − 500m = 2700m of CPU, and 8Gi − 1Gi = 7Gi of memory.
 func master() *st.NodeWrapper { return kit.Master("n", "4", "10Gi") }
@@ -42,6 +45,10 @@ func pressured(condition v1.NodeConditionType) *v1.Node {
 	return master().Condition(condition, v1.ConditionTrue, "", "").Obj()
 }
 
+func other(condition v1.NodeConditionType, status v1.ConditionStatus) *v1.Node {
+	return kit.Master("other", "4", "10Gi").Condition(condition, status, "", "").Obj()
+}
+
 func TestFilter(t *testing.T) {
 	const never, notNow = fwk.UnschedulableAndUnresolvable, fwk.Unschedulable
 	small, logs := kit.Pod("p", "100m", "").Obj(), kit.DaemonSet("logs", nil)
@@ -51,6 +58,20 @@ func TestFilter(t *testing.T) {
 	}
 	placed := func(cpu string, age time.Duration) *v1.Pod {
 		return kit.Pod("old", cpu, "").Node("n").CreationTimestamp(metav1.NewTime(time.Now().Add(-age))).Obj()
+	}
+	worker, unsized, stateful := kit.Node("w", "4", "10Gi").Obj(), kit.Pod("p", "", "").Obj(), kit.Pod("p", "1", "").PVC("data").Obj()
+	down, databases := other(v1.NodeReady, v1.ConditionUnknown), kit.Team("databases")
+	databases.Labels[optOut] = "never"
+	lopsided := limited(kit.Pod("p", "", "1Mi"), "3Gi").Obj()
+	lopsided.Spec.Containers = append(lopsided.Spec.Containers, kit.Pod("", "", "2Gi").Spec.Containers...)
+	resizing := kit.Pod("p", "1", "").Node("n").Condition(v1.PodResizePending, v1.ConditionTrue, v1.PodReasonDeferred).Obj()
+	asDefault := kit.Options{Profile: "{schedulerName: default-scheduler}"}
+	noBinding := kit.Options{Profile: "{plugins: {multiPoint: {disabled: [{name: VolumeBinding}, {name: VolumeZone}]}}}"}
+	class := func(provisioner string) runtime.Object {
+		return st.MakeStorageClass().Name("local").Provisioner(provisioner).Obj()
+	}
+	claim := func(volume string) runtime.Object {
+		return st.MakePersistentVolumeClaim().Namespace("default").Name("data").StorageClassName(new("local")).VolumeName(volume).Obj()
 	}
 	kit.RunFilterCases(t, plugin.Name, []kit.FilterCase{
 		{Name: "exactly the headroom", Objects: with(master().Obj()), Pod: kit.Pod("p", "2700m", "7Gi").Obj()},
@@ -82,6 +103,44 @@ func TestFilter(t *testing.T) {
 		{Name: "NoWorkers with none", Args: "use: NoWorkers", Objects: with(master().Obj()), Pod: small},
 		{Name: "NoWorkers with one", Args: "use: NoWorkers", Objects: with(master().Obj(), kit.Node("w", "0", "0").Unschedulable(true).Obj()), Pod: small, WantCode: never, WantReason: "control-plane"},
 
+		{Name: "known by a label's value", Args: "nodeLabels: [role=master]", Objects: with(kit.Node("n", "4", "10Gi").Label("role", "master").Obj()),
+			Pod: kit.Pod("p", "4", "").Obj(), WantCode: never, WantReason: "control-plane"},
+		{Name: "and not by another", Args: "nodeLabels: [role=master]", Objects: with(kit.Node("n", "4", "10Gi").Label("role", "worker").Obj()), Pod: kit.Pod("p", "4", "").Obj()},
+		{Name: "trusted by prefix", Args: "trustedNamespaces: ['open*']", Objects: with(master().Obj(), kit.Team("openshift")), Pod: privileged(kit.Pod("p", "", "")).Namespace("openshift").Obj()},
+		{Name: "a name is no prefix", Objects: with(master().Obj(), kit.Team("kube-system-2")), Pod: privileged(kit.Pod("p", "", "")).Namespace("kube-system-2").Obj(), WantCode: never, WantReason: "pod security"},
+
+		{Name: "a pod labelled never", Objects: with(master().Obj()), Pod: kit.Pod("p", "", "").Namespace("kube-system").Label(optOut, "never").Obj(), WantCode: never, WantReason: "labelled"},
+		{Name: "a namespace labelled never", Objects: with(master().Obj(), databases), Pod: kit.Pod("p", "", "").Namespace("databases").Obj(), WantCode: never, WantReason: "labelled"},
+		{Name: "a namespace not yet seen", Objects: with(master().Obj()), Pod: kit.Pod("p", "", "").Namespace("databases").Obj(), WantCode: never, WantReason: "namespace"},
+
+		{Name: "BestEffort beside workers", Objects: with(master().Obj(), worker), Pod: unsized, WantCode: never, WantReason: "memory request"},
+		{Name: "BestEffort with none", Objects: with(master().Obj()), Pod: unsized},
+		{Name: "BestEffort, always capped", Args: "capMemory: Always", Objects: with(master().Obj()), Pod: unsized, WantCode: never, WantReason: "memory request"},
+		{Name: "BestEffort, never capped", Args: "capMemory: Never", Objects: with(master().Obj(), worker), Pod: unsized},
+		{Name: "BestEffort and trusted", Objects: with(master().Obj(), worker), Pod: kit.Pod("p", "", "").Namespace("kube-system").Obj()},
+		{Name: "a CPU request is enough for a cap", Objects: with(master().Obj(), worker), Pod: small},
+		{Name: "no room for a cap", Objects: with(master().Obj(), worker), Pod: lopsided, WantCode: never, WantReason: "memory limit"},
+
+		{Name: "a master is down", Objects: with(master().Obj(), worker, down), Pod: small, WantCode: never, WantReason: "is down"},
+		{Name: "a master has no vote", Objects: with(master().Obj(), worker, other("EtcdIsVoter", v1.ConditionFalse)), Pod: small, WantCode: never, WantReason: "is down"},
+		{Name: "a master is Ready", Objects: with(master().Obj(), worker, other(v1.NodeReady, v1.ConditionTrue)), Pod: small},
+		{Name: "down with no workers", Objects: with(master().Obj(), down), Pod: small},
+		{Name: "down, and the pod trusted", Objects: with(master().Obj(), worker, down), Pod: kit.Pod("p", "1", "").Namespace("kube-system").Obj()},
+		{Name: "down, and never closed", Args: "closeWhileDegraded: Never", Objects: with(master().Obj(), worker, down), Pod: small},
+
+		{Name: "a local claim", Options: noBinding, Objects: with(master().Obj(), worker, class("rancher.io/local-path"), claim("")), Pod: stateful, WantCode: never, WantReason: "local volume"},
+		{Name: "one that is bound", Options: noBinding, Objects: with(master().Obj(), worker, class("rancher.io/local-path"), claim("pv")), Pod: stateful},
+		{Name: "one with no workers", Options: noBinding, Objects: with(master().Obj(), class("rancher.io/local-path"), claim("")), Pod: stateful},
+		{Name: "a claim that can move", Options: noBinding, Objects: with(master().Obj(), worker, class("driver.longhorn.io"), claim("")), Pod: stateful},
+
+		{Name: "the default scheduler boots a critical pod", Options: asDefault, Objects: with(master().Obj(), worker), Pod: privileged(kit.Pod("p", "4", "")).Priority(2e9).Obj()},
+		{Name: "Berth's own profile does not", Objects: with(master().Obj()), Pod: kit.Pod("p", "4", "").Priority(2e9).Obj(), WantCode: never, WantReason: "headroom"},
+		{Name: "the default scheduler trusts a toleration by key", Options: asDefault, Objects: with(master().Obj(), worker),
+			Pod: privileged(kit.Pod("p", "", "")).Toleration(kit.ControlPlane).Obj()},
+		{Name: "within the headroom", Options: asDefault, Objects: with(master().Obj()), Pod: kit.Pod("p", "4", "").Toleration(kit.ControlPlane).Obj(), WantCode: never, WantReason: "headroom"},
+		{Name: "and no other toleration", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Tolerations(everywhere).Obj(), WantCode: never, WantReason: "pod security"},
+
+		{Name: "a deferred resize is not a new pod", Args: "use: Never", Objects: with(master().Obj()), Pod: resizing},
 		{Name: "a daemon is exempt", Objects: with(master().Obj(), logs), Pod: kit.Of("DaemonSet", logs, privileged(kit.Pod("p", "4", ""))).Tolerations(everywhere).Obj()},
 		{Name: "a forged daemon is not", Objects: with(master().Obj()), Pod: kit.Of("DaemonSet", logs, privileged(kit.Pod("p", "", ""))).Obj(), WantCode: never, WantReason: "pod security"},
 
@@ -112,8 +171,9 @@ func TestHints(t *testing.T) {
 		{"an unrelated label", "", master().Obj(), master().Label("a", "b").Obj(), false},
 		{"no longer a master", "", master().Obj(), kit.Node("n", "4", "10Gi").Obj(), true},
 		{"a worker goes", "", worker, nil, false},
-		{"a worker goes under NoWorkers", "use: NoWorkers", worker, nil, true},
-		{"a worker is promoted under NoWorkers", "use: NoWorkers", worker, kit.Master("w", "4", "10Gi").Obj(), true},
+		{"a master comes back", "", other(v1.NodeReady, v1.ConditionUnknown), other(v1.NodeReady, v1.ConditionTrue), true},
+		{"a master that is down is deleted", "", other(v1.NodeReady, v1.ConditionUnknown), nil, true},
+		{"a healthy one is", "", other(v1.NodeReady, v1.ConditionTrue), nil, false},
 	} {
 		if got := kit.Retries(kit.New(t, kit.Options{Profile: kit.WithArgs(plugin.Name, tc.args)}), plugin.Name, pod, tc.before, tc.after); got != tc.want {
 			t.Errorf("%s: retried is %v, want %v", tc.name, got, tc.want)
@@ -133,6 +193,7 @@ func TestHints(t *testing.T) {
 		{"a guest's limit falls", guest("2Gi").Node("n").Obj(), guest("1Gi").Node("n").Obj(), true},
 		{"a guest starts", guest("1Gi").Node("n").Obj(), kit.Ready(guest("1Gi")).Node("n").Obj(), false},
 		{"the pod's own limit falls", guest("2Gi").Obj(), guest("1Gi").Obj(), true},
+		{"the pod drops its label", guest("1Gi").Label(optOut, "never").Obj(), guest("1Gi").Obj(), true},
 		{"the pod's status is written", guest("1Gi").Obj(), guest("1Gi").Condition(v1.PodScheduled, v1.ConditionFalse, "").Obj(), false},
 	} {
 		if got := kit.Retries(c, plugin.Name, pod, tc.before, tc.after); got != tc.want {

@@ -2,25 +2,42 @@ package controlplaneheadroom
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/kubernetes/pkg/features"
 
 	"berth.dev/berth/internal/rules"
 )
 
-// percentAnnotation overrides maxUtilizationPercent on one node.
-const percentAnnotation = "berth.dev/max-utilization-percent"
+const (
+	// percentAnnotation overrides maxUtilizationPercent on one node.
+	percentAnnotation = "berth.dev/max-utilization-percent"
+
+	mebibyte = 1 << 20
+	minBurst = 64 * mebibyte
+)
 
 // policy is the args, made ready to evaluate.
 type policy struct {
 	*args
 	controlPlane         rules.ControlPlane
 	baseline, unsizedPod rules.Amount
+	// capsInitContainers is set from Kubernetes 1.36, whose API server can resize them.
+	capsInitContainers bool
+	// bootsCluster is set in the default scheduler's profile, which has to place the cluster's own pods.
+	bootsCluster bool
 }
 
 func newPolicy(a *args) *policy {
-	return &policy{a, rules.ControlPlane{Labels: a.NodeLabels, Taints: a.LiftTaints}, a.Baseline.amount(), a.UnsizedPod.amount()}
+	return &policy{
+		args: a, controlPlane: rules.ControlPlane{Labels: a.NodeLabels, Taints: a.LiftTaints},
+		baseline: a.Baseline.amount(), unsizedPod: a.UnsizedPod.amount(),
+		capsInitContainers: utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodVerticalScalingInitContainers),
+	}
 }
 
 // Class makes the policy a plugin.Classifier.
@@ -32,9 +49,9 @@ func (p *policy) Class(node *v1.Node) string {
 }
 
 // tier returns the rank of every control-plane node.
-func (p *policy) tier(hasWorkers bool) rules.Tier {
+func (p *policy) tier(hasWorkers func() bool) rules.Tier {
 	switch {
-	case p.Use == useNever, p.Use == useNoWorkers && hasWorkers:
+	case p.Use == useNever, p.Use == useNoWorkers && hasWorkers():
 		return rules.TierClosed
 	case p.Use == useOverflow:
 		return rules.TierControlPlane
@@ -43,18 +60,40 @@ func (p *policy) tier(hasWorkers bool) rules.Tier {
 	}
 }
 
+// trusts reports whether the namespace is exempt from the terms that guests must meet.
+func (p *policy) trusts(namespace string) bool {
+	return slices.ContainsFunc(p.TrustedNamespaces, func(entry string) bool {
+		prefix, isPrefix := strings.CutSuffix(entry, "*")
+		return entry == namespace || (isPrefix && strings.HasPrefix(namespace, prefix))
+	})
+}
+
+func (p *policy) percent(node *v1.Node) (int64, error) {
+	value, found := node.Annotations[percentAnnotation]
+	if !found {
+		return p.MaxUtilizationPercent, nil
+	}
+	percent, err := strconv.ParseInt(value, 10, 64)
+	if err != nil || percent < 1 || percent > 100 {
+		return 0, fmt.Errorf("annotation %s is %q: it must be a whole number from 1 to 100", percentAnnotation, value)
+	}
+	return percent, nil
+}
+
 // limit returns the most that everything on the node may add up to. With a malformed annotation that is zero.
 func (p *policy) limit(node *v1.Node) (rules.Amount, error) {
-	percent := p.MaxUtilizationPercent
-	if value, found := node.Annotations[percentAnnotation]; found {
-		var err error
-		percent, err = strconv.ParseInt(value, 10, 64)
-		if err != nil || percent < 1 || percent > 100 {
-			return rules.Amount{}, fmt.Errorf("annotation %s is %q: it must be a whole number from 1 to 100", percentAnnotation, value)
-		}
-	}
+	percent, err := p.percent(node)
 	allocatable := rules.AmountOf(node.Status.Allocatable)
-	return rules.Amount{MilliCPU: allocatable.MilliCPU * percent / 100, Memory: allocatable.Memory * percent / 100}, nil
+	return rules.Amount{MilliCPU: allocatable.MilliCPU * percent / 100, Memory: allocatable.Memory * percent / 100}, err
+}
+
+// burst returns how far a capped guest may grow past its charge: half of what the node never lends, in whole MiB.
+func (p *policy) burst(node *v1.Node) int64 {
+	percent, err := p.percent(node)
+	if err != nil {
+		percent = p.MaxUtilizationPercent
+	}
+	return max(minBurst, rules.AmountOf(node.Status.Allocatable).Memory*(100-percent)/200/mebibyte*mebibyte)
 }
 
 // pressures returns the pressure conditions that hold on the node.

@@ -2,6 +2,7 @@ package controlplaneheadroom
 
 import (
 	"context"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -10,11 +11,14 @@ import (
 )
 
 var (
-	cpuLeft    = nodeGauge("berth_control_plane_headroom_left_cpu_cores", "CPU that a control-plane node can still lend.")
-	memoryLeft = nodeGauge("berth_control_plane_headroom_left_memory_bytes", "Memory that a control-plane node can still lend.")
-	cpuLent    = nodeGauge("berth_control_plane_headroom_lent_cpu_cores", "CPU charged to the pods on a control-plane node, static pods apart.")
-	memoryLent = nodeGauge("berth_control_plane_headroom_lent_memory_bytes", "Memory charged to the pods on a control-plane node, static pods apart.")
-	liveUsage  = nodeGauge("berth_control_plane_live_usage", "1 while a fresh metrics.k8s.io sample guards the node, 0 while the formula alone does.")
+	cpuLeft      = nodeGauge("berth_control_plane_headroom_left_cpu_cores", "CPU that a control-plane node can still lend.")
+	memoryLeft   = nodeGauge("berth_control_plane_headroom_left_memory_bytes", "Memory that a control-plane node can still lend.")
+	cpuLent      = nodeGauge("berth_control_plane_headroom_lent_cpu_cores", "CPU charged to the pods on a control-plane node, static pods apart.")
+	memoryLent   = nodeGauge("berth_control_plane_headroom_lent_memory_bytes", "Memory charged to the pods on a control-plane node, static pods apart.")
+	liveUsage    = nodeGauge("berth_control_plane_live_usage", "1 while a fresh metrics.k8s.io sample guards the node, 0 while the formula alone does.")
+	overflowPods = nodeGauge("berth_control_plane_overflow_pods", "Pods that are on a control-plane node because no other node had room.")
+
+	mayResizePods = &plugin.Gauge{Name: "berth_control_plane_may_cap_memory", Help: "0 while guests go uncapped because Berth lacks the right to resize pods."}
 )
 
 func nodeGauge(name, help string) *plugin.Gauge {
@@ -32,10 +36,27 @@ func (pl *controlPlaneHeadroom) ReadNode(_ context.Context, info fwk.NodeInfo) p
 		cpuLent.Sample(float64(account.lent.MilliCPU)/1000, node),
 		memoryLent.Sample(float64(account.lent.Memory), node),
 		liveUsage.OneIf(account.live != nil, node),
+		overflowPods.Sample(float64(pl.countOverflow(info)), node),
 	}}
 	for _, name := range cpuAndMemory {
 		used := account.used().Beyond(account.controlPlane).Of(name)
 		reading.Usage[name] = plugin.Usage{Used: used, Total: account.lendable().Of(name), Measured: used != account.lent.Of(name)}
 	}
 	return reading
+}
+
+// countOverflow goes by the deletion cost, which a pod is given when it misses a better tier.
+func (pl *controlPlaneHeadroom) countOverflow(info fwk.NodeInfo) (count int) {
+	for _, resident := range info.GetPods() {
+		pod := resident.GetPod()
+		spilled := strings.HasPrefix(pod.Annotations[v1.PodDeletionCost], "-")
+		if spilled && pl.policy.Use == useOverflow && pod.Spec.SchedulerName == pl.handle.ProfileName() && pl.policy.controlPlane.Pinned(pod) == "" {
+			count++
+		}
+	}
+	return count
+}
+
+func (pl *controlPlaneHeadroom) ReadCluster(context.Context) []plugin.Sample {
+	return []plugin.Sample{mayResizePods.OneIf(!pl.resizeRight.missing.Load())}
 }

@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
@@ -20,6 +20,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/rules"
 )
 
 const (
@@ -38,7 +39,7 @@ var nodeMetricsKind = &kube.Kind{
 // usagePoller keeps the latest sample of each control-plane node. A nil one has none.
 type usagePoller struct {
 	client  metricsclient.NodeMetricsInterface
-	changed func()
+	changed func(node string, used rules.Amount)
 	// started ends with the first poll.
 	started context.Context
 	failing bool
@@ -47,12 +48,12 @@ type usagePoller struct {
 	latest samples
 }
 
-// pollUsage polls metrics.k8s.io until ctx ends, and calls changed when a sample comes or goes. nodes returns the
+// pollUsage polls metrics.k8s.io until ctx ends, and calls changed when a node's sample comes or goes. nodes returns the
 // names to ask about, and may block until they are known.
-func pollUsage(ctx context.Context, config *rest.Config, nodes func() []string, changed func()) (*usagePoller, error) {
+func pollUsage(ctx context.Context, config *rest.Config, nodes func() []string, changed func(node string, used rules.Amount)) (*usagePoller, error) {
 	started, start := context.WithCancel(ctx)
 	p := &usagePoller{changed: changed, started: started}
-	if feed.Offline(ctx, config, nodeMetricsKind, func(object kube.Object, _ bool) { p.record(object.(*metricsv1beta1.NodeMetrics)) }) {
+	if feed.Offline(ctx, config, nodeMetricsKind, func(object kube.Object, _ bool) { p.record(object.GetName(), object.(*metricsv1beta1.NodeMetrics)) }) {
 		start()
 		return p, nil
 	}
@@ -99,11 +100,10 @@ func (p *usagePoller) poll(ctx context.Context, names []string) {
 	errs := make([]error, len(names))
 	workqueue.ParallelizeUntil(limited, pollWorkers, len(names), func(i int) {
 		metrics, err := p.client.Get(limited, names[i], metav1.GetOptions{})
+		// No error drops a sample: metrics-server answers 404 for a node that is too busy to be scraped.
 		errs[i] = err
 		if err == nil {
-			p.record(metrics)
-		} else if apierrors.IsNotFound(err) {
-			p.update(func(latest samples) { delete(latest, names[i]) })
+			p.record(names[i], metrics)
 		}
 	})
 	p.update(func(latest samples) {
@@ -120,11 +120,11 @@ func (p *usagePoller) poll(ctx context.Context, names []string) {
 	p.failing = first >= 0
 }
 
-func (p *usagePoller) record(metrics *metricsv1beta1.NodeMetrics) {
+func (p *usagePoller) record(node string, metrics *metricsv1beta1.NodeMetrics) {
 	next := sampleOf(metrics, time.Now())
 	p.update(func(latest samples) {
-		if known := latest[metrics.Name]; next.freshAt(time.Now()) && (!known.stamped.Equal(next.stamped) || known.usage != next.usage) {
-			latest[metrics.Name] = next
+		if known := latest[node]; next.freshAt(time.Now()) && (!known.stamped.Equal(next.stamped) || known.usage != next.usage) {
+			latest[node] = next
 		}
 	})
 }
@@ -135,10 +135,12 @@ func (p *usagePoller) update(edit func(samples)) {
 	next := samples{}
 	maps.Copy(next, p.latest)
 	edit(next)
-	changed := !maps.Equal(next, p.latest)
+	previous := p.latest
 	p.latest = next
 	p.mu.Unlock()
-	if changed {
-		p.changed()
+	for node := range sets.KeySet(previous).Union(sets.KeySet(next)) {
+		if previous[node] != next[node] {
+			p.changed(node, next[node].usage)
+		}
 	}
 }

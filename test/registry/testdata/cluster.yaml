@@ -1,6 +1,6 @@
 # Each of Berth's filters refuses some pod on some node here, going by each kind of input that it reads.
 ---
-{apiVersion: v1, kind: Node, metadata: {name: master, labels: {node-role.kubernetes.io/control-plane: ""}},
+{apiVersion: v1, kind: Node, metadata: {name: master, labels: {node-role.kubernetes.io/control-plane: "", rack: a}},
  spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
 ---
 {apiVersion: v1, kind: Node, metadata: {name: malformed, labels: {node-role.kubernetes.io/control-plane: ""}, annotations: {berth.dev/max-utilization-percent: lots, berth.dev/pod-ips: few}},
@@ -54,3 +54,15 @@
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: outsider},
  spec: {schedulerName: berth, nodeName: search, containers: [{name: main, image: app}]}}
+---
+{apiVersion: metrics.k8s.io/v1beta1, kind: PodMetrics, metadata: {name: guest}, containers: [{name: main, usage: {cpu: 3, memory: 1Gi}}]}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: guest, labels: {app: spread}, annotations: {berth.dev/memory-burst: 819Mi}},
+ spec: {schedulerName: berth, nodeName: master, containers: [{name: main, image: app, resources: {requests: {memory: 100Mi}, limits: {memory: 919Mi}}}]}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: lifted, labels: {node-role.kubernetes.io/control-plane: "", rack: b}},
+ spec: {taints: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: spread, labels: {app: spread}},
+ spec: {schedulerName: berth, containers: [{name: main, image: app}],
+  topologySpreadConstraints: [{maxSkew: 1, topologyKey: rack, whenUnsatisfiable: DoNotSchedule, nodeTaintsPolicy: Honor, labelSelector: {matchLabels: {app: spread}}}]}}

@@ -21,6 +21,12 @@
   verbs:
   - get
 - apiGroups:
+  - ""
+  resources:
+  - pods/resize
+  verbs:
+  - patch
+- apiGroups:
   - cilium.io
   resources:
   - ciliumnodes

@@ -1,0 +1,97 @@
+package controlplaneheadroom
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
+)
+
+var podMetricsKind = &kube.Kind{
+	Example: &metricsv1beta1.PodMetrics{}, APIVersion: "metrics.k8s.io/v1beta1", Name: "PodMetrics", Resource: "pods", Namespaced: true,
+	Loss: "no guest can be named for using more than its charge",
+}
+
+// redactPodMetrics drops the labels, which are a copy of the pod's.
+func redactPodMetrics(metrics *metricsv1beta1.PodMetrics) { metrics.Labels = nil }
+
+// podUsage holds each pod's measured usage.
+type podUsage map[types.NamespacedName]rules.Amount
+
+func (u podUsage) record(object kube.Object, deleted bool) {
+	name := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+	delete(u, name)
+	if deleted {
+		return
+	}
+	for _, container := range object.(*metricsv1beta1.PodMetrics).Containers {
+		u[name] = u[name].Plus(rules.AmountOf(container.Usage))
+	}
+}
+
+// overUse is a guest that uses more of a resource than it is charged.
+type overUse struct {
+	pod          *v1.Pod
+	name         v1.ResourceName
+	used, charge rules.Amount
+}
+
+func (o overUse) excess() int64 { return o.used.Beyond(o.charge).Of(o.name) }
+
+func (o overUse) String() string {
+	return fmt.Sprintf("%s uses %s, and is charged %s", klog.KObj(o.pod), text.Need(o.name, o.used.Of(o.name)), text.Room(o.name, o.charge.Of(o.name)))
+}
+
+// overCharge returns those of the pods that use more than their charge, furthest above it first.
+func (pl *controlPlaneHeadroom) overCharge(pods []*v1.Pod, node *v1.Node, name v1.ResourceName) []overUse {
+	var over []overUse
+	for _, pod := range pods {
+		o := overUse{pod, name, pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], pl.policy.chargeOn(node, pod)}
+		if o.excess() > 0 && pod.DeletionTimestamp == nil {
+			over = append(over, o)
+		}
+	}
+	slices.SortStableFunc(over, func(a, b overUse) int { return cmp.Compare(b.excess(), a.excess()) })
+	return over
+}
+
+// describeExcess words what is over the limit, and returns the worse resource: memory, if both are over.
+func describeExcess(used, limit rules.Amount) (figures string, worst v1.ResourceName) {
+	var parts []string
+	for _, name := range cpuAndMemory {
+		if used.Of(name) > limit.Of(name) {
+			worst = name
+			parts = append(parts, fmt.Sprintf("%s is at %s against a limit of %s", text.Resource(name), text.Need(name, used.Of(name)), text.Room(name, limit.Of(name))))
+		}
+	}
+	return strings.Join(parts, ", and "), worst
+}
+
+// Overload goes by the sample alone, without the charges of pods placed since: only what was measured justifies an eviction.
+func (pl *controlPlaneHeadroom) Overload(_ context.Context, cluster plugin.Cluster, info fwk.NodeInfo) *plugin.Overload {
+	node := info.Node()
+	sample, sampled := pl.usage.current()[node.Name]
+	limit, err := pl.policy.limit(node)
+	if pl.isWorker(info) || !sampled || !sample.freshAt(time.Now()) || err != nil || !sample.usage.Exceeds(limit) {
+		return nil
+	}
+	figures, worst := describeExcess(sample.usage, limit)
+	overload := &plugin.Overload{Sampled: sample.stamped, Text: "is over its limit: " + figures}
+	for _, over := range pl.overCharge(cluster.MovablePods(info), node, worst) {
+		overload.Guests = append(overload.Guests, over.pod)
+	}
+	return overload
+}
