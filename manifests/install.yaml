@@ -941,6 +941,13 @@ rules:
     - get
     - list
     - watch
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - list
+    - watch
   # Bind a pod, confirm a binding whose answer was lost, preempt, and say why a pod waits.
   - apiGroups: [""]
     resources: [pods/binding]

@@ -59,6 +59,8 @@ type Reading struct {
 type Usage struct {
 	Used, Total int64
 	Unlimited   bool
+	// Exhausted is set if none is left, whatever Used and Total suggest.
+	Exhausted bool
 	// Measured is set if a usage sample decides Used.
 	Measured bool
 	// Source and Ranges say where Total comes from.

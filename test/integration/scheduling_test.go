@@ -40,6 +40,8 @@ func TestScheduling(t *testing.T) {
 		{"a burst stops at the headroom and follows what is freed", "", burstOnAMaster},
 		{"a range that arrives frees a pod", kit.WithArgs("PodCIDR", "ipam: HostLocal"), rangeArrives},
 		{"a condition's reason frees a pod", "", reasonChanges},
+		{"a CNI's word closes a node until its pod gets an IP", "", cniRunsOut},
+		{"a preemptor may evict the pod whose IP lifted a limit", "", evictsTheEvidence},
 		{"the last worker leaving frees a pod", kit.WithArgs("ControlPlaneHeadroom", "use: NoWorkers"), lastWorkerLeaves},
 		{"a DaemonSet gates until it is Ready or gone", kit.WithArgs("DaemonSetGate", "daemonSets: [default/logs, default/cni]"), gateOpens},
 		{"a pod that a DaemonSet adopts is retried", "", daemonAdopts},

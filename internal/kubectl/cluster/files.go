@@ -131,8 +131,13 @@ func (s *State) tellPodsApart() {
 	}
 }
 
-// adoptDrafts completes the owner references that a hand-written file gives by name alone.
+// adoptDrafts completes the references that a hand-written file gives by name alone.
 func (s *State) adoptDrafts() {
+	for _, event := range All[*v1.Event](s) {
+		if about := &event.InvolvedObject; about.UID == "" {
+			about.UID = draftUID(about.Kind, event.Namespace, about.Name)
+		}
+	}
 	for _, kind := range Kinds {
 		for _, object := range s.OfKind(kind) {
 			owners := object.GetOwnerReferences()

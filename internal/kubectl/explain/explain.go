@@ -136,7 +136,7 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 	x.Hints = e.hints(pods[0])
 	for _, pod := range pods {
 		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); placed != nil && e.HasNoAddress(placed) {
-			x.Hints = append(x.Hints, fmt.Sprintf("But %s has no pod IP left, so %s would hang in ContainerCreating. Berth counts addresses.", placed.Spec.NodeName, pod.Name))
+			x.Hints = append(x.Hints, e.wouldHang(placed))
 			break
 		}
 	}

@@ -68,23 +68,38 @@ func (e *Explainer) HasNoAddress(pod *v1.Pod) bool {
 	return refusal != nil
 }
 
+// wouldHang warns of a pod that its scheduler would bind to a node with no address for it.
+func (e *Explainer) wouldHang(placed *v1.Pod) string {
+	if _, refusal := e.LacksAddress(placed); refusal.Advice != "" {
+		return fmt.Sprintf("But %s would hang in ContainerCreating: %s. %s", placed.Name, refusal.Text, refusal.Advice)
+	}
+	return fmt.Sprintf("But %s has no pod IP left, so %s would hang in ContainerCreating. Berth counts addresses.", placed.Spec.NodeName, placed.Name)
+}
+
 func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 	pod := pods[0]
 	rule, refusal := e.LacksAddress(pod)
 	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", pod.Spec.NodeName)
 	x.Blockers = []Reason{{Rule: rule, Text: refusal.Text, Temporary: refusal.Temporary}}
-	if refusal.Advice != "" {
+	switch {
+	case refusal.Advice != "":
 		x.Hints = append(x.Hints, refusal.Advice)
-	}
-	if e.IsDaemonOrStatic(pod) {
+	case e.IsDaemonOrStatic(pod):
 		x.Hints = append(x.Hints, "The pod belongs on this node, so another must leave it, or the node must be given a larger range.")
-		return
-	}
-	if !e.IsBerth(pod.Spec.SchedulerName) {
+	case !e.IsBerth(pod.Spec.SchedulerName):
 		x.Hints = append(x.Hints, "kube-scheduler counts a node's maxPods and not its addresses, so it may send the next pod there too. "+
 			"kubectl berth audit gives the maxPods to set.")
 	}
-	x.Fixes = e.reschedule(pods)
+	if !e.IsDaemonOrStatic(pod) {
+		x.Fixes = e.reschedule(pods)
+	}
+	if refusal.Advice != "" {
+		// The node's count leaves room, so a scheduler may choose it again, or another with the same fault.
+		x.Fixes = slices.DeleteFunc(x.Fixes, func(f Fix) bool {
+			_, again := e.LacksAddress(&v1.Pod{Spec: v1.PodSpec{NodeName: f.Node}})
+			return again != nil && again.Advice != ""
+		})
+	}
 }
 
 // reschedule finds the fixes that start by making bound pods again, for Berth to place.

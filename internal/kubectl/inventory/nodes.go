@@ -97,6 +97,9 @@ func (n *Node) addReading(reading plugin.Reading) {
 			n.PodIPsUsed, n.CNI = int(usage.Used), usage.Source
 			if !usage.Unlimited {
 				n.PodIPs, n.Ranges = new(gauge(usage.Used, usage.Total)), usage.Ranges
+				if usage.Exhausted {
+					n.PodIPs.Left = 0
+				}
 			}
 		}
 	}

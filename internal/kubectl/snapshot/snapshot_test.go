@@ -42,6 +42,8 @@ status:
 ---
 {apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: d}, spec: {config: [{opaque: {driver: d, parameters: {a: hunter2}}}]}}
 ---
+{apiVersion: v1, kind: Event, metadata: {name: event}, involvedObject: {kind: Pod, name: pod}, reason: FailedCreatePodSandBox, message: "hunter2: range is full"}
+---
 {apiVersion: cilium.io/v2, kind: CiliumNode, metadata: {name: node}, spec: {instance-id: hunter2, ipam: {podCIDRs: [kept-range]}}}
 `
 

@@ -3,14 +3,41 @@ package podcidr
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
 
-// Audit gives one finding for all nodes with the same figures, since they share a kubelet config.
 func (pl *podCIDR) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
+	var findings []plugin.Finding
+	var rangeless []kube.Object
+	for _, info := range cluster.Nodes() {
+		switch a, node := pl.accountNow(ctx, info), info.Node(); {
+		case a.malformed != nil:
+			findings = append(findings, plugin.MalformedAnnotationFinding(plugin.StrandsPods, node, overrideAnnotation, a.malformed))
+		case a.shortOfCount():
+			findings = append(findings, plugin.Finding{
+				Check: "CNIOutOfAddresses", Severity: plugin.StrandsPods, Objects: []kube.Object{node}, Fix: a.stuck.report().advice,
+				Text:     fmt.Sprintf("%s has no pod IP for %s: %s", node.Name, text.List(a.stuck.names()), a.shortageText()),
+				Cautions: []string{"Berth sends no pod there until these have IPs, but other schedulers do, so cordon the node meanwhile"},
+			})
+		case pl.lacksRange(a, info):
+			rangeless = append(rangeless, node)
+		}
+	}
+	if len(rangeless) > 0 {
+		findings = append(findings, plugin.Finding{
+			Check: "NoPodRange", Severity: plugin.StrandsPods, Objects: rangeless,
+			Text: text.List(kube.Names(rangeless)) + ": " + noRangeText, Fix: noRangeAdvice,
+		})
+	}
+	return append(findings, pl.auditMaxPods(ctx, cluster)...)
+}
+
+// auditMaxPods gives one finding for all nodes with the same figures, since they share a kubelet config.
+func (pl *podCIDR) auditMaxPods(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
 	type figures struct{ maxPods, addresses int }
 	var findings []plugin.Finding
 	var order []figures
@@ -18,9 +45,7 @@ func (pl *podCIDR) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.F
 	for _, info := range cluster.Nodes() {
 		a := pl.accountNow(ctx, info)
 		f := figures{info.GetAllocatable().GetAllowedPodNumber(), a.addresses}
-		if a.malformed != nil {
-			findings = append(findings, plugin.MalformedAnnotationFinding(plugin.StrandsPods, info.Node(), overrideAnnotation, a.malformed))
-		} else if a.limited() && f.maxPods > f.addresses {
+		if a.malformed == nil && a.limited() && f.maxPods > f.addresses {
 			if nodes[f] == nil {
 				order, origins[f] = append(order, f), a.origin()
 			}
@@ -42,4 +67,13 @@ func (pl *podCIDR) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.F
 		findings = append(findings, finding)
 	}
 	return findings
+}
+
+func (s stuckPods) names() []string {
+	var names []string
+	for ref := range s {
+		names = append(names, ref.String())
+	}
+	slices.Sort(names)
+	return names
 }

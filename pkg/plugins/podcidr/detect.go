@@ -14,6 +14,7 @@ type source string
 
 const (
 	sourceNone       source = "none"
+	sourceUnknown    source = "unknown" // Its pods' IPs show that it is none of those that the node suggests.
 	sourceAnnotation source = "annotation"
 	sourceHostLocal  source = "host-local"
 	sourceOVN        source = "ovn-kubernetes"
@@ -34,35 +35,69 @@ var (
 	ciliumReserves    = reservedByCNI{4, 4} // the first and last, the router and the health endpoint
 )
 
+const (
+	reasonCilium  = "CiliumIsUp"
+	reasonFlannel = "FlannelIsUp"
+	reasonCalico  = "CalicoIsUp"
+	reasonWeave   = "WeaveIsUp"
+
+	ovnAnnotation          = "k8s.ovn.org/node-subnets"
+	kubeRouterAnnotation   = "kube-router.io/pod-cidr"
+	calicoTunnelAnnotation = "projectcalico.org/IPv4IPIPTunnelAddr"
+	flannelPrefix          = "flannel.alpha.coreos.com/"
+	calicoPrefix           = "projectcalico.org/"
+	azureLabel             = "kubernetes.azure.com/podnetwork-type"
+)
+
 // detect recognises a node's CNI by its marks. Order matters: Canal shows both Flannel's and Calico's.
-func detect(node *v1.Node, cilium *ciliumNode) plan {
+func detect(node *v1.Node, cilium *ciliumNode) plans {
 	if ranges := ovnRanges(node); len(ranges) > 0 {
-		return limited(sourceOVN, ranges, ovnReserves)
+		return plans{limited(sourceOVN, ranges, ovnReserves)}
 	}
+	var found plans
 	reason := networkReason(node)
 	switch {
-	case cilium != nil:
-		return limited(sourceCilium, firstOfEachFamily(parse(cilium.IPAM.PodCIDRs)), ciliumReserves)
-	case reason == "CiliumIsUp":
-		return plan{source: sourceCilium, addresses: unlimited}
-	case reason == "FlannelIsUp", hasAnnotationUnder(node, "flannel.alpha.coreos.com/"):
-		_, ranges := nodeRanges(node)
-		return hostLocal(sourceFlannel, ranges)
-	case reason == "CalicoIsUp", hasAnnotationUnder(node, "projectcalico.org/"):
-		return plan{source: sourceCalico, addresses: unlimited}
-	case reason == "WeaveIsUp":
-		return plan{source: sourceWeave, addresses: unlimited}
+	case reason == reasonFlannel, reason == reasonCalico, reason == reasonWeave:
+		// A CiliumNode is left from a migration.
+	case cilium == ciliumNotLoaded:
+		if reason == reasonCilium {
+			return plans{{source: sourceCilium}}
+		}
+	case len(cilium.ranges()) > 0:
+		found = append(found, limited(sourceCilium, cilium.ranges(), cilium.reserves()).until(allOutside))
+	case cilium != nil, reason == reasonCilium:
+		return plans{noLimit(sourceCilium)}
 	}
-	if _, found := node.Labels["kubernetes.azure.com/podnetwork-type"]; found {
-		return plan{source: sourceAzure, addresses: unlimited}
-	}
+
 	from, ranges := nodeRanges(node)
-	if len(ranges) == 0 {
-		return plan{source: sourceNone, addresses: unlimited}
+	if hasFlannelMarks(node) {
+		found = append(found, hostLocal(sourceFlannel, ranges).until(allOutside))
 	}
-	result := hostLocal(from, ranges)
-	result.presumed = true
-	return result
+	if hasTunnelAtGateway(node, ranges) {
+		found = append(found, hostLocal(sourceCalico, ranges).until(allOutside))
+	}
+	_, azure := node.Labels[azureLabel]
+	switch {
+	case reason == reasonCalico, hasAnnotationUnder(node, calicoPrefix):
+		return append(found, noLimit(sourceCalico))
+	case reason == reasonWeave:
+		return append(found, noLimit(sourceWeave))
+	case azure:
+		return append(found, noLimit(sourceAzure))
+	case len(ranges) > 0:
+		return append(found, hostLocal(from, ranges).until(anyOutside), noLimit(sourceUnknown))
+	case len(found) > 0:
+		return append(found, noLimit(sourceUnknown))
+	default:
+		return plans{noLimit(sourceNone)}
+	}
+}
+
+func noLimit(from source) plan { return plan{source: from, capacity: unlimited} }
+
+func (p plan) until(d disproof) plan {
+	p.disproof = d
+	return p
 }
 
 // hostLocal is the plan of a node known to use that allocator, which has nothing to give until it has a range.
@@ -75,7 +110,7 @@ func hostLocal(from source, ranges []netip.Prefix) plan {
 
 // limited gives each pod one address from every range, so the smallest decides.
 func limited(from source, ranges []netip.Prefix, reserved reservedByCNI) plan {
-	result := plan{source: from, ranges: ranges, addresses: unlimited}
+	result := plan{source: from, ranges: ranges, capacity: unlimited}
 	for _, prefix := range ranges {
 		hostBits := prefix.Addr().BitLen() - prefix.Bits()
 		if hostBits > 30 {
@@ -85,9 +120,19 @@ func limited(from source, ranges []netip.Prefix, reserved reservedByCNI) plan {
 		if prefix.Addr().Is4() {
 			unusable = reserved.ipv4
 		}
-		result.addresses = min(result.addresses, max(1<<hostBits-unusable, 0))
+		result.capacity = min(result.capacity, max(1<<hostBits-unusable, 0))
 	}
 	return result
+}
+
+func hasFlannelMarks(node *v1.Node) bool {
+	return networkReason(node) == reasonFlannel || hasAnnotationUnder(node, flannelPrefix)
+}
+
+// hasTunnelAtGateway recognises Calico on host-local, which gives its tunnel the address that host-local leaves out.
+func hasTunnelAtGateway(node *v1.Node, ranges []netip.Prefix) bool {
+	tunnel, err := netip.ParseAddr(node.Annotations[calicoTunnelAnnotation])
+	return err == nil && slices.ContainsFunc(ranges, func(prefix netip.Prefix) bool { return prefix.Addr().Next() == tunnel })
 }
 
 func networkReason(node *v1.Node) string {
@@ -109,7 +154,7 @@ func hasAnnotationUnder(node *v1.Node, prefix string) bool {
 }
 
 func ovnRanges(node *v1.Node) []netip.Prefix {
-	text, found := node.Annotations["k8s.ovn.org/node-subnets"]
+	text, found := node.Annotations[ovnAnnotation]
 	if !found {
 		return nil
 	}
@@ -129,7 +174,7 @@ func ovnRanges(node *v1.Node) []netip.Prefix {
 }
 
 func nodeRanges(node *v1.Node) (source, []netip.Prefix) {
-	for _, key := range []string{"kube-router.io/pod-cidrs", "kube-router.io/pod-cidr"} {
+	for _, key := range []string{kubeRouterAnnotation + "s", kubeRouterAnnotation} {
 		if ranges := parse(strings.Split(node.Annotations[key], ",")); len(ranges) > 0 {
 			return sourceKubeRouter, ranges
 		}
@@ -153,16 +198,4 @@ func parse(cidrs []string) []netip.Prefix {
 		}
 	}
 	return ranges
-}
-
-// firstOfEachFamily follows Cilium, which takes a family's first range as the one to allocate from.
-func firstOfEachFamily(ranges []netip.Prefix) []netip.Prefix {
-	var first []netip.Prefix
-	for _, prefix := range ranges {
-		sameFamily := func(other netip.Prefix) bool { return other.Addr().Is4() == prefix.Addr().Is4() }
-		if !slices.ContainsFunc(first, sameFamily) {
-			first = append(first, prefix)
-		}
-	}
-	return first
 }

@@ -13,37 +13,54 @@ import (
 // overrideAnnotation states a node's number of pod addresses, in place of any detection.
 const overrideAnnotation = "berth.dev/pod-ips"
 
-// unlimited is the number of addresses where no range binds. ranges too large to count are given it as well.
+// unlimited is the number of addresses where no range binds. Ranges too large to count are given it as well.
 const unlimited = math.MaxInt32
 
-// plan is what a node's own object says about its addresses.
+// plan is one reading of what a node's objects say about its addresses.
 type plan struct {
 	// source is the CNI that was recognised, or what stood in for detection.
 	source source
 	ranges []netip.Prefix
-	// addresses is how many pods may hold one, after args.Reserved.
-	addresses int
-	// presumed is set when nothing shows that the CNI follows ranges, so a pod outside them lifts the limit.
-	presumed bool
+	// capacity is how many addresses there are for pods, and addresses how many may be held after args.Reserved.
+	capacity, addresses int
+	disproof            disproof
 	// malformed is the error in the node's override, which leaves it no addresses.
 	malformed error
 }
 
-// plan works out a node's addresses. cilium is the node's CiliumNode, or nil.
-func (a *args) plan(node *v1.Node, cilium *ciliumNode) plan {
-	var result plan
+// disproof says which pod IPs would show that the node's CNI does not follow a plan.
+type disproof int
+
+const (
+	noDisproof disproof = iota
+	// allOutside is for a CNI's marks, which outlive a migration, and which a chained CNI sets without using its range.
+	allOutside
+	// anyOutside is for a range that no mark ties to a CNI.
+	anyOutside
+)
+
+// plans holds a node's plans in order of precedence. The last can't be disproved.
+type plans []plan
+
+// plans works out a node's addresses.
+func (a *args) plans(node *v1.Node, cilium *ciliumNode) plans {
+	var result plans
 	switch text, overridden := node.Annotations[overrideAnnotation]; {
 	case overridden:
-		result = override(text)
+		result = plans{override(text)}
 	case a.IPAM == ipamDisabled:
-		result = plan{source: sourceNone, addresses: unlimited}
+		result = plans{noLimit(sourceNone)}
 	case a.IPAM == ipamHostLocal:
-		result = hostLocal(sourceHostLocal, specRanges(node))
+		result = plans{hostLocal(sourceHostLocal, specRanges(node))}
 	default:
 		result = detect(node, cilium)
 	}
-	if result.addresses != unlimited {
-		result.addresses = max(result.addresses-a.Reserved, 0)
+	for i := range result {
+		p := &result[i]
+		p.addresses = p.capacity
+		if p.limited() {
+			p.addresses = max(p.capacity-a.Reserved, 0)
+		}
 	}
 	return result
 }
@@ -54,62 +71,60 @@ func override(text string) plan {
 		return plan{source: sourceAnnotation,
 			malformed: fmt.Errorf("annotation %s is %q: it must be a whole number, 0 or more", overrideAnnotation, text)}
 	}
-	return plan{source: sourceAnnotation, addresses: int(min(count, unlimited))}
-}
-
-// equal reports whether two plans give every pod the same answer.
-func (p plan) equal(other plan) bool {
-	return p.addresses == other.addresses && p.presumed == other.presumed && slices.Equal(p.ranges, other.ranges) &&
-		(p.malformed == nil) == (other.malformed == nil)
-}
-
-// holdsAddress reports whether a pod holds an address, or will once it is placed. A terminating pod still does.
-func holdsAddress(pod *v1.Pod) bool {
-	return !pod.Spec.HostNetwork && pod.Status.Phase != v1.PodSucceeded && pod.Status.Phase != v1.PodFailed
-}
-
-// disprovedBy reports whether the pod's address shows that the node's CNI ignores the presumed ranges.
-func (p plan) disprovedBy(pod *v1.Pod) bool {
-	if !p.presumed || !holdsAddress(pod) {
-		return false
-	}
-	return p.outside(pod.Status.PodIP) ||
-		slices.ContainsFunc(pod.Status.PodIPs, func(ip v1.PodIP) bool { return p.outside(ip.IP) })
-}
-
-func (p plan) outside(text string) bool {
-	if text == "" {
-		return false
-	}
-	address, err := netip.ParseAddr(text)
-	if err != nil {
-		return false
-	}
-	address = address.Unmap()
-	hasFamily := false
-	for _, prefix := range p.ranges {
-		if prefix.Contains(address) {
-			return false
-		}
-		hasFamily = hasFamily || prefix.Addr().Is4() == address.Is4()
-	}
-	return hasFamily
-}
-
-// account is the state of one node's addresses.
-type account struct {
-	plan
-	held int
-	// disproved is set when a pod's address has lifted a presumed limit.
-	disproved bool
+	return plan{source: sourceAnnotation, capacity: int(min(count, unlimited))}
 }
 
 // limited reports whether the node can run out of addresses.
-func (a account) limited() bool {
-	return a.addresses != unlimited && !a.disproved
+func (p plan) limited() bool { return p.capacity != unlimited }
+
+// disprovedBy reports whether the pods' IPs show that the node's CNI ignores the plan's ranges.
+func (p plan) disprovedBy(e evidence) bool {
+	switch p.disproof {
+	case allOutside:
+		ips := e.live
+		if len(ips) == 0 {
+			ips = e.latest
+		}
+		return len(ips) > 0 && !slices.ContainsFunc(ips, p.contains)
+	case anyOutside:
+		return slices.ContainsFunc(e.live, p.outsideItsFamily) || slices.ContainsFunc(e.latest, p.outsideItsFamily)
+	default:
+		return false
+	}
 }
 
-// full reports whether the node has no address for another pod.
-func (a account) full() bool {
-	return a.limited() && a.held >= a.addresses
+func (p plan) contains(ip netip.Addr) bool {
+	return slices.ContainsFunc(p.ranges, func(prefix netip.Prefix) bool { return prefix.Contains(ip) })
+}
+
+// outsideItsFamily is false for an IP of a family in which the plan has no range.
+func (p plan) outsideItsFamily(ip netip.Addr) bool {
+	return !p.contains(ip) && slices.ContainsFunc(p.ranges, func(prefix netip.Prefix) bool { return prefix.Addr().Is4() == ip.Is4() })
+}
+
+// choose returns the first plan that the evidence leaves standing.
+func (ps plans) choose(e evidence) plan {
+	return ps[slices.IndexFunc(ps, func(p plan) bool { return !p.disprovedBy(e) })]
+}
+
+// fewest is a number of addresses that the node has, whatever its pods' IPs show.
+func (ps plans) fewest() int {
+	fewest := unlimited
+	for i := range ps {
+		fewest = min(fewest, ps[i].addresses)
+	}
+	return fewest
+}
+
+// mayAdmitMore reports whether the plans could admit a pod that the earlier ones refused.
+func (ps plans) mayAdmitMore(earlier plans) bool {
+	noLooser := func(now, then plan) bool {
+		return now.addresses <= then.addresses && now.disproof == then.disproof && (now.disproof == noDisproof || slices.Equal(now.ranges, then.ranges))
+	}
+	return earlier.fewest() != unlimited && ps.mayAdmit() && !slices.EqualFunc(ps, earlier, noLooser)
+}
+
+// mayAdmit reports whether the node could take any pod that needs an address.
+func (ps plans) mayAdmit() bool {
+	return slices.ContainsFunc(ps, func(p plan) bool { return p.addresses > 0 })
 }

@@ -1,6 +1,7 @@
 package podcidr
 
 import (
+	"net/netip"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ func TestHostLocalSizes(t *testing.T) {
 		"10.0.0.77/24": 253, "0.0.0.0/0": unlimited,
 		"fd00::/128": 0, "fd00::/127": 0, "fd00::/126": 2, "fd00::/120": 254, "fd00::/65": unlimited, "fd00::/64": unlimited,
 	} {
-		if got := (&args{IPAM: ipamAuto}).plan(nodeWith(cidr), nil).addresses; got != want {
+		if got := (&args{IPAM: ipamAuto}).plans(nodeWith(cidr), nil).choose(evidence{}).addresses; got != want {
 			t.Errorf("%s has %d addresses, want %d", cidr, got, want)
 		}
 	}
@@ -35,11 +36,15 @@ func TestPlan(t *testing.T) {
 		return `status: {conditions: [{type: NetworkUnavailable, status: "False", reason: ` + reason + `}]}`
 	}
 	annotated := func(annotations string) string { return `metadata: {annotations: {` + annotations + `}}` }
+	flannel, tunnel := annotated(`flannel.alpha.coreos.com/backend-type: vxlan`), annotated(`projectcalico.org/IPv4IPIPTunnelAddr: 10.0.0.1`)
+	slash28, ingress := ciliumWith("10.2.0.0/28"), ciliumWith("10.2.0.0/28")
+	ingress.Ingress.IPv4 = "10.2.0.3"
 	for _, tc := range []struct {
 		name          string
 		policy        args
 		node          []string
 		cilium        *ciliumNode
+		ips           []string
 		wantSource    source
 		wantAddresses int
 		wantMalformed bool
@@ -69,7 +74,25 @@ func TestPlan(t *testing.T) {
 		{name: "Azure", node: []string{slash29, `metadata: {labels: {kubernetes.azure.com/podnetwork-type: overlay}}`}, wantSource: sourceAzure, wantAddresses: unlimited},
 		{name: "kube-router", node: []string{slash29, annotated(`kube-router.io/pod-cidr: 10.4.0.0/28`)}, wantSource: sourceKubeRouter, wantAddresses: 13},
 		{name: "kube-router dual stack", node: []string{annotated(`kube-router.io/pod-cidrs: "10.4.0.0/28, fd00::/126"`)}, wantSource: sourceKubeRouter, wantAddresses: 2},
+		{name: "Cilium's ingress", cilium: ingress, wantSource: sourceCilium, wantAddresses: 11},
+		{name: "Cilium before its objects have loaded", node: []string{slash29, up("CiliumIsUp")}, cilium: ciliumNotLoaded, wantSource: sourceCilium},
+		{name: "which holds no other node", node: []string{slash29}, cilium: ciliumNotLoaded, wantSource: sourceHostLocal, wantAddresses: 5},
+		{name: "Calico on host-local", node: []string{slash29, tunnel, up("CalicoIsUp")}, wantSource: sourceCalico, wantAddresses: 5},
+		{name: "Calico's tunnel elsewhere in the range", node: []string{slash29, annotated(`projectcalico.org/IPv4IPIPTunnelAddr: 10.0.0.2`)}, wantSource: sourceCalico, wantAddresses: unlimited},
 
+		{name: "a CiliumNode left behind", node: []string{slash29, up("FlannelIsUp")}, cilium: slash28, wantSource: sourceFlannel, wantAddresses: 5},
+		{name: "a cloud's reason names no CNI", node: []string{slash29, up("RouteCreated")}, cilium: slash28, wantSource: sourceCilium, wantAddresses: 12},
+		{name: "Cilium chained on a cloud's CNI", cilium: slash28, ips: []string{"192.0.2.1"}, wantSource: sourceUnknown, wantAddresses: unlimited},
+		{name: "Cilium chained on Flannel", node: []string{slash29, flannel}, cilium: slash28, ips: []string{"10.0.0.2"}, wantSource: sourceFlannel, wantAddresses: 5},
+		{name: "Flannel's marks after a move to Calico", node: []string{slash29, flannel, up("CalicoIsUp")}, ips: []string{"192.0.2.1"}, wantSource: sourceCalico, wantAddresses: unlimited},
+		{name: "one pod inside keeps a mark's row", node: []string{slash29, flannel}, ips: []string{"192.0.2.1", "10.0.0.2"}, wantSource: sourceFlannel, wantAddresses: 5},
+		{name: "Calico off host-local", node: []string{slash29, tunnel}, ips: []string{"192.0.2.1"}, wantSource: sourceCalico, wantAddresses: unlimited},
+		{name: "OVN is not passed over", node: []string{annotated(`k8s.ovn.org/node-subnets: '{"default":"10.1.0.0/29"}'`)}, ips: []string{"192.0.2.1"}, wantSource: sourceOVN, wantAddresses: 4},
+		{name: "one pod outside an unmarked range", node: []string{slash29}, ips: []string{"10.0.0.2", "192.0.2.1"}, wantSource: sourceUnknown, wantAddresses: unlimited},
+		{name: "a family with no range", node: []string{slash29}, ips: []string{"10.0.0.2", "fd01::2"}, wantSource: sourceHostLocal, wantAddresses: 5},
+		{name: "the second family outside", node: []string{`spec: {podCIDRs: [10.0.0.0/29, "fd00::/64"]}`}, ips: []string{"10.0.0.2", "fd01::2"}, wantSource: sourceUnknown, wantAddresses: unlimited},
+
+		{name: "HostLocal ignores pods' IPs", policy: args{IPAM: ipamHostLocal}, node: []string{slash29}, ips: []string{"192.0.2.1"}, wantSource: sourceHostLocal, wantAddresses: 5},
 		{name: "HostLocal ignores marks", policy: args{IPAM: ipamHostLocal}, node: []string{slash29, up("CalicoIsUp")}, wantSource: sourceHostLocal, wantAddresses: 5},
 		{name: "HostLocal with no range yet", policy: args{IPAM: ipamHostLocal}, wantSource: sourceHostLocal},
 		{name: "Disabled", policy: args{IPAM: ipamDisabled}, node: []string{slash29}, wantSource: sourceNone, wantAddresses: unlimited},
@@ -82,7 +105,11 @@ func TestPlan(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			got := tc.policy.plan(node, tc.cilium)
+			var shown evidence
+			for _, ip := range tc.ips {
+				shown.live = append(shown.live, netip.MustParseAddr(ip))
+			}
+			got := tc.policy.plans(node, tc.cilium).choose(shown)
 			if got.source != tc.wantSource || got.addresses != tc.wantAddresses || (got.malformed != nil) != tc.wantMalformed {
 				t.Errorf("got %+v, want %d from %s, malformed %v", got, tc.wantAddresses, tc.wantSource, tc.wantMalformed)
 			}
@@ -90,34 +117,26 @@ func TestPlan(t *testing.T) {
 	}
 }
 
-func TestDisprovedBy(t *testing.T) {
-	at := func(phase v1.PodPhase, ips ...string) *v1.Pod {
-		pod := &v1.Pod{Status: v1.PodStatus{Phase: phase}}
-		for _, ip := range ips {
-			pod.Status.PodIPs = append(pod.Status.PodIPs, v1.PodIP{IP: ip})
-		}
-		return pod
+func TestMayAdmitMore(t *testing.T) {
+	with := func(key, value string) *v1.Node {
+		node := nodeWith("10.0.0.0/29")
+		node.Annotations = map[string]string{key: value}
+		return node
 	}
-	onHost := at(v1.PodRunning, "192.0.2.1")
-	onHost.Spec.HostNetwork = true
-	ipv4, dual := nodeWith("10.0.0.1/30"), nodeWith("10.0.0.0/30", "fd00::/64")
 	for _, tc := range []struct {
-		name string
-		ipam ipam
-		node *v1.Node
-		pod  *v1.Pod
-		want bool
+		name          string
+		before, after *v1.Node
+		want          bool
 	}{
-		{"inside", ipamAuto, ipv4, at(v1.PodRunning, "10.0.0.2"), false},
-		{"outside", ipamAuto, ipv4, at(v1.PodRunning, "192.0.2.1"), true},
-		{"no address yet", ipamAuto, ipv4, at(v1.PodPending), false},
-		{"finished", ipamAuto, ipv4, at(v1.PodSucceeded, "192.0.2.1"), false},
-		{"on the host's network", ipamAuto, ipv4, onHost, false},
-		{"a family with no range", ipamAuto, ipv4, at(v1.PodRunning, "10.0.0.2", "fd01::2"), false},
-		{"the second family outside", ipamAuto, dual, at(v1.PodRunning, "10.0.0.2", "fd01::2"), true},
-		{"a trusted range", ipamHostLocal, ipv4, at(v1.PodRunning, "192.0.2.1"), false},
+		{"an unrelated annotation", nodeWith("10.0.0.0/29"), with("note", "x"), false},
+		{"a raised override", with(overrideAnnotation, "2"), with(overrideAnnotation, "3"), true},
+		{"a lowered override", with(overrideAnnotation, "3"), with(overrideAnnotation, "2"), false},
+		{"a mended override of zero", with(overrideAnnotation, "few"), with(overrideAnnotation, "0"), false},
+		{"a first range, where there was no limit", nodeWith(), nodeWith("10.0.0.0/29"), false},
+		{"another range, which its pods lie outside", nodeWith("10.0.0.0/29"), with(kubeRouterAnnotation, "10.1.0.0/30"), true},
+		{"Calico's marks", nodeWith("10.0.0.0/29"), with(calicoPrefix+"IPv4Address", "x"), true},
 	} {
-		if got := (&args{IPAM: tc.ipam}).plan(tc.node, nil).disprovedBy(tc.pod); got != tc.want {
+		if got := defaultArgs().plans(tc.after, nil).mayAdmitMore(defaultArgs().plans(tc.before, nil)); got != tc.want {
 			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
 		}
 	}

@@ -3,7 +3,8 @@ package podcidr
 
 import (
 	"context"
-	"slices"
+	"sync"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,6 +13,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
 )
@@ -21,9 +23,17 @@ type podCIDR struct {
 	args     *args
 	nodes    corelisters.NodeLister
 	requeuer *plugin.Requeuer
-	plans    plugin.Memo[planInput, plan]
+	memo     plugin.Memo[planInput, plans]
 	// cilium is nil unless ipam is Auto.
-	cilium feed.Feed[ciliumNodes]
+	cilium   feed.Feed[ciliumNodes]
+	latest   latestIPs
+	failures *failures
+	// awaitFailures blocks only at start-up, for a bounded time.
+	awaitFailures func()
+	// refusedOn holds the names of the nodes that have ever refused a pod. No other can free a waiting one.
+	refusedOn sync.Map
+	// flannelNodes counts the nodes that show Flannel's marks and have a range.
+	flannelNodes atomic.Int64
 }
 
 var (
@@ -44,6 +54,7 @@ const Name = "PodCIDR"
 
 const (
 	reasonFull       = "node(s) had no free pod IP"
+	reasonCNI        = "node(s) had no free pod IP according to their CNI"
 	reasonAnnotation = "node(s) had a malformed pod IP annotation"
 
 	stateKey fwk.StateKey = "PreFilter" + Name
@@ -52,74 +63,47 @@ const (
 // Definition describes the plugin to Berth's own programs.
 var Definition = &plugin.Definition{
 	Name: Name, New: New, Args: func() plugin.Args { return defaultArgs() }, Enable: plugin.Rule(Name, names.VolumeRestrictions),
-	Inputs:      []plugin.Input{{Kind: ciliumSource.Kind, Verbs: []string{"get", "list", "watch"}, Redact: plugin.Edit(redactCiliumNode)}},
-	Annotations: []string{"k8s.ovn.org/node-subnets", "kube-router.io/pod-cidr"},
-	Marks:       []string{"flannel.alpha.coreos.com/", "projectcalico.org/"},
-	Gauges:      []*plugin.Gauge{fullNodes},
+	Inputs: []plugin.Input{
+		{Kind: ciliumSource.Kind, Verbs: []string{"get", "list", "watch"}, Redact: plugin.Edit(redactCiliumNode)},
+		{Kind: sandboxEvents, Verbs: []string{"list", "watch"}, Redact: plugin.Edit(trimEvent)},
+	},
+	Annotations: []string{ovnAnnotation, kubeRouterAnnotation, calicoTunnelAnnotation},
+	Marks:       []string{flannelPrefix, calicoPrefix, networksAnnotation},
+	Gauges:      []*plugin.Gauge{fullNodes, leakingNodes},
 }
 
 func (*podCIDR) Name() string { return Name }
 
 type state struct {
-	cilium ciliumNodes
+	attempt *plugin.Attempt
+	cilium  ciliumView
 }
 
 func (s *state) Clone() fwk.StateData { return s }
 
+// needsAddress is false for a running pod whose resize is deferred, which has its own.
+func needsAddress(pod *v1.Pod) bool {
+	return !pod.Spec.HostNetwork && !plugin.IsDeferredResize(pod)
+}
+
 func (*podCIDR) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	return []fwk.SignFragment{{Key: "v1.Pod.Spec.HostNetwork", Value: pod.Spec.HostNetwork}}, nil
+	return []fwk.SignFragment{{Key: "berth.dev/NeedsAddress", Value: needsAddress(pod)}}, nil
 }
 
 func (pl *podCIDR) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if pod.Spec.HostNetwork {
+	if !needsAddress(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	pl.plans.Trim(len(nodes))
-	cycleState.Write(stateKey, &state{cilium: pl.ciliumNodes(ctx)})
+	pl.awaitFailures()
+	pl.memo.Trim(len(nodes))
+	cycleState.Write(stateKey, &state{attempt: pl.requeuer.Begin(pod), cilium: pl.ciliumView(ctx)})
 	return nil, nil
 }
 
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
 func (*podCIDR) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
-	return []fwk.ClusterEventWithHint{
-		// Changes to a node go through the requeuer, since a new podCIDR or condition reason raises no event.
-		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.planNow(ctx, node).addresses > 0 }),
-		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, func(before, after *v1.Pod) bool {
-			return pl.isSchedulableAfterAssignedPodChange(ctx, before, after)
-		}),
-	}, nil
-}
-
-func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, before, after *v1.Pod) bool {
-	if before != nil && holdsAddress(before) && (after == nil || !holdsAddress(after)) {
-		return true
-	}
-	if after == nil || after.Status.PodIP == "" || (before != nil && slices.Equal(before.Status.PodIPs, after.Status.PodIPs) && before.Status.PodIP == after.Status.PodIP) {
-		return false
-	}
-	node, err := pl.nodes.Get(after.Spec.NodeName)
-	return err == nil && pl.planNow(ctx, node).disprovedBy(after)
-}
-
-// check returns why the node has no address for the pod, or "".
-func (pl *podCIDR) check(s *state, info fwk.NodeInfo) (string, account) {
-	current := pl.plan(info.Node(), s.cilium)
-	if len(info.GetPods()) < current.addresses {
-		return "", account{}
-	}
-	switch a := accountOf(current, info, plugin.SnapshotNode(pl.handle, info)); {
-	case !a.full():
-		return "", a
-	case a.malformed != nil:
-		return reasonAnnotation, a
-	default:
-		return reasonFull, a
-	}
-}
-
-func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (pl *podCIDR) Filter(ctx context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
@@ -128,28 +112,40 @@ func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Po
 	if reason == "" {
 		return nil
 	}
-	// The requeuer may have fired before the scheduler's cache took in the node's change.
-	node := info.Node()
-	if latest, err := pl.nodes.Get(node.Name); err == nil && latest != node && !pl.args.plan(latest, s.cilium[node.Name]).equal(a.plan) {
-		pl.requeuer.Wake()
-	}
-	if a.addresses == 0 {
+	pl.noteRefusal(ctx, s, info.Node())
+	if a.addresses == 0 || len(a.stuck) > 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
 	return fwk.NewStatus(fwk.Unschedulable, reason)
 }
 
-// accountOf counts a node's addresses. Preemption's dry run strips pods from info, but what their addresses showed
-// of the CNI stays true, so that is read from whole.
-func accountOf(p plan, info, whole fwk.NodeInfo) account {
-	a := account{plan: p}
-	for _, pod := range info.GetPods() {
-		if holdsAddress(pod.GetPod()) {
-			a.held++
-		}
+// check returns why the node has no address for the pod, or "".
+func (pl *podCIDR) check(s *state, info fwk.NodeInfo) (string, account) {
+	node := info.Node()
+	ps := pl.plans(node, s.cilium)
+	if len(info.GetPods()) < ps.fewest() && len(pl.failures.on(node.Name)) == 0 {
+		return "", account{}
 	}
-	a.disproved = slices.ContainsFunc(whole.GetPods(), func(pod fwk.PodInfo) bool { return p.disprovedBy(pod.GetPod()) })
-	return a
+	switch a := pl.accountOf(ps, info, plugin.SnapshotNode(pl.handle, info)); {
+	case a.malformed != nil:
+		return reasonAnnotation, a
+	case a.shortOfCount():
+		return reasonCNI, a
+	case a.full():
+		return reasonFull, a
+	default:
+		return "", a
+	}
+}
+
+// noteRefusal sees to it that a change to the node retries the pod, even one that this cycle's state has missed.
+func (pl *podCIDR) noteRefusal(ctx context.Context, s *state, node *v1.Node) {
+	s.attempt.Refused()
+	pl.refusedOn.LoadOrStore(node.Name, struct{}{})
+	latest, err := pl.nodes.Get(node.Name)
+	if err == nil && (latest != node || s.cilium.incomplete) && pl.plansNow(ctx, latest).mayAdmitMore(pl.plans(node, s.cilium)) {
+		s.attempt.Retry("a node's addresses changed during the pod's cycle")
+	}
 }
 
 type planInput struct {
@@ -157,24 +153,15 @@ type planInput struct {
 	cilium *ciliumNode
 }
 
-func (pl *podCIDR) plan(node *v1.Node, cilium ciliumNodes) plan {
-	return pl.plans.Get(node.Name, planInput{node, cilium[node.Name]}, func(in planInput) plan {
-		return pl.args.plan(in.node, in.cilium)
+func (pl *podCIDR) plans(node *v1.Node, cilium ciliumView) plans {
+	return pl.memo.Get(node.Name, planInput{node, cilium.of(node.Name)}, func(in planInput) plans {
+		return pl.args.plans(in.node, in.cilium)
 	})
 }
 
-// planNow is plan for callers outside a cycle. It does not wait for Cilium's objects to load.
-func (pl *podCIDR) planNow(ctx context.Context, node *v1.Node) plan {
-	return pl.args.plan(node, pl.ciliumNodes(feed.NoWait(ctx))[node.Name])
-}
-
-func (pl *podCIDR) ciliumNodes(ctx context.Context) ciliumNodes {
-	if pl.cilium == nil {
-		return nil
-	}
-	// The feed logs an error. Cilium's nodes then have no limit, as where its objects don't exist.
-	nodes, _ := pl.cilium.Current(ctx)
-	return nodes
+// plansNow is plans for callers outside a cycle. It does not wait for Cilium's objects to load.
+func (pl *podCIDR) plansNow(ctx context.Context, node *v1.Node) plans {
+	return pl.args.plans(node, pl.ciliumView(feed.NoWait(ctx)).of(node.Name))
 }
 
 // New builds the plugin.
@@ -184,23 +171,32 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	nodes := handle.SharedInformerFactory().Core().V1().Nodes()
-	pl := &podCIDR{handle: handle, args: a, nodes: nodes.Lister()}
+	core := handle.SharedInformerFactory().Core().V1()
+	pl := &podCIDR{handle: handle, args: a, nodes: core.Nodes().Lister(), latest: latestIPs{byNode: map[string]assignment{}}, awaitFailures: func() {}}
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
+	pl.failures = newFailures(core.Pods().Lister(), func() { pl.requeuer.WakeRefused("a node's CNI may have addresses again", nil) })
 	if a.IPAM == ipamAuto {
-		if pl.cilium, err = feed.Follow(ctx, handle.KubeConfig(), pl.requeuer.Wake, ciliumSource); err != nil {
+		if err := pl.startCilium(ctx); err != nil {
 			return nil, err
 		}
 	}
-	err = plugin.OnChange(nodes.Informer(), func(before, after *v1.Node) {
-		if before != nil && after != nil && !pl.planNow(ctx, before).equal(pl.planNow(ctx, after)) {
-			pl.requeuer.Wake()
-		}
-	})
+	if _, err := onEach(core.Nodes().Informer(), func(before, after *v1.Node) { pl.onNodeChange(ctx, before, after) }); err != nil {
+		return nil, err
+	}
+	if a.IPAM == ipamDisabled {
+		return pl, nil
+	}
+	podsSynced, err := onEach(core.Pods().Informer(), pl.onPodChange)
 	if err != nil {
 		return nil, err
+	}
+	observe := func(event kube.Object, deleted bool) { pl.failures.observeEvent(event.(*v1.Event), deleted) }
+	if !feed.Offline(ctx, handle.KubeConfig(), sandboxEvents, observe) {
+		if pl.awaitFailures, err = pl.failures.watch(ctx, handle.ClientSet(), podsSynced); err != nil {
+			return nil, err
+		}
 	}
 	return pl, nil
 }

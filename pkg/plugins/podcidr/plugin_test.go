@@ -35,6 +35,8 @@ func at(pod *st.PodWrapper, ip string) *v1.Pod {
 
 func TestFilter(t *testing.T) {
 	pod, logs := kit.Pod("p", "", "").Obj(), kit.DaemonSet("logs", nil)
+	deferred := resident("a").Obj()
+	deferred.Status.Conditions = []v1.PodCondition{{Type: v1.PodResizePending, Status: v1.ConditionTrue, Reason: v1.PodReasonDeferred}}
 	kit.RunFilterCases(t, podcidr.Name, []kit.FilterCase{
 		{Name: "the last address", Objects: slash30(), Pod: pod},
 		{Name: "none left", Objects: slash30(resident("a").Obj()), Pod: pod, WantCode: fwk.Unschedulable, WantReason: "pod IP"},
@@ -42,11 +44,13 @@ func TestFilter(t *testing.T) {
 		{Name: "a terminating pod holds one", Objects: slash30(resident("a").Terminating().Obj()), Pod: pod, WantCode: fwk.Unschedulable},
 		{Name: "host and finished pods hold none", Objects: slash30(onHost(resident("a")), resident("b").Phase(v1.PodFailed).Obj()), Pod: pod},
 		{Name: "a host pod needs none", Objects: slash30(resident("a").Obj()), Pod: onHost(kit.Pod("p", "", ""))},
+		{Name: "nor does a deferred resize", Objects: slash30(resident("a").Obj()), Pod: deferred},
 		{Name: "a daemon needs one", Objects: slash30(resident("a").Obj(), logs), Pod: kit.Of("DaemonSet", logs, kit.Pod("p", "", "")).Obj(), WantCode: fwk.Unschedulable},
 		{Name: "a nominated pod holds one", Objects: slash30(), Nominated: kit.Pod("next", "", "").Obj(), Pod: pod, WantCode: fwk.Unschedulable},
 		{Name: "eviction frees one", Objects: slash30(resident("a").Obj()), Evicted: []string{"a"}, Pod: pod},
 		{Name: "an address outside the range", Objects: slash30(at(resident("a"), "192.0.2.1")), Pod: pod},
-		{Name: "which a dry run does not forget", Objects: slash30(at(resident("a"), "192.0.2.1"), resident("b").Obj()), Evicted: []string{"a"}, Pod: pod},
+		{Name: "the host's address shows nothing", Objects: slash30(resident("a").Obj(), onHost(&st.PodWrapper{Pod: *at(resident("b"), "192.0.2.1")})), Pod: pod, WantCode: fwk.Unschedulable},
+		{Name: "a dry run forgets no address", Objects: slash30(at(resident("a"), "192.0.2.1"), resident("b").Obj()), Evicted: []string{"a"}, Pod: pod},
 		{Name: "Cilium's range", Objects: slash30(&kube.CiliumNode{ObjectMeta: metav1.ObjectMeta{Name: "n"}, Spec: []byte(`{"ipam": {"podCIDRs": ["10.1.0.0/29"]}}`)}, resident("a").Obj()), Pod: pod},
 		{Name: "a malformed override", Objects: []runtime.Object{kit.Node("n", "4", "8Gi").Annotation("berth.dev/pod-ips", "many").Obj()},
 			Pod: pod, WantCode: fwk.UnschedulableAndUnresolvable, WantReason: "malformed pod IP"},
@@ -54,13 +58,17 @@ func TestFilter(t *testing.T) {
 }
 
 func TestHints(t *testing.T) {
-	c, pod := kit.New(t, kit.Options{}, slash30()...), kit.Pod("p", "", "").Obj()
+	c, pod := kit.New(t, kit.Options{}, slash30(resident("a").Obj(), kit.WithCIDRs(kit.Node("roomy", "4", "8Gi"), "10.1.0.0/24"))...), kit.Pod("p", "", "").Obj()
+	if c.Filter(pod, "n").IsSuccess() || !c.Filter(pod, "roomy").IsSuccess() {
+		t.Fatal("want the pod refused on n alone")
+	}
 	for _, tc := range []struct {
 		name          string
 		before, after *v1.Pod
 		want          bool
 	}{
 		{"a holder goes", resident("a").Obj(), nil, true},
+		{"one goes from a node that refused nobody", resident("a").Node("roomy").Obj(), nil, false},
 		{"a host pod goes", onHost(resident("a")), nil, false},
 		{"a pod is bound", nil, resident("a").Obj(), false},
 		{"a pod gets an address in the range", resident("a").Obj(), at(resident("a"), "10.0.0.2"), false},

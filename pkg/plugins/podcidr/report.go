@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,11 +17,20 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-var fullNodes = &plugin.Gauge{Name: "berth_nodes_out_of_pod_ips", Help: "Nodes with no pod IP left."}
+var (
+	fullNodes    = &plugin.Gauge{Name: "berth_nodes_out_of_pod_ips", Help: "Nodes with no pod IP left."}
+	leakingNodes = &plugin.Gauge{Name: "berth_nodes_cni_out_of_pod_ips", Help: "Nodes whose CNI says that it has no pod IP left, though the count leaves some."}
+)
+
+const (
+	noRangeText   = "no pod range (spec.podCIDR), though the nodes that run Flannel have one. Flannel can't start without it, so no pod gets an IP there"
+	noRangeAdvice = "The cluster's range has probably run out, which the node's CIDRNotAvailable events would confirm. " +
+		"Widen --cluster-cidr on kube-controller-manager and Network in Flannel's config, and cordon the node until then"
+)
 
 // accountNow is a node's figures outside a scheduling cycle.
 func (pl *podCIDR) accountNow(ctx context.Context, info fwk.NodeInfo) account {
-	return accountOf(pl.planNow(ctx, info.Node()), info, info)
+	return pl.accountOf(pl.plansNow(ctx, info.Node()), info, info)
 }
 
 func (p plan) cidrs() []string {
@@ -42,6 +53,27 @@ func (p plan) origin() string {
 	}
 }
 
+// report returns what the CNI said of the stuck pod that is first by name.
+func (s stuckPods) report() exhaustion {
+	return s[slices.MinFunc(slices.Collect(maps.Keys(s)), func(a, b podRef) int { return cmp.Compare(a.String(), b.String()) })]
+}
+
+// shortageText words an account that is shortOfCount.
+func (a account) shortageText() string {
+	report := a.stuck.report()
+	said := fmt.Sprintf("%s says %q", report.name, report.phrase)
+	if !a.limited() {
+		return said + ", so its pool or subnet is used up, or has leaked"
+	}
+	return fmt.Sprintf("%s with only %d of %d in use, so the rest have probably leaked", said, a.assigned, a.capacity)
+}
+
+// lacksRange reports whether the node seems to be one that Flannel gave up on, before it could leave its marks.
+func (pl *podCIDR) lacksRange(a account, info fwk.NodeInfo) bool {
+	return pl.args.IPAM == ipamAuto && a.source == sourceNone && pl.flannelNodes.Load() > 0 &&
+		!slices.ContainsFunc(info.GetPods(), func(pod fwk.PodInfo) bool { return holdsAddress(pod.GetPod()) && a.hasAddress(pod.GetPod()) })
+}
+
 func (pl *podCIDR) Explain(_ context.Context, _ plugin.Cluster, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
@@ -50,6 +82,10 @@ func (pl *podCIDR) Explain(_ context.Context, _ plugin.Cluster, cycleState fwk.C
 	switch reason, a := pl.check(s, info); reason {
 	case reasonAnnotation:
 		return []plugin.Refusal{plugin.MalformedAnnotation(reason, info.Node(), overrideAnnotation, a.malformed)}
+	case reasonCNI:
+		return []plugin.Refusal{{
+			Reason: reason, Text: "has no pod IP left: " + a.shortageText(), Topic: a.stuck.report().name, Advice: a.stuck.report().advice + ".",
+		}}
 	case reasonFull:
 		return []plugin.Refusal{{
 			Reason: reason, Text: fmt.Sprintf("pod IPs: %d in use of %d (%s)", a.held, a.addresses, a.origin()),
@@ -59,25 +95,37 @@ func (pl *podCIDR) Explain(_ context.Context, _ plugin.Cluster, cycleState fwk.C
 	return nil
 }
 
-// LacksAddress refuses a pod whose node's addresses have gone to other pods, or will first.
+// LacksAddress refuses a pod whose node has no addresses, or has given them to other pods, or will first.
 func (pl *podCIDR) LacksAddress(ctx context.Context, pod *v1.Pod, info fwk.NodeInfo) *plugin.Refusal {
-	if !holdsAddress(pod) || hasAddress(pod) {
+	if !holdsAddress(pod) || hasIP(pod) {
 		return nil
 	}
+	a, name := pl.accountNow(ctx, info), info.Node().Name
+	switch {
+	case a.hasAddress(pod), a.malformed != nil:
+		return nil
+	case a.shortOfCount():
+		return &plugin.Refusal{Reason: reasonCNI, Text: "on " + name + ", " + a.shortageText(), Advice: a.stuck.report().advice + "."}
+	case pl.lacksRange(a, info):
+		return &plugin.Refusal{Reason: reasonFull, Text: name + " has " + noRangeText, Advice: noRangeAdvice + "."}
+	case !a.limited() || a.ahead(pod, info) < a.addresses:
+		return nil
+	}
+	return &plugin.Refusal{Reason: reasonFull, Temporary: a.addresses > 0,
+		Text: fmt.Sprintf("%s has %s (%s) for %s", name, text.Count(a.addresses, "pod IP"), a.origin(), text.Count(a.held, "pod"))}
+}
+
+// ahead counts the pods that have one of the node's addresses, or will get one before this pod does.
+func (a account) ahead(pod *v1.Pod, info fwk.NodeInfo) int {
 	ahead := 0
 	for _, resident := range info.GetPods() {
 		other := resident.GetPod()
 		earlier := cmp.Or(placedAt(other).Compare(placedAt(pod)), cmp.Compare(other.Name, pod.Name)) < 0
-		if holdsAddress(other) && (hasAddress(other) || earlier) {
+		if holdsAddress(other) && (a.hasAddress(other) || earlier) {
 			ahead++
 		}
 	}
-	a := pl.accountNow(ctx, info)
-	if !a.limited() || a.malformed != nil || ahead < a.addresses {
-		return nil
-	}
-	return &plugin.Refusal{Reason: reasonFull, Temporary: a.addresses > 0,
-		Text: fmt.Sprintf("%s has %s (%s) for %s", info.Node().Name, text.Count(a.addresses, "pod IP"), a.origin(), text.Count(a.held, "pod"))}
+	return ahead
 }
 
 func placedAt(pod *v1.Pod) time.Time {
@@ -87,20 +135,20 @@ func placedAt(pod *v1.Pod) time.Time {
 	return pod.CreationTimestamp.Time
 }
 
-func hasAddress(pod *v1.Pod) bool {
-	return pod.Status.PodIP != "" || pod.Status.Phase == v1.PodRunning
-}
-
 func (pl *podCIDR) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Reading {
 	a := pl.accountNow(ctx, info)
-	usage := plugin.Usage{Used: int64(a.held), Total: int64(a.addresses), Unlimited: !a.limited(), Source: string(a.source), Ranges: a.cidrs()}
-	if a.disproved {
-		usage.Source = "unknown" // Its pods' addresses show that it is not the one presumed.
+	usage := plugin.Usage{Used: int64(a.held), Total: int64(a.addresses), Unlimited: !a.limited(), Exhausted: a.full(), Source: string(a.source), Ranges: a.cidrs()}
+	reading := plugin.Reading{
+		Usage: map[v1.ResourceName]plugin.Usage{plugin.ResourcePodIPs: usage}, Err: a.malformed,
+		Samples: []plugin.Sample{fullNodes.OneIf(a.full()), leakingNodes.OneIf(a.shortOfCount())},
 	}
-	return plugin.Reading{Usage: map[v1.ResourceName]plugin.Usage{plugin.ResourcePodIPs: usage}, Err: a.malformed, Samples: []plugin.Sample{fullNodes.OneIf(a.full())}}
+	if a.shortOfCount() {
+		reading.Holds = []string{"has no pod IP left: " + a.shortageText() + ". " + a.stuck.report().advice}
+	}
+	return reading
 }
 
-// ReadCluster gives the gauge a value in a cluster with no nodes.
+// ReadCluster gives the gauges a value in a cluster with no nodes.
 func (*podCIDR) ReadCluster(context.Context) []plugin.Sample {
-	return []plugin.Sample{fullNodes.Sample(0)}
+	return []plugin.Sample{fullNodes.Sample(0), leakingNodes.Sample(0)}
 }

@@ -44,6 +44,7 @@ tests:
       - {series: 'berth_dedicated_pools_broken{job="berth-scheduler", profile="berth"}', values: 1+0x60}
       - {series: 'berth_nodes_out_of_pod_ips{job="berth-scheduler", profile="berth", pod="a"}', values: 3+0x60}
       - {series: 'berth_nodes_out_of_pod_ips{job="berth-scheduler", profile="berth", pod="b"}', values: 3+0x60}
+      - {series: 'berth_nodes_cni_out_of_pod_ips{job="berth-scheduler", profile="berth"}', values: 1+0x60}
       - {series: 'berth_control_plane_live_usage{job="berth-scheduler", profile="berth", node="m"}', values: 1+0x10 0+0x50}
       - {series: 'berth_control_plane_headroom_left_cpu_cores{job="berth-scheduler", profile="berth", node="m"}', values: 0+0x60}
       - {series: 'berth_control_plane_headroom_lent_cpu_cores{job="berth-scheduler", profile="berth", node="m"}', values: 3+0x60}
@@ -70,3 +71,4 @@ tests:
           - {labels: '{alertname="BerthOverflowingToControlPlane"}', value: 1}
           - {labels: '{alertname="BerthLiveUsageLost"}', value: 1}
           - {labels: '{alertname="BerthNodesOutOfPodIPs"}', value: 1}
+          - {labels: '{alertname="BerthPodIPsLeaked"}', value: 1}

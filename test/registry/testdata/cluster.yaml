@@ -33,7 +33,24 @@
 {apiVersion: v1, kind: Node, metadata: {name: logged, labels: {logs: "on"}},
  spec: {}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
 ---
-{apiVersion: cilium.io/v2, kind: CiliumNode, metadata: {name: cilium}, spec: {ipam: {podCIDRs: [10.0.4.0/30]}}}
+{apiVersion: v1, kind: Node, metadata: {name: calico-host-local, annotations: {projectcalico.org/IPv4IPIPTunnelAddr: 10.0.5.1}},
+ spec: {podCIDRs: [10.0.5.0/30]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Node, metadata: {name: leaking},
+ spec: {podCIDRs: [10.0.6.0/24]}, status: {allocatable: {cpu: 4, memory: 8Gi}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: stuck}, spec: {nodeName: leaking, containers: [{name: main, image: app}]}}
+---
+{apiVersion: v1, kind: Event, metadata: {name: stuck.1}, involvedObject: {kind: Pod, name: stuck}, reason: FailedCreatePodSandBox,
+ message: "failed to allocate for range 0: no IP addresses available in range set: 10.0.6.1-10.0.6.254"}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: multihomed, annotations: {k8s.v1.cni.cncf.io/networks: storage}},
+ spec: {nodeName: calico-host-local, containers: [{name: main, image: app}]}}
+---
+{apiVersion: v1, kind: Event, metadata: {name: multihomed.1}, involvedObject: {kind: Pod, name: multihomed}, reason: FailedCreatePodSandBox,
+ message: "Could not allocate IP in range"}
+---
+{apiVersion: cilium.io/v2, kind: CiliumNode, metadata: {name: cilium}, spec: {ipam: {podCIDRs: [10.0.4.0/30]}, ingress: {ipv4: 10.0.4.3}}}
 ---
 {apiVersion: metrics.k8s.io/v1beta1, kind: NodeMetrics, metadata: {name: master}, timestamp: "2999-01-01T00:00:00Z", window: 15s, usage: {cpu: 3900m, memory: 2Gi}}
 ---

@@ -91,3 +91,12 @@ groups:
         annotations:
           summary: Nodes have no pod IP left.
           description: No address is left on {{ $value }} of the nodes, and other schedulers still send pods there. Run kubectl berth nodes.
+      - alert: BerthPodIPsLeaked
+        expr: max by (profile) (berth_nodes_cni_out_of_pod_ips{job="berth-scheduler"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A CNI has run out of pod IPs before its node is full.
+          description: >-
+            On {{ $value }} of the nodes, addresses have leaked or the subnet is used up. kubectl berth audit names them, and says how
+            to clear a leak. With host-local, delete the files in /var/lib/cni/networks/ for addresses that no pod has.

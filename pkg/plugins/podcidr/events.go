@@ -1,0 +1,146 @@
+package podcidr
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/feed"
+)
+
+func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+	return []fwk.ClusterEventWithHint{
+		// Changes to a node go through the requeuer, since a new podCIDR or condition reason raises no event.
+		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.isSchedulableAfterNodeAdd(ctx, node) }),
+		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, func(before, after *v1.Pod) bool {
+			return pl.isSchedulableAfterAssignedPodChange(ctx, before, after)
+		}),
+	}, nil
+}
+
+func (pl *podCIDR) isSchedulableAfterNodeAdd(ctx context.Context, node *v1.Node) bool {
+	// Its pods can be known before it is, and their IPs may lift its limit.
+	ps := pl.plansNow(ctx, node)
+	return ps[0].addresses > 0 || (len(pl.latest.on(node.Name)) > 0 && ps.mayAdmit())
+}
+
+func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, before, after *v1.Pod) bool {
+	if before != nil && holdsAddress(before) && (after == nil || !holdsAddress(after)) {
+		return pl.awaitsAddress(plugin.NodeOf(before))
+	}
+	if after == nil || !hasIP(after) || (before != nil && !gotIP(before, after)) || !pl.awaitsAddress(after.Spec.NodeName) {
+		return false
+	}
+	node, err := pl.nodes.Get(after.Spec.NodeName)
+	if err != nil {
+		return false
+	}
+	shown := evidence{live: appendIPs(nil, after)}
+	return slices.ContainsFunc(pl.plansNow(ctx, node), func(p plan) bool { return p.disprovedBy(shown) })
+}
+
+// awaitsAddress reports whether one more address on the node could help a waiting pod.
+func (pl *podCIDR) awaitsAddress(node string) bool {
+	_, refused := pl.refusedOn.Load(node)
+	return refused && len(pl.failures.on(node)) == 0
+}
+
+func (pl *podCIDR) onPodChange(before, after *v1.Pod) {
+	if before != nil && after != nil && before.UID != after.UID {
+		// The informer missed a deletion.
+		pl.onPodChange(before, nil)
+		before = nil
+	}
+	pl.latest.observe(before, after)
+	if after != nil {
+		pl.failures.observePod(after, false)
+		return
+	}
+	pl.failures.observePod(before, true)
+	if _, err := pl.nodes.Get(before.Spec.NodeName); err != nil {
+		pl.latest.forget(before.Spec.NodeName)
+	}
+}
+
+func (pl *podCIDR) onNodeChange(ctx context.Context, before, after *v1.Node) {
+	if isFlannelWithRange(before) {
+		pl.flannelNodes.Add(-1)
+	}
+	if isFlannelWithRange(after) {
+		pl.flannelNodes.Add(1)
+	}
+	switch {
+	case before == nil:
+	case after == nil:
+		pl.latest.forget(before.Name)
+		pl.refusedOn.Delete(before.Name)
+	default:
+		_, was := nodeRanges(before)
+		_, is := nodeRanges(after)
+		if before.UID != after.UID || !slices.Equal(was, is) {
+			pl.latest.forget(after.Name)
+		}
+		if pl.plansNow(ctx, after).mayAdmitMore(pl.plansNow(ctx, before)) {
+			pl.requeuer.WakeRefused("a node may have more addresses", nil)
+		}
+	}
+}
+
+func isFlannelWithRange(node *v1.Node) bool {
+	return node != nil && hasFlannelMarks(node) && len(specRanges(node)) > 0
+}
+
+func (pl *podCIDR) startCilium(ctx context.Context) (err error) {
+	changed := make(chan struct{}, 1)
+	signal := func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	if pl.cilium, err = feed.Follow(ctx, pl.handle.KubeConfig(), signal, ciliumSource); err != nil {
+		return err
+	}
+	go pl.followCilium(ctx, changed)
+	return nil
+}
+
+// followCilium works out which CiliumNodes have changed after each signal, until ctx ends.
+func (pl *podCIDR) followCilium(ctx context.Context, changed <-chan struct{}) {
+	before := ciliumView{incomplete: true}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		}
+		after := pl.ciliumView(feed.NoWait(ctx))
+		names := sets.KeySet(before.nodes).Union(sets.KeySet(after.nodes))
+		if before.incomplete != after.incomplete {
+			pl.refusedOn.Range(func(name, _ any) bool {
+				names.Insert(name.(string))
+				return true
+			})
+		}
+		for name := range names {
+			pl.onCiliumNodeChange(name, before.of(name), after.of(name))
+		}
+		before = after
+	}
+}
+
+func (pl *podCIDR) onCiliumNodeChange(name string, before, after *ciliumNode) {
+	if before == after {
+		return
+	}
+	if !slices.Equal(before.ranges(), after.ranges()) {
+		pl.latest.forget(name)
+	}
+	if node, err := pl.nodes.Get(name); err == nil && pl.args.plans(node, after).mayAdmitMore(pl.args.plans(node, before)) {
+		pl.requeuer.WakeRefused("a CiliumNode may have more addresses", nil)
+	}
+}
