@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/validating"
 	"k8s.io/apiserver/pkg/cel/openapi/resolver"
+	"k8s.io/component-base/metrics/legacyregistry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/controller/admission"
@@ -32,8 +33,10 @@ func testGuard(f *fixture) {
 	pool.Spec.Members[0].PodSelector = &v1alpha1.Selector{MatchLabels: valueSet{"tier": "backend"}}
 	own, backend := tolerating(tolerationOf(dedicated("guard"))), labelled(labelSet{"tier": "backend"})
 	earlier, plain := newPod("default", "earlier", own, onNode("guard-1")), newPod("default", "plain", onNode("guard-1"))
+	other := v1.Toleration{Key: "x", Value: "y"}
+	twice := newPod("default", "twice", tolerating(other, other))
 	node := newNode("guard-1", labelSet{"pool": "guard"})
-	f.create(newNamespace("guard", labelSet{"team": "guard"}), newNamespace(admission.DefaultNamespace, nil), node, earlier, plain, pool)
+	f.create(newNamespace("guard", labelSet{"team": "guard"}), newNamespace(admission.DefaultNamespace, nil), node, earlier, plain, twice, pool)
 	f.must(f.admin.Get(f.Context(), client.ObjectKeyFromObject(node), node))
 	f.run(f.cluster.Access)
 	// Enforced is the only wait: from then on, every verdict must be right.
@@ -70,6 +73,8 @@ func testGuard(f *fixture) {
 		"another pool's toleration":     {admin, newPod("default", "p", tolerating(tolerationOf(dedicated("other")))), ""},
 		"one of the nodes":              {admin, newPod("default", "p", onNode("guard-1")), names},
 		"another node":                  {admin, newPod("default", "p", onNode("elsewhere")), ""},
+		"kubectl debug of another node": {admin, newPod("default", "p", onNode("elsewhere"), tolerating(everything)), ""},
+		"kubectl debug of a pool node":  {admin, newPod("default", "p", onNode("guard-1"), tolerating(everything)), tolerates},
 		"a member":                      {admin, newPod("guard", "p", backend, own, onNode("guard-1")), ""},
 		"the namespace without a label": {admin, newPod("guard", "p", own), tolerates},
 		"the label without a namespace": {admin, newPod("default", "p", backend, own), tolerates},
@@ -98,10 +103,11 @@ func testGuard(f *fixture) {
 		patch      string
 		wantDenial bool
 	}{
-		"a label on an earlier outsider":            {earlier, `[{"op":"add","path":"/metadata/labels","value":{"a":"b"}}]`, false},
-		"another toleration on an earlier outsider": {earlier, add(`{"key":"gpu","operator":"Exists"}`), false},
-		"another toleration":                        {plain, add(`{"key":"gpu","operator":"Exists"}`), false},
-		"the pool's toleration":                     {plain, add(`{"key":"dedicated","value":"guard"}`), true},
+		"a label on an earlier outsider":                {earlier, `[{"op":"add","path":"/metadata/labels","value":{"a":"b"}}]`, false},
+		"another toleration on an earlier outsider":     {earlier, add(`{"key":"gpu","operator":"Exists"}`), false},
+		"another toleration":                            {plain, add(`{"key":"gpu","operator":"Exists"}`), false},
+		"the pool's toleration":                         {plain, add(`{"key":"dedicated","value":"guard"}`), true},
+		"the pool's toleration in place of a duplicate": {twice, `[{"op":"replace","path":"/spec/tolerations/0","value":{"key":"dedicated","value":"guard"}}]`, true},
 	} {
 		err := f.admin.Patch(f.Context(), test.pod.DeepCopy(), client.RawPatch(types.JSONPatchType, []byte(test.patch)), client.DryRunAll)
 		if test.wantDenial != apierrors.IsForbidden(err) || !test.wantDenial && err != nil {
@@ -240,6 +246,82 @@ func testKubelets(f *fixture) {
 	f.awaitTaints(map[string]string{"annotated": added(taint), "bare": untainted, "late": untainted})
 	f.run(f.cluster.Access)
 	f.awaitTaints(map[string]string{"late": added(taint)})
+}
+
+// testLongSelectors gives each kind of selector more values than one CEL expression can hold.
+func testLongSelectors(f *fixture) {
+	const count = 2500
+	value := func(i int) string { return fmt.Sprintf("%060d", i) }
+	long := func(key string, operator metav1.LabelSelectorOperator) *v1alpha1.Selector {
+		requirement := v1alpha1.Requirement{Key: key, Operator: operator}
+		for i := range count {
+			requirement.Values = append(requirement.Values, v1alpha1.LabelValue(value(i)))
+		}
+		return &v1alpha1.Selector{MatchExpressions: []v1alpha1.Requirement{requirement}}
+	}
+	pool := newPool("long", v1alpha1.EnforcementDeny)
+	pool.Spec.NodeSelector = *long("rack", metav1.LabelSelectorOpIn)
+	pool.Spec.Members = []v1alpha1.Member{{NamespaceSelector: long("team", metav1.LabelSelectorOpIn), PodSelector: long("app", metav1.LabelSelectorOpNotIn)}}
+	f.create(pool, newNamespace("long", labelSet{"team": value(count - 1)}))
+	f.run(f.cluster.Access)
+	f.awaitCondition("long", atAdmission)
+
+	for i, want := range map[int]string{0: added("dedicated=long:NoSchedule"), count - 1: added("dedicated=long:NoSchedule"), count: untainted} {
+		node := newNode("n", labelSet{"rack": value(i)})
+		f.must(f.admin.Create(f.Context(), node, client.DryRunAll))
+		if got := taintsOf(node); got != want {
+			f.Errorf("a node in rack %d has %q, want %q", i, got, want)
+		}
+	}
+	own := tolerationOf(dedicated("long"))
+	if admitted, _, err := f.tryPod(f.cluster.Access, newPod("long", "p")); err != nil || !slices.Contains(admitted.Spec.Tolerations, own) {
+		f.Errorf("a member has %v: %v", admitted.Spec.Tolerations, err)
+	}
+	for _, pod := range []*v1.Pod{newPod("default", "p", tolerating(own)), newPod("long", "p", tolerating(own), labelled(labelSet{"app": value(count - 1)}))} {
+		if _, _, err := f.tryPod(f.cluster.Access, pod); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "is not a member") {
+			f.Errorf("an outsider in namespace %s: got %v", pod.Namespace, err)
+		}
+	}
+}
+
+// testUnrelatedPods reads the server's metrics. A policy that gets past its match conditions costs a pod many times
+// what the conditions do.
+func testUnrelatedPods(f *fixture) {
+	byLabel, twoTeams := newPool("by-label", v1alpha1.EnforcementDeny), newPool("two-teams", v1alpha1.EnforcementDeny)
+	byLabel.Spec.Members[0] = v1alpha1.Member{NamespaceSelector: &v1alpha1.Selector{}, PodSelector: &v1alpha1.Selector{MatchLabels: valueSet{"a": "b"}}}
+	twoTeams.Spec.Members = append(twoTeams.Spec.Members, v1alpha1.Member{NamespaceSelector: &v1alpha1.Selector{MatchLabels: valueSet{"other": ""}}})
+	f.create(byLabel, twoTeams, newNamespace("first-team", labelSet{"team": "two-teams"}), newNamespace("second-team", labelSet{"other": ""}))
+	controller := f.run(f.cluster.Access)
+	f.awaitCondition("by-label", atAdmission)
+	f.awaitCondition("two-teams", atAdmission)
+	controller.stop()
+
+	patchesFor := func(pod *v1.Pod) float64 {
+		count := func() (total float64) {
+			families, err := legacyregistry.DefaultGatherer.Gather()
+			f.must(err)
+			for _, family := range families {
+				if family.GetName() == "apiserver_mutating_admission_policy_check_total" {
+					for _, metric := range family.GetMetric() {
+						total += metric.GetCounter().GetValue()
+					}
+				}
+			}
+			return total
+		}
+		before := count()
+		_, _, err := f.tryPod(f.cluster.Access, pod)
+		f.must(err)
+		return count() - before
+	}
+	if got := patchesFor(newPod("default", "p")); got != 0 {
+		f.Errorf("the server ran %v patches on a pod of no pool", got)
+	}
+	for _, pod := range []*v1.Pod{newPod("first-team", "p"), newPod("second-team", "p"), newPod("default", "p", labelled(labelSet{"a": "b"}))} {
+		if got := patchesFor(pod); got != 1 {
+			f.Errorf("the server ran %v patches on a member in namespace %s, want 1", got, pod.Namespace)
+		}
+	}
 }
 
 // testLargestPool has the longest name, and more members and nodes than one CEL expression can hold.

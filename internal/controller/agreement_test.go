@@ -123,7 +123,8 @@ func testAgreement(f *fixture) {
 			}
 			member := pool.HasMember(pod, namespace.Labels)
 			check("tolerates", pool, pod, tolerates(admitted), member || tolerates(pod))
-			check("warned of a toleration", pool, pod, strings.Contains(warnings, fmt.Sprintf("the taint of dedicated pool %q", pool.Name)), !member && tolerates(pod))
+			check("warned of a toleration", pool, pod, strings.Contains(warnings, fmt.Sprintf("the taint of dedicated pool %q", pool.Name)),
+				!member && tolerates(pod) && (pod.Spec.NodeName == "" || pool.Selects(node)))
 			check("warned of a node", pool, pod, strings.Contains(warnings, fmt.Sprintf("a node of dedicated pool %q", pool.Name)), !member && pod.Spec.NodeName != "" && pool.Selects(node))
 		}
 		if strings.Contains(warnings, "resulted in error") {

@@ -43,7 +43,7 @@ func (r *report) noNodes() metav1.Condition {
 
 func (r *report) overlap() metav1.Condition {
 	return warning(v1alpha1.ConditionOverlap, len(r.overlaps) > 0, "SharesNodes",
-		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", nameList("pool", r.overlaps)))
+		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", nameList("pool", r.overlaps.UnsortedList())))
 }
 
 func (r *report) coversAllWorkers() metav1.Condition {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -83,13 +84,14 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 	writer := client.WithFieldOwner(mgr.GetClient(), name)
 	watches := newWatcher(clientset, mgr.GetCache(), opts)
 	taints := &taintReconciler{watcher: watches, writer: writer, settings: opts.Settings}
-	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers})
+	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers, RateLimiter: backoff(opts)})
 	if err != nil {
 		return err
 	}
 	pools := &poolReconciler{watcher: watches, writer: writer, settings: opts.Settings, prober: prober{writer: writer, passedAt: map[string]time.Time{}}}
 	poolLoop, err := controller.New("pools", mgr, controller.Options{
-		Reconciler: pools,
+		Reconciler:  pools,
+		RateLimiter: backoff(opts),
 		// Its single request covers every pool, so it has no name to log.
 		LogConstructor: func(*reconcile.Request) klog.Logger { return mgr.GetLogger().WithValues("controller", "pools") },
 	})
@@ -106,6 +108,11 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 		return err
 	}
 	return mgr.Start(ctx)
+}
+
+// backoff retries a failed write at least once a period. The default would wait for up to 17 minutes.
+func backoff(opts Options) workqueue.TypedRateLimiter[reconcile.Request] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](poolDelay, opts.RefreshPeriod)
 }
 
 func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (manager.Manager, error) {

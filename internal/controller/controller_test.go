@@ -45,6 +45,11 @@ func TestWithMutatingPolicies(t *testing.T) {
 		{"opt-in", testOptIn},
 		{"kubelets", testKubelets},
 		{"rights", testRights},
+		{"long selectors", testLongSelectors},
+		{"unrelated pods", testUnrelatedPods},
+		{"wrong answers", testWrongAnswers},
+		{"idle", testIdle},
+		{"outdated policies", testOutdatedPolicies},
 		{"largest pool", testLargestPool},
 		{"policies agree with the rules", testAgreement},
 	} {

@@ -126,7 +126,9 @@ func (f *fixture) patch(object client.Object, patch string) {
 func (f *fixture) applyPolicies(policies ...admission.Policy) {
 	f.Helper()
 	for _, policy := range policies {
-		f.create(policy.Definition, policy.Binding)
+		for _, object := range policy.Objects() {
+			f.create(object)
+		}
 	}
 }
 

@@ -63,9 +63,10 @@ func newPolicyPass(ctx context.Context, v *view, writer client.Writer) (*policyP
 	return p, nil
 }
 
-// ensure creates or updates a policy and its binding, where it can see and may write them.
+// ensure creates or updates a policy and its bindings, where it can see and may write them. The policy goes last, so
+// that a probe of its new revision also vouches for the bindings.
 func (p *policyPass) ensure(ctx context.Context, policy admission.Policy, owners []metav1.OwnerReference, state *policyState) {
-	for _, wanted := range policy.Objects() {
+	for _, wanted := range append(slices.Clone(policy.Bindings), policy.Definition) {
 		key := policyKey{kindOf(wanted), wanted.GetName()}
 		stored, found := p.unclaimed[key]
 		delete(p.unclaimed, key)

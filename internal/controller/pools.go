@@ -57,13 +57,17 @@ func (r *poolReconciler) handlerFor(k *kind) handler.EventHandler {
 	case podKind:
 		delay = podDelay
 	}
-	add := func(q queue) { q.AddAfter(reconcile.Request{}, delay) }
+	return onChange(onlyVersionDiffers, func(q queue) { q.AddAfter(reconcile.Request{}, delay) })
+}
+
+// onChange calls add for every event but the updates that ignore accepts.
+func onChange(ignore func(before, after client.Object) bool, add func(queue)) handler.EventHandler {
 	return handler.Funcs{
 		CreateFunc:  func(_ context.Context, _ event.CreateEvent, q queue) { add(q) },
 		DeleteFunc:  func(_ context.Context, _ event.DeleteEvent, q queue) { add(q) },
 		GenericFunc: func(_ context.Context, _ event.GenericEvent, q queue) { add(q) },
 		UpdateFunc: func(_ context.Context, e event.UpdateEvent, q queue) {
-			if !onlyVersionDiffers(e.ObjectOld, e.ObjectNew) {
+			if !ignore(e.ObjectOld, e.ObjectNew) {
 				add(q)
 			}
 		},
@@ -98,9 +102,13 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	if v.mutating {
 		pass.ensure(ctx, admission.OptIn(), v.owners, &unowned)
 	}
-	states := map[string]*policyState{}
-	for _, pool := range pools {
-		states[pool.Name] = r.enforce(ctx, pass, pool, nodes)
+	reports, states := newReports(v, r.settings, pools, nodes, namespaces), map[string]*policyState{}
+	enforced := len(slices.DeleteFunc(slices.Clone(pools.all), func(pool *admission.Pool) bool { return !pool.Enforced() }))
+	// Each probe is a request that the server matches against every policy, so many pools are probed less often.
+	probeTTL := max(minProbeTTL, time.Duration(enforced)*time.Second)
+	r.prober.expire(probeTTL)
+	for _, report := range reports {
+		states[report.pool.Name] = r.enforce(ctx, pass, report)
 	}
 	if known {
 		pass.prune(ctx, func(pool string) *policyState {
@@ -112,30 +120,38 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	}
 	r.logOrphans(ctx, &unowned)
 
-	errs, waiting := []error{unowned.writeErr}, false
-	for _, pool := range pools {
-		report := newReport(v, r.settings, pool, pools, nodes)
-		if state := states[pool.Name]; state != nil {
-			report.policies = *state
-			errs = append(errs, state.writeErr)
-			waiting = waiting || state.probeErr != nil
-		}
-		errs = append(errs, r.writeStatus(ctx, report, namespaces))
+	errs, written, probing := []error{unowned.writeErr}, unowned.written, false
+	for _, report := range reports {
+		statusWritten, err := r.writeStatus(ctx, report)
+		errs = append(errs, report.policies.writeErr, err)
+		written = written || statusWritten || report.policies.written
+		probing = probing || report.policies.probeErr != nil
 	}
 	if ctx.Err() != nil {
 		return reconcile.Result{}, nil // The writes failed because the controller is stopping.
 	}
-	if err := errors.Join(errs...); err != nil || !waiting {
+	if !probing {
 		r.probeDelay = 0
-		return reconcile.Result{}, err
 	}
-	r.probeDelay = min(max(2*r.probeDelay, firstProbeDelay), r.watcher.period)
-	return reconcile.Result{RequeueAfter: r.probeDelay}, nil
+	switch err := errors.Join(errs...); {
+	case err != nil:
+		return reconcile.Result{}, err
+	case probing:
+		r.probeDelay = min(max(2*r.probeDelay, firstProbeDelay), r.watcher.period)
+		return reconcile.Result{RequeueAfter: r.probeDelay}, nil
+	case written:
+		// Conflict, NotFound and AlreadyExists count as written, so only the next pass shows that a write held.
+		return reconcile.Result{RequeueAfter: retryPeriod}, nil
+	case enforced > 0:
+		return reconcile.Result{RequeueAfter: probeTTL}, nil
+	default:
+		return reconcile.Result{}, nil
+	}
 }
 
 // enforce writes and probes a pool's policies. It returns nil if they can't be built, and so must be left as they are.
-func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, pool *admission.Pool, nodes []*v1.Node) *policyState {
-	state, v := &policyState{}, pass.view
+func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, report *report) *policyState {
+	pool, state, v := report.pool, &report.policies, pass.view
 	if !pool.Enforced() {
 		return state
 	}
@@ -143,7 +159,7 @@ func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, pool *ad
 		return nil
 	}
 	owners := []metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: "DedicatedPool", Name: pool.Name, UID: pool.Object.UID}}
-	policies := r.settings.Policies(pool, pool.NodeNames(nodes), v.mutating)
+	policies := r.settings.Policies(pool, pool.NodeNames(report.nodes), v.mutating)
 	for _, policy := range policies {
 		pass.ensure(ctx, policy, owners, state)
 	}
@@ -165,29 +181,29 @@ func (r *poolReconciler) logOrphans(ctx context.Context, state *policyState) {
 	r.orphans = orphans
 }
 
-func (r *poolReconciler) writeStatus(ctx context.Context, report *report, namespaces []*v1.Namespace) error {
+func (r *poolReconciler) writeStatus(ctx context.Context, report *report) (written bool, err error) {
 	stored := (*storedPool)(report.pool.Object)
 	if !report.view.allowed(patchStatus) {
-		return nil
+		return false, nil
 	}
 	var pods []*v1.Pod
 	for _, node := range report.nodes {
 		onNode, err := list[*v1.Pod](ctx, report.view, podKind, client.MatchingFields{nodeNameField: node.Name})
 		if err != nil {
-			return err
+			return false, err
 		}
 		pods = append(pods, onNode...)
 	}
 	updated := stored.clone()
-	report.fill(&updated.Status, namespaces, pods)
+	report.fill(&updated.Status, pods)
 	if equality.Semantic.DeepEqual(stored.Status, updated.Status) {
-		return nil
+		return false, nil
 	}
-	err := r.writer.Status().Patch(ctx, updated, client.MergeFromWithOptions(stored, client.MergeFromWithOptimisticLock{}))
+	err = r.writer.Status().Patch(ctx, updated, client.MergeFromWithOptions(stored, client.MergeFromWithOptimisticLock{}))
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // The newer pool is on its way through the watch.
+		return true, nil
 	} else if err != nil {
-		return fmt.Errorf("writing the status of pool %s: %w", stored.Name, err)
+		return false, fmt.Errorf("writing the status of pool %s: %w", stored.Name, err)
 	}
 	for _, now := range updated.Status.Conditions {
 		before := meta.FindStatusCondition(stored.Status.Conditions, now.Type)
@@ -195,5 +211,5 @@ func (r *poolReconciler) writeStatus(ctx context.Context, report *report, namesp
 			klog.FromContext(ctx).Info("A pool's condition changed", "pool", stored.Name, "type", now.Type, "status", now.Status, "reason", now.Reason, "message", now.Message)
 		}
 	}
-	return nil
+	return true, nil
 }

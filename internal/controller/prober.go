@@ -12,8 +12,8 @@ import (
 	"berth.dev/berth/internal/controller/admission"
 )
 
-// probeTTL is how long a successful probe of an unchanged policy is trusted.
-const probeTTL = time.Minute
+// minProbeTTL is the least time for which a successful probe of an unchanged policy is trusted.
+const minProbeTTL = time.Minute
 
 // prober finds out by dry runs whether policies are in effect.
 type prober struct {
@@ -24,7 +24,6 @@ type prober struct {
 
 // check returns an error that names the first policy that is not in effect.
 func (p *prober) check(ctx context.Context, pool *storedPool, policies []admission.Policy) error {
-	maps.DeleteFunc(p.passedAt, func(_ string, at time.Time) bool { return time.Since(at) > probeTTL })
 	for _, policy := range policies {
 		if _, fresh := p.passedAt[policy.Probe.String()]; fresh {
 			continue
@@ -43,6 +42,11 @@ func (p *prober) check(ctx context.Context, pool *storedPool, policies []admissi
 		}
 	}
 	return nil
+}
+
+// expire forgets the probes that are older than ttl.
+func (p *prober) expire(ttl time.Duration) {
+	maps.DeleteFunc(p.passedAt, func(_ string, at time.Time) bool { return time.Since(at) >= ttl })
 }
 
 // forget makes the next check probe the policies again.

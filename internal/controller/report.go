@@ -2,12 +2,12 @@ package controller
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/internal/text"
@@ -25,8 +25,10 @@ type report struct {
 
 	nodes     []*v1.Node
 	coversAll bool
+	// namespaces counts those that can hold members.
+	namespaces int32
 	// overlaps names the other pools that select one of the nodes.
-	overlaps []string
+	overlaps sets.Set[string]
 	// These name some of the pool's nodes: controlPlane are never tainted, untainted still need the taint, and
 	// blocked have its key and effect with another value.
 	controlPlane, untainted, blocked []string
@@ -34,34 +36,65 @@ type report struct {
 	staleTainted []string
 }
 
-func newReport(v *view, settings admission.Settings, pool *admission.Pool, all []*admission.Pool, nodes []*v1.Node) *report {
-	r := &report{view: v, pool: pool, coversAll: settings.CoversAllWorkers(pool, nodes)}
+// newReports returns a report for each pool, in order of name. It visits each node and namespace once.
+func newReports(v *view, settings admission.Settings, pools *poolSet, nodes []*v1.Node, namespaces []*v1.Namespace) []*report {
+	reports, byPool := make([]*report, len(pools.all)), map[*admission.Pool]*report{}
+	for i, pool := range pools.all {
+		reports[i] = &report{view: v, pool: pool, overlaps: sets.New[string]()}
+		byPool[pool] = reports[i]
+	}
+
+	workers, overlapsSeen, staleTainted := 0, sets.New[string](), map[string][]string{}
 	for _, node := range nodes {
-		existing := findTaint(node, pool.Taint)
-		if existing != nil && existing.Value == pool.Taint.Value && admission.Added(node, existing) {
-			if after := findTaint(settings.Retaint(node, all), pool.Taint); after == nil || after.Value != existing.Value {
-				r.staleTainted = append(r.staleTainted, node.Name)
+		controlPlane := settings.IsControlPlane(node)
+		if !controlPlane {
+			workers++
+		}
+		selecting := pools.selecting(node)
+		var names []string
+		for _, pool := range selecting {
+			byPool[pool].addNode(node, controlPlane)
+			names = append(names, pool.Name)
+		}
+		if key := strings.Join(names, ","); len(names) > 1 && !overlapsSeen.Has(key) {
+			overlapsSeen.Insert(key)
+			for _, pool := range selecting {
+				byPool[pool].overlaps.Insert(names...).Delete(pool.Name)
 			}
 		}
-		if !pool.Selects(node) {
-			continue
-		}
-		r.nodes = append(r.nodes, node)
-		switch {
-		case settings.IsControlPlane(node):
-			r.controlPlane = append(r.controlPlane, node.Name)
-		case existing == nil:
-			r.untainted = append(r.untainted, node.Name)
-		case existing.Value != pool.Taint.Value:
-			r.blocked = append(r.blocked, fmt.Sprintf("%s (%s)", node.Name, existing.ToString()))
+		for _, taint := range node.Spec.Taints {
+			if !admission.Added(node, &taint) {
+				continue
+			}
+			if after := findTaint(pools.retaint(settings, node), taint); after == nil || after.Value != taint.Value {
+				staleTainted[taint.ToString()] = append(staleTainted[taint.ToString()], node.Name)
+			}
 		}
 	}
-	for _, other := range all {
-		if other != pool && slices.ContainsFunc(r.nodes, other.Selects) {
-			r.overlaps = append(r.overlaps, other.Name)
+	for _, r := range reports {
+		r.coversAll = workers > 0 && len(r.nodes)-len(r.controlPlane) == workers
+		r.staleTainted = staleTainted[r.pool.Taint.ToString()]
+	}
+
+	index := indexNamespaceSelectors(pools.all)
+	for _, namespace := range namespaces {
+		for _, pool := range index.find(namespace.Labels, func(pool *admission.Pool) bool { return pool.HasNamespace(namespace.Labels) }) {
+			byPool[pool].namespaces++
 		}
 	}
-	return r
+	return reports
+}
+
+func (r *report) addNode(node *v1.Node, controlPlane bool) {
+	r.nodes = append(r.nodes, node)
+	switch existing := findTaint(node, r.pool.Taint); {
+	case controlPlane:
+		r.controlPlane = append(r.controlPlane, node.Name)
+	case existing == nil:
+		r.untainted = append(r.untainted, node.Name)
+	case existing.Value != r.pool.Taint.Value:
+		r.blocked = append(r.blocked, fmt.Sprintf("%s (%s)", node.Name, existing.ToString()))
+	}
 }
 
 // findTaint returns the node's taint that has this one's key and effect. A node can have only one.
@@ -75,14 +108,19 @@ func findTaint(node *v1.Node, taint v1.Taint) *v1.Taint {
 }
 
 // fill brings a status up to date. pods are those on the pool's nodes, trimmed.
-func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, namespaces []*v1.Namespace, pods []*v1.Pod) {
+func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, pods []*v1.Pod) {
 	last := *status
 	*status = v1alpha1.DedicatedPoolStatus{ObservedGeneration: r.pool.Object.Generation, Conditions: last.Conditions}
 	if r.view.synced(namespaceKind) {
-		status.MemberNamespaces = count(namespaces, func(namespace *v1.Namespace) bool { return r.pool.HasNamespace(namespace.Labels) })
+		status.MemberNamespaces = &r.namespaces
 	}
 	if r.view.synced(nodeKind) {
-		status.Nodes, status.ReadyNodes = new(int32(len(r.nodes))), count(r.nodes, isReady)
+		status.Nodes, status.ReadyNodes = new(int32(len(r.nodes))), new(int32(0))
+		for _, node := range r.nodes {
+			if isReady(node) {
+				*status.ReadyNodes++
+			}
+		}
 		status.Allocatable = sum(r.nodes, func(node *v1.Node) v1.ResourceList { return node.Status.Allocatable })
 		if r.view.synced(podKind) {
 			status.Requested = sum(pods, func(pod *v1.Pod) v1.ResourceList { return pod.Spec.Resources.Requests })
@@ -104,16 +142,6 @@ func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, namespaces []*v1.Nam
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 	status.Summary.Warnings = strings.Join(warnings, ",")
-}
-
-func count[T any](items []T, counts func(T) bool) *int32 {
-	var n int32
-	for _, item := range items {
-		if counts(item) {
-			n++
-		}
-	}
-	return &n
 }
 
 func sum[T any](items []T, of func(T) v1.ResourceList) *v1alpha1.Resources {

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -10,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -51,17 +51,27 @@ func (v *view) loading(k *kind) bool {
 	return v.informers[k] != nil && !v.informers[k].HasSynced()
 }
 
-// pools returns every pool. If known is false the list may be incomplete, so callers must not remove anything.
-func (v *view) pools(ctx context.Context) (all []*admission.Pool, known bool, err error) {
-	if !v.synced(poolKind) {
-		return nil, v.noCRD, nil
-	}
+// pools returns every pool. If known is false the set may be incomplete, so callers must not remove anything.
+func (v *view) pools(ctx context.Context) (set *poolSet, known bool, err error) {
+	// This is read first: if the informer synced after the list, the list would be empty and yet count as known.
+	known = v.noCRD || v.synced(poolKind)
 	stored, err := list[*storedPool](ctx, v, poolKind)
 	objects := make([]*v1alpha1.DedicatedPool, len(stored))
 	for i, pool := range stored {
 		objects[i] = pool.typed()
 	}
-	return admission.Compile(objects), err == nil, err
+	return newPoolSet(objects), known && err == nil, err
+}
+
+// equal reports whether a loop would act the same on both views.
+func (v *view) equal(other *view) bool {
+	return v.mutating == other.mutating && v.noCRD == other.noCRD && slices.Equal(v.missing, other.missing) &&
+		slices.Equal(v.owners, other.owners) && maps.Equal(v.informers, other.informers) && v.reader == other.reader
+}
+
+// lacksSomeOf reports whether the other view has an API, a right or an owner that this one does not.
+func (v *view) lacksSomeOf(other *view) bool {
+	return other.mutating && !v.mutating || slices.ContainsFunc(v.missing, other.allowed) || other.owners != nil && v.owners == nil
 }
 
 // list returns the objects of a kind, or none if its informer has not synced.

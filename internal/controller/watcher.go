@@ -27,10 +27,14 @@ import (
 
 const (
 	nodeNameField = "spec.nodeName"
-	// retryPeriod is how soon a refresh is repeated if it failed, or found no CRD.
-	retryPeriod    = time.Second
-	refreshTimeout = 30 * time.Second
-	syncPoll       = 50 * time.Millisecond
+	// retryPeriod is how soon a loop looks again after a write whose outcome it must check.
+	retryPeriod = time.Second
+	// checksPerPeriod is how often a refresh is repeated while it fails, or finds something missing.
+	checksPerPeriod = 10
+	// lossesToConfirm is how many more checks must agree before a right or an API counts as lost.
+	lossesToConfirm = 3
+	refreshTimeout  = 30 * time.Second
+	syncPoll        = 50 * time.Millisecond
 )
 
 // watcher runs an informer for each kind that the server serves and RBAC lets the controller read. Both can change
@@ -45,8 +49,10 @@ type watcher struct {
 	subscribers []subscriber
 
 	// Only Start's goroutine uses the rest.
-	informers                        map[*kind]cache.Informer
-	rightsCheckedAt, crdMissingSince time.Time
+	informers       map[*kind]cache.Informer
+	rightsCheckedAt time.Time
+	// crdMisses counts the checks in a row that found no CRD, and losses those that found a right or an API gone.
+	crdMisses, losses int
 }
 
 type subscriber struct {
@@ -85,19 +91,21 @@ func (w *watcher) Start(ctx context.Context) error {
 		if err := w.refresh(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not check the API server's resources and rights; trying again")
 		}
-	}, min(w.period, retryPeriod))
+	}, w.period/checksPerPeriod)
 	return nil
 }
 
-// refresh publishes a new view once a period, and on every call while the CRD is missing.
+// refresh checks the server once a period, and on every call while the CRD is missing or a loss is unconfirmed. It
+// wakes the loops only if the view has changed.
 func (w *watcher) refresh(ctx context.Context) error {
 	due := time.Since(w.rightsCheckedAt) >= w.period
-	if !due && w.crdMissingSince.IsZero() {
+	if !due && w.crdMisses == 0 {
 		return nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	next := *w.current.Load()
+	last := w.current.Load()
+	next := *last
 	if err := w.checkCRD(bounded, &next); err != nil {
 		return err
 	}
@@ -105,12 +113,19 @@ func (w *watcher) refresh(ctx context.Context) error {
 		if err := w.checkRights(bounded, &next); err != nil {
 			return err
 		}
+		// An API server that is starting denies rights and hides APIs for a moment.
+		if !w.rightsCheckedAt.IsZero() && next.lacksSomeOf(last) && w.losses < lossesToConfirm {
+			w.losses++
+			return nil
+		}
+		w.losses = 0
+		w.logRights(ctx, last, &next)
 	}
 	for _, k := range allKinds {
 		wanted := len(next.missing.intersect(readRights(k)...)) == 0
 		switch {
 		case k == poolKind:
-			wanted = wanted && !next.noCRD && (w.crdMissingSince.IsZero() || w.informers[k] != nil)
+			wanted = wanted && !next.noCRD && (w.crdMisses == 0 || w.informers[k] != nil)
 		case slices.Contains(mutatingKinds, k):
 			wanted = wanted && next.mutating
 		}
@@ -123,8 +138,10 @@ func (w *watcher) refresh(ctx context.Context) error {
 		w.rightsCheckedAt = time.Now()
 	}
 	next.reader, next.informers = w.cache, maps.Clone(w.informers)
-	w.current.Store(&next)
-	w.wake()
+	if !next.equal(last) {
+		w.current.Store(&next)
+		w.wake()
+	}
 	return nil
 }
 
@@ -132,48 +149,55 @@ func (w *watcher) checkCRD(ctx context.Context, next *view) error {
 	served, err := kube.Serves(ctx, w.clientset.Discovery(), poolKind.GroupVersionResource)
 	switch logger := klog.FromContext(ctx); {
 	case err != nil:
+		w.crdMisses = min(w.crdMisses, 1)
 		return err
-	case !served && w.crdMissingSince.IsZero():
-		logger.Info("Waiting for the DedicatedPool CRD to be installed", "crd", poolKind.GroupResource().String())
-		w.crdMissingSince = time.Now()
-	case served && !w.crdMissingSince.IsZero():
-		logger.Info("The DedicatedPool CRD is installed")
-		w.crdMissingSince = time.Time{}
+	case served:
+		if w.crdMisses > 0 {
+			logger.Info("The DedicatedPool CRD is installed")
+		}
+		w.crdMisses = 0
+	default:
+		if w.crdMisses == 0 {
+			logger.Info("Waiting for the DedicatedPool CRD to be installed", "crd", poolKind.GroupResource().String())
+		}
+		w.crdMisses++
 	}
-	// One answer from an API server that is starting must not strip every pool's taint.
-	next.noCRD = !served && time.Since(w.crdMissingSince) >= w.period
+	// Concluding that there are no pools removes every taint and policy, so it takes an unbroken run of answers.
+	next.noCRD = !served && (next.noCRD || w.crdMisses > checksPerPeriod)
 	return nil
 }
 
 func (w *watcher) checkRights(ctx context.Context, next *view) (err error) {
-	logger, first, last := klog.FromContext(ctx), w.rightsCheckedAt.IsZero(), *next
 	next.mutating, err = kube.Serves(ctx, w.clientset.Discovery(), mutatingKinds[0].GroupVersionResource)
 	if err != nil {
 		return err
 	}
-	if !next.mutating && (first || last.mutating) {
-		logger.Info("MutatingAdmissionPolicy v1 is not served: nodes are tainted after they register, and no pod is given a toleration or a schedulerName")
-	}
 	next.missing, err = missingRights(ctx, w.clientset, next.policyKinds())
-	if err != nil {
+	if err != nil || w.ownerRole == "" {
 		return err
-	}
-	if first || !slices.Equal(last.missing, next.missing) {
-		logger.Info("Checked rights; work that needs a missing one is skipped", "missing", next.missing.String())
-	}
-	if w.ownerRole == "" {
-		return nil
 	}
 	switch role, err := w.clientset.RbacV1().ClusterRoles().Get(ctx, w.ownerRole, metav1.GetOptions{}); {
 	case err == nil:
 		next.owners = []metav1.OwnerReference{{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole", Name: role.Name, UID: role.UID}}
-	case !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err):
-		return err
-	case first || next.owners != nil:
-		logger.Error(err, "The opt-in policy gets no owner, so uninstalling will not remove it", "clusterRole", w.ownerRole)
+	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
 		next.owners = nil
+	default:
+		return err
 	}
 	return nil
+}
+
+func (w *watcher) logRights(ctx context.Context, last, next *view) {
+	logger, first := klog.FromContext(ctx), w.rightsCheckedAt.IsZero()
+	if !next.mutating && (first || last.mutating) {
+		logger.Info("MutatingAdmissionPolicy v1 is not served: nodes are tainted after they register, and no pod is given a toleration or a schedulerName")
+	}
+	if first || !slices.Equal(last.missing, next.missing) {
+		logger.Info("Checked rights; work that needs a missing one is skipped", "missing", next.missing.String())
+	}
+	if w.ownerRole != "" && next.owners == nil && (first || last.owners != nil) {
+		logger.Error(nil, "The owner of the opt-in policy is missing or may not be read, so uninstalling will not remove the policy", "clusterRole", w.ownerRole)
+	}
 }
 
 func (w *watcher) setWatched(ctx context.Context, k *kind, wanted bool) error {

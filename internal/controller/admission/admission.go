@@ -5,6 +5,8 @@ package admission
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
+	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -26,17 +28,18 @@ type Object interface {
 	runtime.Object
 }
 
-// Policy is an admission policy with its binding. Every field that the API server defaults is filled in, so a
+// Policy is an admission policy with its bindings. Every field that the API server defaults is filled in, so a
 // stored copy compares equal.
 type Policy struct {
-	Definition, Binding Object
+	Definition Object
+	Bindings   []Object
 	// Probe tells whether the policy is in effect. Only a pool's policies have one.
 	Probe *Probe
 }
 
-// Objects returns the policy and then its binding.
+// Objects returns the policy and then its bindings.
 func (p Policy) Objects() []Object {
-	return []Object{p.Definition, p.Binding}
+	return append([]Object{p.Definition}, p.Bindings...)
 }
 
 // Policies returns the policies of an enforced, valid pool whose nodes have these names. Those that mutate are left
@@ -91,12 +94,35 @@ type mutation struct {
 	meta       metav1.ObjectMeta
 	match      *admissionv1.MatchResources
 	conditions []admissionv1.MatchCondition
-	variables  []admissionv1.Variable
+	variables  variables
 	patch      string
+	// namespaces holds the selector of each binding, by the binding's name. If it is nil, one binding matches everything.
+	namespaces map[string]*metav1.LabelSelector
 }
 
 func (m mutation) policy() Policy {
+	if m.namespaces == nil {
+		m.namespaces = map[string]*metav1.LabelSelector{m.meta.Name: nil}
+	}
+	var bindings []Object
+	// The binding that has the policy's name sorts first. It is written last, so that the others are in place before
+	// an update narrows it.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(m.namespaces))) {
+		binding := &admissionv1.MutatingAdmissionPolicyBinding{
+			TypeMeta:   typeMeta("MutatingAdmissionPolicyBinding"),
+			ObjectMeta: *m.meta.DeepCopy(),
+			Spec:       admissionv1.MutatingAdmissionPolicyBindingSpec{PolicyName: m.meta.Name},
+		}
+		binding.Name = name
+		if selector := m.namespaces[name]; selector != nil {
+			binding.Spec.MatchResources = &admissionv1.MatchResources{
+				NamespaceSelector: selector, ObjectSelector: &metav1.LabelSelector{}, MatchPolicy: new(admissionv1.Equivalent),
+			}
+		}
+		bindings = append(bindings, binding)
+	}
 	return Policy{
+		Bindings: bindings,
 		Definition: &admissionv1.MutatingAdmissionPolicy{
 			TypeMeta:   typeMeta("MutatingAdmissionPolicy"),
 			ObjectMeta: m.meta,
@@ -110,11 +136,6 @@ func (m mutation) policy() Policy {
 				// A later mutation may add the label that decides.
 				ReinvocationPolicy: admissionv1.IfNeededReinvocationPolicy,
 			},
-		},
-		Binding: &admissionv1.MutatingAdmissionPolicyBinding{
-			TypeMeta:   typeMeta("MutatingAdmissionPolicyBinding"),
-			ObjectMeta: *m.meta.DeepCopy(),
-			Spec:       admissionv1.MutatingAdmissionPolicyBindingSpec{PolicyName: m.meta.Name},
 		},
 	}
 }

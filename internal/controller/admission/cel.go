@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,12 +16,17 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-// maxExpression is half of the 100,000 characters that CEL parses.
-const maxExpression = 50_000
+const (
+	// maxExpression is half of the 100,000 characters that CEL parses.
+	maxExpression = 50_000
+	// valuesPerList keeps a list of the longest node names within maxExpression.
+	valuesPerList = 190
+)
 
 // Expressions that several policies use.
 var (
 	objectLabels        = "object.metadata.?labels.orValue({})"
+	namespaceLabels     = "namespaceObject.metadata.?labels.orValue({})"
 	fromKubelet         = quote(user.NodesGroup) + " in request.userInfo.?groups.orValue([])"
 	hasMirrorAnnotation = quote(v1.MirrorPodAnnotationKey) + " in object.metadata.?annotations.orValue({})"
 	ownedByDaemonSet    = `object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == "DaemonSet" && o.?controller.orValue(false))`
@@ -39,71 +45,82 @@ func list[T ~string](values []T) string {
 	return "[" + strings.Join(quoted, ", ") + "]"
 }
 
-// allOf joins terms, none of which may have || or ?: outside brackets.
-func allOf(terms []string) string {
-	if len(terms) == 0 {
+// variables collects a policy's variables. Its methods return expressions that are safe to use as operands of && and
+// ||, and move parts into variables where one expression would be too long.
+type variables []admissionv1.Variable
+
+// define adds a variable, which is evaluated only if it is read, and returns a reference to it.
+func (vs *variables) define(name, expression string) string {
+	*vs = append(*vs, admissionv1.Variable{Name: name, Expression: expression})
+	return "variables." + name
+}
+
+func (vs *variables) allOf(terms ...string) string {
+	return vs.join(terms, " && ", "true")
+}
+
+func (vs *variables) anyOf(terms ...string) string {
+	return vs.join(terms, " ||\n", "false")
+}
+
+func (vs *variables) join(terms []string, operator, empty string) string {
+	if len(terms) < 2 {
+		return cmp.Or(strings.Join(terms, ""), empty)
+	}
+	if joined := strings.Join(terms, operator); len(joined) <= maxExpression {
+		return "(" + joined + ")"
+	}
+	var halves []string
+	for half := range slices.Chunk(terms, (len(terms)+1)/2) {
+		expression := vs.join(half, operator, empty)
+		halves = append(halves, vs.define("part"+strconv.Itoa(len(*vs)), expression))
+	}
+	return vs.join(halves, operator, empty)
+}
+
+// oneOf is true if the operand equals one of the values.
+func (vs *variables) oneOf(operand string, values []string) string {
+	var terms []string
+	for chunk := range slices.Chunk(values, valuesPerList) {
+		terms = append(terms, operand+" in "+list(chunk))
+	}
+	return vs.anyOf(terms...)
+}
+
+// selects is true if the selector, which must be valid, matches the map that labels evaluates to.
+func (vs *variables) selects(selector *v1alpha1.Selector, labels string) string {
+	if selector == nil {
 		return "true"
 	}
-	return strings.Join(terms, " && ")
-}
-
-// anyOf defines a variable that is true if any term is. Where one expression can't hold the terms, each gets a
-// variable of its own. Variables are evaluated only when they are read.
-func anyOf(name string, terms []string) []admissionv1.Variable {
-	if len(terms) == 0 {
-		return []admissionv1.Variable{{Name: name, Expression: "false"}}
-	}
-	if joined := strings.Join(terms, " ||\n"); len(joined) <= maxExpression {
-		return []admissionv1.Variable{{Name: name, Expression: joined}}
-	}
-	var parts []admissionv1.Variable
-	var names []string
-	for i, term := range terms {
-		parts = append(parts, admissionv1.Variable{Name: name + strconv.Itoa(i), Expression: term})
-		names = append(names, "variables."+parts[i].Name)
-	}
-	return append(parts, admissionv1.Variable{Name: name, Expression: strings.Join(names, " || ")})
-}
-
-// selects returns the terms that all hold if the selector matches the map that labels evaluates to. The selector
-// must be valid.
-func selects(selector *v1alpha1.Selector, labels string) []string {
-	if selector == nil {
-		return nil
-	}
-	has := func(key string) string { return quote(key) + " in " + labels }
 	var terms []string
 	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
 		terms = append(terms, fmt.Sprintf("%s[?%s] == optional.of(%s)", labels, quote(key), quote(selector.MatchLabels[key])))
 	}
-	for _, r := range selector.MatchExpressions {
-		term := has(r.Key)
+	for _, r := range selector.LabelSelector().MatchExpressions {
+		term := quote(r.Key) + " in " + labels
 		if len(r.Values) > 0 {
-			term += fmt.Sprintf(" && %s[%s] in %s", labels, quote(r.Key), list(r.Values))
+			term = vs.allOf(term, vs.oneOf(fmt.Sprintf("%s[%s]", labels, quote(r.Key)), r.Values))
 		}
 		if r.Operator == metav1.LabelSelectorOpNotIn || r.Operator == metav1.LabelSelectorOpDoesNotExist {
 			term = "!(" + term + ")"
 		}
 		terms = append(terms, term)
 	}
-	return terms
+	return vs.allOf(terms...)
 }
 
-// membership defines variables.member for a pod. It can't be a match condition, where there is no namespaceObject.
-func membership(pool *Pool) []admissionv1.Variable {
-	return append([]admissionv1.Variable{
-		{Name: "namespaceLabels", Expression: "namespaceObject.metadata.?labels.orValue({})"},
-		{Name: "podLabels", Expression: objectLabels},
-	}, anyOf("member", memberTerms(pool))...)
-}
-
-func memberTerms(pool *Pool) []string {
+// isMember is true of a member's pod. It can't be a match condition, where there is no namespaceObject.
+func (vs *variables) isMember(pool *Pool) string {
 	var terms []string
 	for _, member := range pool.Object.Spec.Members {
-		terms = append(terms, allOf(slices.Concat(
-			selects(member.NamespaceSelector, "variables.namespaceLabels"), selects(member.PodSelector, "variables.podLabels"))))
+		terms = append(terms, vs.allOf(vs.selects(member.NamespaceSelector, namespaceLabels), vs.podMatches(member)))
 	}
-	return terms
+	return vs.anyOf(terms...)
+}
+
+// podMatches is the part of a members entry that depends on the pod alone.
+func (vs *variables) podMatches(member v1alpha1.Member) string {
+	return vs.selects(member.PodSelector, objectLabels)
 }
 
 // appendTo returns a patch that adds an entry to a list under spec, which may be absent. Taints and tolerations

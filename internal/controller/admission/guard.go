@@ -2,7 +2,6 @@ package admission
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -14,12 +13,8 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-const (
-	// namesPerTerm keeps a list of the longest node names within maxExpression.
-	namesPerTerm = 190
-	// maxHint bounds the description of a pool's members, which is repeated in every warning and event.
-	maxHint = 400
-)
+// maxHint bounds the description of a pool's members, which is repeated in every warning and event.
+const maxHint = 400
 
 // guard is the policy that warns of, or denies, an outsider's pod.
 func (s Settings) guard(pool *Pool, nodes []string) Policy {
@@ -30,29 +25,33 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 			{Key: v1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: sortedSet(s.ExemptNamespaces)},
 		}
 	}
-	mayTolerate := []string{"variables.member"}
+	var vs variables
+	member := vs.define("member", vs.isMember(pool))
+	mayTolerate := []string{member}
 	for _, other := range pool.SameTaint {
 		// Berth gives these pods the toleration, so it can't refuse them for having it.
-		if other.Enforced() {
-			mayTolerate = append(mayTolerate, memberTerms(other)...)
+		if other != pool && other.Enforced() {
+			mayTolerate = append(mayTolerate, vs.isMember(other))
 		}
 	}
+	vs.define("mayTolerate", vs.anyOf(mayTolerate...))
+	gainsToleration := fmt.Sprintf("(%s &&\n!(request.operation == \"UPDATE\" && %s))", tolerates("object", pool.Taint), tolerates("oldObject", pool.Taint))
+	vs.define("gainsToleration", gainsToleration)
+	nodeName := vs.define("nodeName", `dyn(object).spec.?nodeName.orValue("")`)
+
 	refusal := func(expression, message string) admissionv1.Validation {
 		return admissionv1.Validation{Expression: expression, Message: message + " " + howToJoin(pool), Reason: new(metav1.StatusReasonForbidden)}
 	}
 	spec := admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: match,
-		MatchConditions:  guardConditions(),
-		Variables: slices.Concat(membership(pool), anyOf("mayTolerate", mayTolerate), []admissionv1.Variable{
-			{Name: "gainsToleration", Expression: fmt.Sprintf("%s &&\n!(request.operation == \"UPDATE\" && %s)",
-				tolerates("object", pool.Taint), tolerates("oldObject", pool.Taint))},
-			{Name: "nodeName", Expression: `request.operation == "CREATE" ? dyn(object).spec.?nodeName.orValue("") : ""`},
-		}),
+		MatchConditions:  guardConditions(gainsToleration),
+		Variables:        vs,
 		Validations: []admissionv1.Validation{
-			refusal("!variables.gainsToleration || variables.mayTolerate", fmt.Sprintf(
+			// A pod that is bound to a node outside the pool can never reach it, whatever it tolerates.
+			refusal(`!variables.gainsToleration || variables.mayTolerate || variables.nodeName != "" && !variables.namesPoolNode`, fmt.Sprintf(
 				"the pod tolerates %s, the taint of dedicated pool %q, and is not a member. Remove or narrow the toleration: one with no key tolerates every taint.",
 				pool.Taint.ToString(), pool.Name)),
-			refusal(`variables.nodeName == "" || !variables.namesPoolNode || variables.member`, fmt.Sprintf(
+			refusal(`request.operation != "CREATE" || !variables.namesPoolNode || variables.member`, fmt.Sprintf(
 				"the pod's spec.nodeName is a node of dedicated pool %q, and it is not a member. Leave nodeName to the scheduler.", pool.Name)),
 		},
 		// Under Ignore, a pod that is too large to evaluate would get in.
@@ -65,24 +64,20 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 	}
 	// The names are left out of the probe's revision, so that a pool stays Enforced while its nodes come and go.
 	probe := newProbe(pool, meta.Name, expected, spec.String())
-	var named []string
-	for names := range slices.Chunk(sortedSet(nodes), namesPerTerm) {
-		named = append(named, "variables.nodeName in "+list(names))
-	}
-	spec.Variables = append(spec.Variables, anyOf("namesPoolNode", named)...)
+	vs.define("namesPoolNode", vs.oneOf(nodeName, sortedSet(nodes)))
+	spec.Variables = vs
 	probe.addToValidation(&spec)
 	return Policy{
 		Definition: &admissionv1.ValidatingAdmissionPolicy{TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: meta, Spec: spec},
-		Binding:    &admissionv1.ValidatingAdmissionPolicyBinding{TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: *meta.DeepCopy(), Spec: binding},
+		Bindings:   []Object{&admissionv1.ValidatingAdmissionPolicyBinding{TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: *meta.DeepCopy(), Spec: binding}},
 		Probe:      probe,
 	}
 }
 
 // guardConditions exempt pods by the requesting user, since anyone can write an owner reference or the mirror annotation.
-func guardConditions() []admissionv1.MatchCondition {
+func guardConditions(gainsToleration string) []admissionv1.MatchCondition {
 	return []admissionv1.MatchCondition{
-		{Name: "created-or-given-a-toleration", Expression: `request.operation == "CREATE" ||
-object.spec.?tolerations.orValue([]).size() > oldObject.spec.?tolerations.orValue([]).size()`},
+		{Name: "names-a-node-or-gains-the-toleration", Expression: `request.operation == "CREATE" && has(object.spec.nodeName) ||` + "\n" + gainsToleration},
 		{Name: "not-from-the-daemonset-controller", Expression: fmt.Sprintf("request.userInfo.username != %s &&\n!(request.userInfo.username == %s && %s)",
 			quote(serviceaccount.MakeUsername(metav1.NamespaceSystem, "daemon-set-controller")),
 			// Without --use-service-account-credentials, all of Kubernetes' controllers are this one user.

@@ -2,6 +2,9 @@ package admission
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -19,47 +22,97 @@ const (
 // taint is the policy that taints a node, and records that it did, in the write that puts the node in the pool.
 func (s Settings) taint(pool *Pool) Policy {
 	key, effect, entry := quote(pool.Taint.Key), quote(pool.Taint.Effect), quote(pool.Taint.ToString())
-	return mutation{
+	// An objectSelector also matches the old object, and would taint a node that is leaving the pool.
+	inPool := func(vs *variables) string { return vs.selects(&pool.Object.Spec.NodeSelector, objectLabels) }
+	m := mutation{
 		meta:  poolMeta("taint", pool),
 		match: matching("nodes", admissionv1.Create, admissionv1.Update),
 		conditions: []admissionv1.MatchCondition{
 			// NodeRestriction refuses a kubelet's update that changes a taint, even if a policy made the change.
 			{Name: "not-a-kubelet-update", Expression: fmt.Sprintf(`request.operation == "CREATE" || !(%s)`, fromKubelet)},
-			// An objectSelector also matches the old object, and would taint a node that is leaving the pool.
-			{Name: "in-the-pool", Expression: allOf(selects(&pool.Object.Spec.NodeSelector, objectLabels))},
 			{Name: "not-control-plane", Expression: fmt.Sprintf("!%s.exists(key, key in %s)", list(sortedSet(s.ControlPlaneLabels)), objectLabels)},
 			// A second taint with this key and effect would make the node invalid, whatever its value.
 			{Name: "taint-key-is-free", Expression: fmt.Sprintf("!object.spec.?taints.orValue([]).exists(t, t.key == %s && t.effect == %s)", key, effect)},
 		},
-		variables: []admissionv1.Variable{
+		variables: variables{
 			{Name: "annotations", Expression: "object.metadata.?annotations.orValue({})"},
 			{Name: "record", Expression: fmt.Sprintf(`(variables.annotations[?%[1]s].orValue("").split(",").filter(t, t != "" && t != %[2]s) + [%[2]s]).join(",")`,
 				quote(RecordAnnotation), entry)},
 		},
-		patch: fmt.Sprintf(`[%s,
+		patch: fmt.Sprintf(`!variables.inPool ? [] : [%s,
 variables.annotations.size() == 0
   ? JSONPatch{op: "add", path: "/metadata/annotations", value: {%s: variables.record}}
   : JSONPatch{op: "add", path: %s, value: variables.record}]`,
 			appendTo("taints", fmt.Sprintf(`{"key": %s, "value": %s, "effect": %s}`, key, quote(pool.Taint.Value), effect)),
 			quote(RecordAnnotation), quote("/metadata/annotations/"+strings.ReplaceAll(RecordAnnotation, "/", "~1"))),
-	}.withProbe(pool)
+	}
+	m.narrow("in-the-pool", inPool)
+	m.variables.define("inPool", inPool(&m.variables))
+	return m.withProbe(pool)
 }
 
 // toleration is the policy that lets a member of any scheduler past the pool's taint.
+//
+// Once a mutating policy matches a pod, the server encodes, patches and decodes the pod even if the patch is empty.
+// So the bindings and match conditions rule out other pods first, and the patch makes the exact decision.
 func toleration(pool *Pool) Policy {
 	key, value, effect := quote(pool.Taint.Key), quote(pool.Taint.Value), quote(pool.Taint.Effect)
-	return mutation{
-		meta:  poolMeta("toleration", pool),
-		match: matching("pods", admissionv1.Create),
+	m := mutation{
+		meta:       poolMeta("toleration", pool),
+		match:      matching("pods", admissionv1.Create),
+		namespaces: memberNamespaces(pool),
 		conditions: []admissionv1.MatchCondition{
 			{Name: "not-a-mirror-pod", Expression: "!(" + hasMirrorAnnotation + ")"},
 			{Name: "lacks-the-toleration", Expression: fmt.Sprintf(`!object.spec.?tolerations.orValue([]).exists(t,
   t.?key.orValue("") == %s && t.?operator.orValue("") in ["", "Equal"] && t.?value.orValue("") == %s && t.?effect.orValue("") in ["", %s])`, key, value, effect)},
 		},
-		variables: membership(pool),
-		patch: fmt.Sprintf("!variables.member ? [] : [%s]",
-			appendTo("tolerations", fmt.Sprintf(`{"key": %s, "operator": "Equal", "value": %s, "effect": %s}`, key, value, effect))),
-	}.withProbe(pool)
+	}
+	m.narrow("may-be-a-member", func(vs *variables) string {
+		var terms []string
+		for _, member := range pool.Object.Spec.Members {
+			terms = append(terms, vs.podMatches(member))
+		}
+		return vs.anyOf(terms...)
+	})
+	m.patch = fmt.Sprintf("!%s ? [] : [%s]", m.variables.define("member", m.variables.isMember(pool)),
+		appendTo("tolerations", fmt.Sprintf(`{"key": %s, "operator": "Equal", "value": %s, "effect": %s}`, key, value, effect)))
+	return m.withProbe(pool)
+}
+
+// narrow puts a match condition first, unless it is so long that it needs variables, which match conditions can't use.
+func (m *mutation) narrow(name string, build func(*variables) string) {
+	var vs variables
+	if expression := build(&vs); len(vs) == 0 && expression != "true" {
+		m.conditions = slices.Insert(m.conditions, 0, admissionv1.MatchCondition{Name: name, Expression: expression})
+	}
+}
+
+// memberNamespaces returns selectors, by binding name, that together match every namespace that can hold members.
+func memberNamespaces(pool *Pool) map[string]*metav1.LabelSelector {
+	distinct := map[string]*metav1.LabelSelector{}
+	for _, member := range pool.Object.Spec.Members {
+		selector := member.NamespaceSelector.LabelSelector()
+		// The server parses a binding's selector again for every request, so long lists are left to the patch.
+		selector.MatchExpressions = slices.DeleteFunc(selector.MatchExpressions, func(r metav1.LabelSelectorRequirement) bool {
+			return len(r.Values) > valuesPerList
+		})
+		if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+			return nil
+		}
+		distinct[selector.String()] = selector
+	}
+	if len(distinct) == 0 {
+		return nil
+	}
+	byName := map[string]*metav1.LabelSelector{}
+	for i, key := range slices.Sorted(maps.Keys(distinct)) {
+		role := "toleration"
+		if i > 0 {
+			role += strconv.Itoa(i + 1)
+		}
+		byName[poolMeta(role, pool).Name] = distinct[key]
+	}
+	return byName
 }
 
 // OptIn returns the mutating policy that sends the new pods of a namespace with ScheduleLabel to Berth.

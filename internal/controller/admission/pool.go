@@ -1,13 +1,14 @@
 package admission
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -22,24 +23,33 @@ type Pool struct {
 	Object *v1alpha1.DedicatedPool
 	// Invalid says why no policy can be built for the pool. The CRD refuses such pools, but a file or a looser schema may hold one.
 	Invalid error
-	// SameTaint are the other valid pools that have the same taint.
+	// SameTaint are the valid pools that have this pool's taint. That includes this one, if it is valid.
 	SameTaint []*Pool
+
+	// entries is spec.members, each entry as JSON.
+	entries sets.Set[string]
 }
 
 // Compile returns the pools in order of name.
 func Compile(objects []*v1alpha1.DedicatedPool) []*Pool {
 	all := make([]*Pool, len(objects))
 	for i, object := range objects {
-		all[i] = &Pool{Pool: pools.Compile(object), Object: object}
+		all[i] = &Pool{Pool: pools.Compile(object), Object: object, entries: sets.New[string]()}
+		for _, member := range object.Spec.Members {
+			entry, _ := json.Marshal(member) // This type always encodes.
+			all[i].entries.Insert(string(entry))
+		}
 		all[i].Invalid = errors.Join(all[i].Broken, all[i].validate().ToAggregate())
 	}
 	slices.SortFunc(all, func(a, b *Pool) int { return strings.Compare(a.Name, b.Name) })
+	byTaint := map[v1.Taint][]*Pool{}
 	for _, pool := range all {
-		for _, other := range all {
-			if other != pool && other.Invalid == nil && other.Taint == pool.Taint {
-				pool.SameTaint = append(pool.SameTaint, other)
-			}
+		if pool.Invalid == nil {
+			byTaint[pool.Taint] = append(byTaint[pool.Taint], pool)
 		}
+	}
+	for _, pool := range all {
+		pool.SameTaint = byTaint[pool.Taint]
 	}
 	return all
 }
@@ -88,9 +98,7 @@ func (p *Pool) Malformed() bool {
 
 // HasMembersBeyond reports whether the pool has an entry under members that the other lacks.
 func (p *Pool) HasMembersBeyond(other *Pool) bool {
-	return slices.ContainsFunc(p.Object.Spec.Members, func(mine v1alpha1.Member) bool {
-		return !slices.ContainsFunc(other.Object.Spec.Members, func(theirs v1alpha1.Member) bool { return equality.Semantic.DeepEqual(mine, theirs) })
-	})
+	return !other.entries.IsSuperset(p.entries)
 }
 
 // NodeNames returns the names of those nodes that are in the pool.

@@ -69,11 +69,14 @@ func (p *Probe) addToMatch(match *admissionv1.MatchResources, conditions []admis
 	status := rule(v1alpha1.GroupVersion.Group, v1alpha1.GroupVersion.Version, "dedicatedpools/status", admissionv1.Update)
 	status.ResourceNames = []string{p.pool}
 	match.ResourceRules = append(match.ResourceRules, status)
-	for i := range conditions {
-		conditions[i].Expression = fmt.Sprintf("%s || (\n%s)", isProbe, conditions[i].Expression)
+	// The server evaluates every match condition, even after one is false. As one expression, they stop at the first.
+	var terms []string
+	for _, condition := range conditions {
+		terms = append(terms, fmt.Sprintf("// %s\n(%s)", condition.Name, condition.Expression))
 	}
-	return append(conditions, admissionv1.MatchCondition{Name: "no-pool-but-the-probe", Expression: fmt.Sprintf(
-		"!(%s) ||\nrequest.dryRun == true && object.?status.?conditions.orValue([]).exists(c, c.message == %s)", isProbe, quote(p.token))})
+	return []admissionv1.MatchCondition{{Name: "applies", Expression: fmt.Sprintf(
+		"%s\n? request.dryRun == true && object.?status.?conditions.orValue([]).exists(c, c.message == %s)\n: %s",
+		isProbe, quote(p.token), strings.Join(terms, " &&\n"))}}
 }
 
 func (p *Probe) addToValidation(spec *admissionv1.ValidatingAdmissionPolicySpec) {
@@ -86,7 +89,7 @@ func (p *Probe) addToValidation(spec *admissionv1.ValidatingAdmissionPolicySpec)
 
 // withProbe returns the mutation as a policy that answers a probe.
 func (m mutation) withProbe(pool *Pool) Policy {
-	probe := newProbe(pool, m.meta.Name, patch, fmt.Sprint(m.match, m.conditions, m.variables, m.patch))
+	probe := newProbe(pool, m.meta.Name, patch, fmt.Sprint(m.match, m.namespaces, m.conditions, m.variables, m.patch))
 	m.conditions = probe.addToMatch(m.match, m.conditions)
 	m.patch = fmt.Sprintf(`%s ? [JSONPatch{op: "replace", path: "/status/conditions/0/status", value: "True"}] : (`+"\n%s)", isProbe, m.patch)
 	policy := m.policy()
