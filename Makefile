@@ -11,7 +11,9 @@ CHART := manifests/charts/berth
 BIN := bin
 
 PREFIX ?= /usr/local
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+# Where the files of `make dist` will be published, for the krew manifest.
+DOWNLOAD_URL ?=
 IMAGE ?= localhost/berth:$(VERSION)
 CONTAINER_TOOL ?= docker
 
@@ -43,8 +45,8 @@ image: ## Build the image IMAGE with CONTAINER_TOOL (docker, podman or buildah);
 	$(CONTAINER_TOOL) build --build-arg VERSION=$(VERSION) --tag $(IMAGE) $(ARGS) .
 
 .PHONY: dist
-dist: $(TOOLS)/helm ## Put archives for PLATFORMS, the chart and their checksums in dist/
-	@hack/dist.sh $(VERSION) $(TOOLS)/helm $(PLATFORMS)
+dist: $(TOOLS)/helm ## Put archives for PLATFORMS, the krew manifest, the chart and their checksums in dist/
+	@hack/dist.sh dist $(VERSION) $(IMAGE) '$(DOWNLOAD_URL)' $(TOOLS)/helm $(PLATFORMS)
 
 .PHONY: demo
 demo: berth-sandbox ## Show the stock scheduler and Berth side by side, on a throwaway API server
@@ -88,6 +90,11 @@ vet: ## Type-check all code and tests with go vet
 .PHONY: lint
 lint: $(TOOLS)/golangci-lint ## Run golangci-lint on all code and tests
 	$(TOOLS)/golangci-lint run
+
+.PHONY: lint-workflows
+lint-workflows: ## Check the GitHub workflows with actionlint, which micromamba installs
+	[ -x $(TOOLS)/actionlint/bin/actionlint ] || micromamba create --yes --quiet --prefix $(TOOLS)/actionlint --override-channels --channel conda-forge actionlint=1.7.12
+	$(TOOLS)/actionlint/bin/actionlint
 
 .PHONY: generate generate-api generate-chart
 generate: generate-api generate-chart ## Regenerate the files that are derived from source

@@ -16,6 +16,6 @@ spec:
       - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
       containers:
       - name: web
-        image: nginx:1.29
+        image: docker.io/library/nginx:1.29
         resources:
           requests: {cpu: 250m, memory: 256Mi}

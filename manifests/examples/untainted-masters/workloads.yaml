@@ -14,6 +14,6 @@ spec:
       schedulerName: berth
       containers:
       - name: web
-        image: nginx:1.29
+        image: docker.io/library/nginx:1.29
         resources:
           requests: {cpu: 500m, memory: 512Mi}
