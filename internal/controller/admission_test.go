@@ -234,6 +234,8 @@ func testKubelets(f *fixture) {
 	register(newNode("tainted", in, dedicated("fleet")), taint+" |")
 	register(newNode("taken", in, dedicated("other")), "dedicated=other:NoSchedule |")
 	register(newNode("microk8s", labelSet{"pool": "fleet", "node.kubernetes.io/microk8s-controlplane": "yes"}), untainted)
+	register(newNode("k0s-controller", labelSet{"pool": "fleet", "node.k0sproject.io/role": "control-plane"}), untainted)
+	register(newNode("k0s-worker", labelSet{"pool": "fleet", "node.k0sproject.io/role": "worker"}), added(taint))
 
 	late := register(newNode("late", nil), untainted).Client.CoreV1().Nodes()
 	_, err := late.Patch(f.Context(), "late", types.MergePatchType, []byte(`{"metadata":{"labels":{"pool":"fleet"}}}`), metav1.PatchOptions{})

@@ -87,6 +87,10 @@ func (vs *variables) oneOf(operand string, values []string) string {
 	return vs.anyOf(terms...)
 }
 
+func hasLabel(labels, key, value string) string {
+	return fmt.Sprintf("%s[?%s] == optional.of(%s)", labels, quote(key), quote(value))
+}
+
 // selects is true if the selector, which must be valid, matches the map that labels evaluates to.
 func (vs *variables) selects(selector *v1alpha1.Selector, labels string) string {
 	if selector == nil {
@@ -94,7 +98,7 @@ func (vs *variables) selects(selector *v1alpha1.Selector, labels string) string 
 	}
 	var terms []string
 	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
-		terms = append(terms, fmt.Sprintf("%s[?%s] == optional.of(%s)", labels, quote(key), quote(selector.MatchLabels[key])))
+		terms = append(terms, hasLabel(labels, key, string(selector.MatchLabels[key])))
 	}
 	for _, r := range selector.LabelSelector().MatchExpressions {
 		term := quote(r.Key) + " in " + labels
@@ -120,7 +124,11 @@ func (vs *variables) isMember(pool *Pool) string {
 
 // podMatches is the part of a members entry that depends on the pod alone.
 func (vs *variables) podMatches(member v1alpha1.Member) string {
-	return vs.selects(member.PodSelector, objectLabels)
+	var terms []string
+	if member.PodSelector != nil {
+		terms = append(terms, vs.selects(member.PodSelector, objectLabels))
+	}
+	return vs.allOf(terms...)
 }
 
 // appendTo returns a patch that adds an entry to a list under spec, which may be absent. Taints and tolerations

@@ -8,15 +8,7 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-)
-
-const (
-	// ScheduleLabel opts a namespace's new pods in to Berth with "true", and one pod out again with "false".
-	ScheduleLabel = "berth.dev/schedule"
-
-	schedulerName = "berth"
 )
 
 // taint is the policy that taints a node, and records that it did, in the write that puts the node in the pool.
@@ -30,7 +22,7 @@ func (s Settings) taint(pool *Pool) Policy {
 		conditions: []admissionv1.MatchCondition{
 			// NodeRestriction refuses a kubelet's update that changes a taint, even if a policy made the change.
 			{Name: "not-a-kubelet-update", Expression: fmt.Sprintf(`request.operation == "CREATE" || !(%s)`, fromKubelet)},
-			{Name: "not-control-plane", Expression: fmt.Sprintf("!%s.exists(key, key in %s)", list(sortedSet(s.ControlPlaneLabels)), objectLabels)},
+			{Name: "not-control-plane", Expression: "!(" + s.isControlPlane() + ")"},
 			// A second taint with this key and effect would make the node invalid, whatever its value.
 			{Name: "taint-key-is-free", Expression: fmt.Sprintf("!object.spec.?taints.orValue([]).exists(t, t.key == %s && t.effect == %s)", key, effect)},
 		},
@@ -113,26 +105,4 @@ func memberNamespaces(pool *Pool) map[string]*metav1.LabelSelector {
 		byName[poolMeta(role, pool).Name] = distinct[key]
 	}
 	return byName
-}
-
-// OptIn returns the mutating policy that sends the new pods of a namespace with ScheduleLabel to Berth.
-func OptIn() Policy {
-	match := matching("pods", admissionv1.Create)
-	match.NamespaceSelector.MatchLabels = map[string]string{ScheduleLabel: "true"}
-	match.ObjectSelector.MatchExpressions = []metav1.LabelSelectorRequirement{
-		{Key: ScheduleLabel, Operator: metav1.LabelSelectorOpNotIn, Values: []string{"false"}},
-		// Berth's own pods can't wait for Berth.
-		{Key: "app.kubernetes.io/name", Operator: metav1.LabelSelectorOpNotIn, Values: []string{"berth"}},
-	}
-	return mutation{
-		meta:  metav1.ObjectMeta{Name: "berth-schedule", Labels: map[string]string{RoleLabel: "schedule"}},
-		match: match,
-		// The pod's own metadata is trusted here: a forged owner only opts the pod out, which a label can do too.
-		conditions: []admissionv1.MatchCondition{
-			{Name: "default-scheduler", Expression: `object.spec.?schedulerName.orValue("") in ` + list([]string{"", v1.DefaultSchedulerName})},
-			{Name: "not-a-daemonset-pod", Expression: "!" + ownedByDaemonSet},
-			{Name: "not-a-mirror-pod", Expression: "!(" + hasMirrorAnnotation + ")"},
-		},
-		patch: fmt.Sprintf(`[JSONPatch{op: "add", path: "/spec/schedulerName", value: %s}]`, quote(schedulerName)),
-	}.policy()
 }

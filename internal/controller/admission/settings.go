@@ -2,6 +2,7 @@ package admission
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
@@ -25,7 +26,7 @@ const (
 type Settings struct {
 	// ExemptNamespaces hold pods that are never warned of or denied.
 	ExemptNamespaces []string
-	// ControlPlaneLabels are the label keys that mark a node as never to be tainted.
+	// ControlPlaneLabels are the labels, as key or key=value, that mark a node as never to be tainted.
 	ControlPlaneLabels []string
 }
 
@@ -42,16 +43,19 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&s.ExemptNamespaces, ExemptNamespacesFlag, s.ExemptNamespaces,
 		"Namespaces whose pods may tolerate any pool's taint and name any pool's node.")
 	flags.StringSliceVar(&s.ControlPlaneLabels, ControlPlaneLabelsFlag, s.ControlPlaneLabels,
-		"Label keys that mark a control-plane node, which is never tainted. Keep them equal to ControlPlaneHeadroom's nodeLabels.")
+		"Labels, as key or key=value, that mark a control-plane node, which is never tainted. Keep them equal to ControlPlaneHeadroom's nodeLabels.")
 }
 
 // Validate names the flag of each setting that is wrong.
 func (s Settings) Validate() error {
 	labels := field.NewPath("--" + ControlPlaneLabelsFlag)
 	errs := rules.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
-	errs = append(errs, rules.Each(labels, s.ControlPlaneLabels, validation.IsQualifiedName)...)
+	errs = append(errs, rules.Each(labels, s.ControlPlaneLabels, func(entry string) []string {
+		key, value, _ := strings.Cut(entry, "=")
+		return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
+	})...)
 	if len(s.ControlPlaneLabels) == 0 {
-		errs = append(errs, field.Required(labels, "with no label key, control-plane nodes would be tainted"))
+		errs = append(errs, field.Required(labels, "with no label, control-plane nodes would be tainted"))
 	}
 	return errs.ToAggregate()
 }
@@ -59,6 +63,19 @@ func (s Settings) Validate() error {
 // IsControlPlane reports whether the node is one that Berth never taints.
 func (s Settings) IsControlPlane(node *v1.Node) bool {
 	return rules.ControlPlane{Labels: s.ControlPlaneLabels}.Has(node)
+}
+
+// isControlPlane is IsControlPlane in CEL.
+func (s Settings) isControlPlane() string {
+	var terms []string
+	for _, entry := range sortedSet(s.ControlPlaneLabels) {
+		if key, value, exact := strings.Cut(entry, "="); exact {
+			terms = append(terms, hasLabel(objectLabels, key, value))
+		} else {
+			terms = append(terms, quote(key)+" in "+objectLabels)
+		}
+	}
+	return strings.Join(terms, " ||\n")
 }
 
 // sortedSet makes a policy the same whatever order its input came in.
