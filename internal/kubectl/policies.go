@@ -26,9 +26,6 @@ const (
 	deploymentsResource = "deployments.apps"
 )
 
-// mutatingSince is the first Kubernetes that serves MutatingAdmissionPolicy as v1.
-var mutatingSince = version.MajorMinor(1, 36)
-
 type policiesOptions struct {
 	env      *Env
 	flags    *pflag.FlagSet
@@ -134,7 +131,7 @@ func (o *policiesOptions) completeMutating(ctx context.Context, state *cluster.S
 	default:
 		// A snapshot has its server's version. Plain files have none.
 		if server, err := version.ParseGeneric(state.ServerVersion); err == nil {
-			o.mutating = server.AtLeast(mutatingSince)
+			o.mutating = server.AtLeast(admission.MutatingSince)
 		}
 	}
 	if !o.mutating {

@@ -31,7 +31,7 @@ type Finding struct {
 
 // Run returns what the plugins find, worst first.
 func Run(s *offline.Scheduler, kubectl fix.Kubectl) ([]Finding, error) {
-	var found []plugin.Finding
+	found := auditOptIn(s)
 	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
 		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl))...)
 	}

@@ -22,12 +22,13 @@ type header struct {
 	Observed      bool      `json:"observed"`
 	ServerVersion string    `json:"serverVersion,omitempty"`
 	ConfigSource  string    `json:"configSource,omitempty"`
+	Listed        []string  `json:"listed,omitempty"`
 	Gaps          []Gap     `json:"gaps,omitempty"`
 }
 
 // Header returns the ConfigMap that makes a list of the state's objects a snapshot. config is the scheduler's.
 func (s *State) Header(config string) (*v1.ConfigMap, error) {
-	data, err := json.Marshal(header{s.Now.UTC().Truncate(time.Second), s.Observed, s.ServerVersion, s.Berth.ConfigSource, s.Gaps})
+	data, err := json.Marshal(header{s.Now.UTC().Truncate(time.Second), s.Observed, s.ServerVersion, s.Berth.ConfigSource, s.Listed, s.Gaps})
 	return &v1.ConfigMap{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: headerName.Namespace, Name: headerName.Name},
@@ -42,7 +43,7 @@ func (s *State) resume(configMap *v1.ConfigMap) error {
 		return fmt.Errorf("key %s: %w", headerKey, err)
 	}
 	s.Origin = fmt.Sprintf("%s, a snapshot of %s", s.Origin, h.Taken.Format(time.DateTime+" MST"))
-	s.Observed, s.ServerVersion, s.Gaps = h.Observed, h.ServerVersion, h.Gaps
+	s.Observed, s.ServerVersion, s.Listed, s.Gaps = h.Observed, h.ServerVersion, h.Listed, h.Gaps
 	s.Berth.Config, s.Berth.ConfigSource = configMap.Data[configKey], h.ConfigSource
 	s.advance(s.Now.Sub(h.Taken).Truncate(time.Second))
 	return nil

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -30,6 +31,7 @@ const (
 	lossVolumes = "volume claims are not checked"
 	lossLimits  = "the limits and capacity of storage are not checked"
 	lossDevices = "device claims are not checked"
+	lossOptIn   = "opting in by policy is not checked"
 )
 
 // Kinds is everything that a State holds: what the in-tree plugins and the reports read, and what Berth's plugins do.
@@ -63,6 +65,8 @@ var Kinds = withPluginInputs([]*Kind{
 	kind(&resourcev1.ResourceSlice{}, "resource.k8s.io/v1", "ResourceSlice", "resourceslices", clusterWide, lossDevices),
 	kind(&resourcev1.DeviceClass{}, "resource.k8s.io/v1", "DeviceClass", "deviceclasses", clusterWide, lossDevices),
 	kind(&resourcev1.DeviceTaintRule{}, "resource.k8s.io/v1", "DeviceTaintRule", "devicetaintrules", clusterWide, "devices seem untainted"),
+	kind(&admissionv1.MutatingAdmissionPolicy{}, "admissionregistration.k8s.io/v1", "MutatingAdmissionPolicy", "mutatingadmissionpolicies", clusterWide, lossOptIn),
+	kind(&admissionv1.MutatingAdmissionPolicyBinding{}, "admissionregistration.k8s.io/v1", "MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings", clusterWide, lossOptIn),
 })
 
 func kind(example Object, apiVersion, name, resource string, namespaced bool, loss string) *Kind {

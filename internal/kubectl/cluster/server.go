@@ -66,6 +66,7 @@ func FromServer(ctx context.Context, config *rest.Config, namespace string, only
 	group.SetLimit(listsAtOnce)
 	for i, kind := range Kinds {
 		if len(only) == 0 || slices.Contains(only, kind.String()) {
+			state.Listed = append(state.Listed, kind.String())
 			group.Go(func() (err error) {
 				lists[i], gaps[i], err = s.read(reading, kind)
 				return err

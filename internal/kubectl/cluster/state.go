@@ -31,6 +31,8 @@ type State struct {
 	Now time.Time
 	// Berth is how Berth is set up.
 	Berth Installation
+	// Listed names the resources that the server was asked for. An older release's snapshot does not say.
+	Listed []string
 	// Gaps is what could not be read.
 	Gaps []Gap
 	// Notes is whatever else a reader of the answer should know.
@@ -135,6 +137,14 @@ func ByName(a, b Object) int {
 // Hides reports whether any of the resources could not be read in full.
 func (s *State) Hides(resources ...string) bool {
 	return slices.ContainsFunc(s.Gaps, func(gap Gap) bool { return slices.Contains(resources, gap.Resource) })
+}
+
+// HoldsAll reports whether the state is known to have every object of the examples' kinds.
+func (s *State) HoldsAll(examples ...Object) bool {
+	return !slices.ContainsFunc(examples, func(example Object) bool {
+		resource := KindOf(example).String()
+		return !slices.Contains(s.Listed, resource) || s.Hides(resource)
+	})
 }
 
 // Notef adds a note, unless it is there already.

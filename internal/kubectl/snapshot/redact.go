@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
@@ -82,6 +83,10 @@ func redact(original cluster.Object) cluster.Object {
 		o.Spec.Spec.Devices.Config = nil
 	case *resourcev1.DeviceClass:
 		o.Spec.Config = nil
+	case *admissionv1.MutatingAdmissionPolicy:
+		o.Spec = admissionv1.MutatingAdmissionPolicySpec{}
+	case *admissionv1.MutatingAdmissionPolicyBinding:
+		o.Spec.ParamRef = nil
 	}
 	for _, definition := range schedconfig.Plugins {
 		for _, input := range definition.Inputs {
