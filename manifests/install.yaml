@@ -1090,6 +1090,25 @@ subjects:
 apiVersion: v1
 kind: Service
 metadata:
+  name: berth-controller
+  namespace: "berth-system"
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+
+---
+apiVersion: v1
+kind: Service
+metadata:
   name: berth-scheduler
   namespace: "berth-system"
   labels:
@@ -1184,9 +1203,11 @@ spec:
             - --leader-elect
             - --leader-elect-resource-namespace=berth-system
             - --health-probe-bind-address=:8081
+            - --metrics-bind-address=:8080
             - "--exempt-namespaces=kube-system,berth-system"
           ports:
             - {name: health, containerPort: 8081}
+            - {name: metrics, containerPort: 8080}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 10

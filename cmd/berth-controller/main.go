@@ -33,7 +33,8 @@ func newCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "berth-controller",
 		Long: `berth-controller reports each DedicatedPool's status. For a pool with enforcement Warn or Deny it keeps the
-pool's taint on its nodes, and writes the admission policies that hold every scheduler's pods to the pool.
+pool's taint on its nodes, and writes the admission policies that hold every scheduler's pods to the pool. With
+--rebalance-interval it moves pods off control-plane nodes and back to their pools when there is room.
 
 It does whatever it has the rights for, and a pool's conditions name those that it lacks. Scheduling never
 depends on it.`,
@@ -62,10 +63,14 @@ depends on it.`,
 	flags.AddGoFlag(library.Lookup(config.KubeconfigFlagName))
 	opts.AddFlags(flags)
 	flags.BoolVar(&opts.LeaderElect, "leader-elect", opts.LeaderElect, "Act only while holding the lease berth-controller, so that several replicas can run.")
-	flags.StringVar(&opts.LeaseNamespace, "leader-elect-resource-namespace", opts.LeaseNamespace, "The namespace of the lease.")
+	flags.StringVar(&opts.LeaseNamespace, "leader-elect-resource-namespace", opts.LeaseNamespace, "The namespace of the lease, and of the ConfigMap berth-rebalance.")
 	flags.StringVar(&opts.HealthAddress, "health-probe-bind-address", opts.HealthAddress, "Where to serve /healthz and /readyz, such as :8081. 0 is nowhere.")
 	flags.StringVar(&opts.MetricsAddress, "metrics-bind-address", opts.MetricsAddress, "Where to serve /metrics over plain HTTP, such as :8080. 0 is nowhere.")
 	flags.StringVar(&opts.OwnerRole, "owner-cluster-role", opts.OwnerRole, "A ClusterRole to own the namespace opt-in policy, so that uninstalling Berth removes it.")
+	flags.DurationVar(&opts.Rebalance.Interval, "rebalance-interval", opts.Rebalance.Interval, "How often to carry out the plan of kubectl berth rebalance, such as 5m. 0 is never.")
+	flags.DurationVar(&opts.Rebalance.MinAge, "rebalance-min-age", opts.Rebalance.MinAge, "How old a pod must be to be moved.")
+	flags.DurationVar(&opts.Rebalance.Timeout, "rebalance-timeout", opts.Rebalance.Timeout, "How long to wait for a moved pod's replacement to be Ready.")
+	flags.StringVar(&opts.Rebalance.SchedulerConfig, "scheduler-config", "", "The scheduler's KubeSchedulerConfiguration file, to plan moves with. The default is that of the installed berth-scheduler.")
 	return command
 }
 

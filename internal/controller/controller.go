@@ -1,9 +1,11 @@
 // Package controller is berth-controller: it reports each pool's status, keeps the taints of enforced pools on
-// their nodes, and writes the admission policies. It does whichever of these it has the rights for.
+// their nodes, writes the admission policies, and moves pods back to better nodes. It does whichever of these it has
+// the rights for.
 package controller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -46,6 +48,12 @@ type Options struct {
 	OwnerRole string
 	// RefreshPeriod is how often the controller checks which resources the server has, and its own rights.
 	RefreshPeriod time.Duration
+	Rebalance     RebalanceOptions
+}
+
+// Validate names the flag of each option that is wrong.
+func (o Options) Validate() error {
+	return errors.Join(o.Settings.Validate(), o.Rebalance.validate())
 }
 
 // DefaultOptions returns the options of a controller that is installed in the namespace.
@@ -56,6 +64,7 @@ func DefaultOptions(namespace string) Options {
 		HealthAddress:  "0",
 		MetricsAddress: "0",
 		RefreshPeriod:  10 * time.Second,
+		Rebalance:      RebalanceOptions{MinAge: 5 * time.Minute, Timeout: 5 * time.Minute},
 	}
 }
 
@@ -84,14 +93,14 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 	writer := client.WithFieldOwner(mgr.GetClient(), name)
 	watches := newWatcher(clientset, mgr.GetCache(), opts)
 	taints := &taintReconciler{watcher: watches, writer: writer, settings: opts.Settings}
-	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers, RateLimiter: backoff(opts)})
+	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers, RateLimiter: retryLimiter(opts)})
 	if err != nil {
 		return err
 	}
 	pools := &poolReconciler{watcher: watches, writer: writer, settings: opts.Settings, prober: prober{writer: writer, passedAt: map[string]time.Time{}}}
 	poolLoop, err := controller.New("pools", mgr, controller.Options{
 		Reconciler:  pools,
-		RateLimiter: backoff(opts),
+		RateLimiter: retryLimiter(opts),
 		// Its single request covers every pool, so it has no name to log.
 		LogConstructor: func(*reconcile.Request) klog.Logger { return mgr.GetLogger().WithValues("controller", "pools") },
 	})
@@ -107,11 +116,19 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 	if err := mgr.Add(watches); err != nil {
 		return err
 	}
+	if opts.Rebalance.Interval > 0 {
+		if err := mgr.Add(&rebalancer{
+			RebalanceOptions: opts.Rebalance, watcher: watches, restConfig: restConfig, clientset: clientset,
+			recorder: mgr.GetEventRecorder(name), namespace: opts.LeaseNamespace,
+		}); err != nil {
+			return err
+		}
+	}
 	return mgr.Start(ctx)
 }
 
-// backoff retries a failed write at least once a period. The default would wait for up to 17 minutes.
-func backoff(opts Options) workqueue.TypedRateLimiter[reconcile.Request] {
+// retryLimiter retries a failed write at least once a period. The default would wait for up to 17 minutes.
+func retryLimiter(opts Options) workqueue.TypedRateLimiter[reconcile.Request] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](poolDelay, opts.RefreshPeriod)
 }
 
@@ -136,7 +153,7 @@ func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (man
 			DefaultUnsafeDisableDeepCopy: new(true),
 			DefaultTransform:             cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&v1.Pod{}:  {Field: runningPods, Transform: trimPod},
+				&v1.Pod{}:  {Field: runningPods, Transform: trimPod(opts.Rebalance.Interval > 0)},
 				&v1.Node{}: {Transform: trimNode},
 			},
 		},

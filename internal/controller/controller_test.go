@@ -35,6 +35,7 @@ func TestWithMutatingPolicies(t *testing.T) {
 		run  func(*fixture)
 	}{
 		{"status", testStatus},
+		{"huge quantities", testHugeQuantities},
 		{"taints", testTaints},
 		{"overlapping pools", testOverlappingPools},
 		{"deleted while down", testDeletedWhileDown},
@@ -138,12 +139,31 @@ func TestEnforcedComesFromTheProbe(t *testing.T) {
 	f.awaitCondition("inert", "Enforced=False/PoliciesPending", "policy berth-toleration-inert has not answered")
 }
 
-func testStatus(f *fixture) {
-	requesting := func(cpu, memory string) func(*v1.Pod) {
-		return func(pod *v1.Pod) {
-			pod.Spec.Containers[0].Resources.Requests = v1.ResourceList{v1.ResourceCPU: resource.MustParse(cpu), v1.ResourceMemory: resource.MustParse(memory)}
-		}
+func requesting(cpu, memory string) func(*v1.Pod) {
+	return func(pod *v1.Pod) {
+		pod.Spec.Containers[0].Resources.Requests = v1.ResourceList{v1.ResourceCPU: resource.MustParse(cpu), v1.ResourceMemory: resource.MustParse(memory)}
 	}
+}
+
+// testHugeQuantities has totals that overflow an int64, and a request that would take long to add to anything.
+func testHugeQuantities(f *fixture) {
+	f.create(newPool("huge", v1alpha1.EnforcementNone), newPod("default", "absurd", onNode("huge-1"), requesting("1e1000", "1e1000")))
+	for _, name := range []string{"huge-1", "huge-2"} {
+		node := newNode(name, labelSet{"pool": "huge"})
+		node.Status.Capacity = v1.ResourceList{v1.ResourceCPU: resource.MustParse("1e1000"), v1.ResourceMemory: resource.MustParse("7Ei")}
+		f.create(node, newPod("default", name, onNode(name), requesting("9e18", "7Ei")))
+	}
+	f.run(f.cluster.Access)
+	f.awaitStatus("huge", func(got poolStatus) error {
+		most := v1alpha1.Resources{CPU: resource.MustParse("1P"), Memory: resource.MustParse("1Ei")}
+		if !cmp.Equal(got.Requested, &most) || !cmp.Equal(got.Allocatable, &most) || got.Summary.Memory != "1024Pi/1024Pi" || got.Summary.CPU != "1000000000000000/1000000000000000" {
+			return fmt.Errorf("the status has %v of %v, and reads %+v", got.Requested, got.Allocatable, got.Summary)
+		}
+		return nil
+	})
+}
+
+func testStatus(f *fixture) {
 	ready := newNode("status-1", labelSet{"pool": "status"})
 	ready.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 	down := newNode("status-2", labelSet{"pool": "status"})

@@ -85,9 +85,12 @@ type running struct {
 	log  ktesting.Buffer
 }
 
-func (f *fixture) run(access sandbox.Access) running {
+func (f *fixture) run(access sandbox.Access, changes ...func(*controller.Options)) running {
 	opts := controller.DefaultOptions(admission.DefaultNamespace)
 	opts.RefreshPeriod = 500 * time.Millisecond
+	for _, change := range changes {
+		change(&opts)
+	}
 	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(0)))
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), logger))
 	done := make(chan error, 1)

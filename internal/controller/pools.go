@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -45,6 +46,8 @@ type poolReconciler struct {
 	probeDelay time.Duration
 	// orphans names the ownerless policies that the controller last logged as unable to update or delete.
 	orphans []string
+	// exported names the pools that have a gauge.
+	exported sets.Set[string]
 }
 
 type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
@@ -120,6 +123,8 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	}
 	r.logOrphans(ctx, &unowned)
 
+	r.exportMetrics(reports, known)
+
 	errs, written, probing := []error{unowned.writeErr}, unowned.written, false
 	for _, report := range reports {
 		statusWritten, err := r.writeStatus(ctx, report)
@@ -170,6 +175,32 @@ func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, report *
 		state.probeErr = r.prober.check(ctx, (*storedPool)(pool.Object), policies)
 	}
 	return state
+}
+
+// exportMetrics leaves the gauges of pools as they are while the pools are not known.
+func (r *poolReconciler) exportMetrics(reports []*report, known bool) {
+	if !known {
+		poolsReadable.WithLabelValues().Set(0)
+		return
+	}
+	poolsReadable.WithLabelValues().Set(1)
+	exported := sets.New[string]()
+	for _, report := range reports {
+		if !report.pool.Enforced() {
+			continue
+		}
+		exported.Insert(report.pool.Name)
+		value := 0.0
+		// Without the right to write status there is no probe, and so no proof.
+		if report.enforced().Status == metav1.ConditionTrue && report.view.allowed(patchStatus) {
+			value = 1
+		}
+		poolEnforced.WithLabelValues(report.pool.Name).Set(value)
+	}
+	for pool := range r.exported.Difference(exported) {
+		poolEnforced.DeleteLabelValues(pool)
+	}
+	r.exported = exported
 }
 
 // logOrphans logs problems with policies that have no pool, and so no condition to report them in.

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -123,7 +124,7 @@ func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, pods []*v1.Pod) {
 		}
 		status.Allocatable = sum(r.nodes, func(node *v1.Node) v1.ResourceList { return node.Status.Allocatable })
 		if r.view.synced(podKind) {
-			status.Requested = sum(pods, func(pod *v1.Pod) v1.ResourceList { return pod.Spec.Resources.Requests })
+			status.Requested = sum(pods, func(pod *v1.Pod) v1.ResourceList { return pod.Spec.Containers[0].Resources.Requests })
 		} else if r.view.loading(podKind) {
 			status.Requested = last.Requested
 		}
@@ -144,12 +145,24 @@ func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, pods []*v1.Pod) {
 	status.Summary.Warnings = strings.Join(warnings, ",")
 }
 
+// A total stops at these, so that it fits an int64 and reads back from the server as it was written.
+var (
+	maxCPU    = resource.MustParse("1P")
+	maxMemory = resource.MustParse("1Ei")
+)
+
 func sum[T any](items []T, of func(T) v1.ResourceList) *v1alpha1.Resources {
 	var total v1alpha1.Resources
 	for _, item := range items {
 		list := of(item)
 		total.CPU.Add(list[v1.ResourceCPU])
 		total.Memory.Add(list[v1.ResourceMemory])
+	}
+	if total.CPU.Cmp(maxCPU) > 0 {
+		total.CPU = maxCPU
+	}
+	if total.Memory.Cmp(maxMemory) > 0 {
+		total.Memory = maxMemory
 	}
 	return &total
 }

@@ -57,6 +57,9 @@ func testRights(f *fixture) {
 	f.awaitCondition("rights", lacking, "Not installed: policies berth-guard-rights, berth-taint-rights and berth-toleration-rights",
 		"node rights-1", "create mutatingadmissionpolicies", "controller.manageTaints", "controller.managePolicies", "kubectl berth policies")
 	f.awaitCondition("relaxed", "MissingRights=False/AsExpected")
+	if got := f.metric("berth_controller_pool_enforced", "rights"); got != 0 {
+		f.Errorf("the gauge of a pool that is not enforced is %v", got)
+	}
 
 	// Policies that someone else applies count, for as long as they are up to date.
 	grant(rule("patch", "", "nodes"))
@@ -64,6 +67,9 @@ func testRights(f *fixture) {
 	f.applyPolicies(admission.DefaultSettings(admission.DefaultNamespace).Policies(compiled, []string{"rights-1"}, true)...)
 	f.awaitCondition("rights", atAdmission)
 	f.awaitCondition("rights", "MissingRights=False/AsExpected")
+	if got := f.metric("berth_controller_pool_enforced", "rights"); got != 1 {
+		f.Errorf("the gauge of an enforced pool is %v", got)
+	}
 	f.create(newNode("rights-2", labelSet{"pool": "rights"}))
 	f.awaitCondition("rights", lacking, "Out of date: policy berth-guard-rights.", "may not patch validatingadmissionpolicies")
 

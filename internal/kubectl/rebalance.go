@@ -1,11 +1,19 @@
 package kubectl
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 
 	"berth.dev/berth/internal/kubectl/offline"
@@ -16,8 +24,10 @@ import (
 type rebalanceOptions struct {
 	base
 	rebalance.Options
-	apply   bool
-	timeout time.Duration
+	apply    bool
+	timeout  time.Duration
+	selector string
+	flags    *pflag.FlagSet
 }
 
 type rebalanceReport struct {
@@ -32,49 +42,74 @@ func newRebalance(env *Env) *cobra.Command {
 		Use:   "rebalance",
 		Short: "Move pods off control-plane nodes and back to their pools, where there is room now",
 		Long: `Finds the pods on control-plane nodes, spilled from their pool or inside another's that have a better place now,
-and prints the plan. It covers the whole cluster unless -n is given.
+and prints the plan. It covers the whole cluster unless -n, --node or -l is given.
 
 With --apply it evicts them through the Eviction API, one at a time, and waits for each replacement to be Ready.
+A Deployment of one replica gets a rolling restart instead, if that starts the new pod first.
 It touches only Berth's pods that a controller will recreate, and stops at the first that does not come back better placed.`,
 		Example: `  kubectl berth rebalance
-  kubectl berth rebalance --apply -n search`,
+  kubectl berth rebalance --apply -n search
+  kubectl berth rebalance --apply --node master-1 -l app=web --max 2`,
 	}, o.run)
 	cmd.Flags().BoolVar(&o.apply, "apply", false, "Evict the pods, and not only print the plan")
-	cmd.Flags().BoolVar(&o.LocalData, "delete-local-data", false, "Also move pods with emptyDir, hostPath or ephemeral volumes, whose data does not follow them")
+	cmd.Flags().BoolVar(&o.LocalData, "delete-local-data", false, "Also move pods with a disk-backed emptyDir, a hostPath or an ephemeral volume, whose data does not follow them")
 	cmd.Flags().DurationVar(&o.timeout, "timeout", 5*time.Minute, "How long to wait for each disruption budget and each replacement")
+	cmd.Flags().StringVar(&o.From, "node", "", "Move only the pods on this node")
+	cmd.Flags().StringVarP(&o.selector, "selector", "l", "", "Move only the pods that match this label selector")
+	cmd.Flags().IntVar(&o.Max, "max", 0, "Make at most this many moves")
+	utilruntime.Must(cmd.RegisterFlagCompletionFunc("node", completeNames(env, "nodes")))
+	o.flags = cmd.Flags()
 	return cmd
 }
 
-func (o *rebalanceOptions) run(ctx context.Context, _ []string) error {
+func (o *rebalanceOptions) complete() (err error) {
 	o.Namespace = *o.Kube.Namespace
+	o.Selector, err = labels.Parse(o.selector)
+	switch {
+	case err != nil:
+		return fmt.Errorf("--selector: %w", err)
+	case o.flags.Changed("max") && o.Max < 1:
+		return errors.New("--max must be at least 1")
+	case o.apply && len(o.Files) > 0:
+		return errors.New("--apply needs a live cluster, and can't be used with -f")
+	case o.apply && o.timeout <= 0:
+		return errors.New("--timeout must be more than zero")
+	}
+	return nil
+}
+
+func (o *rebalanceOptions) run(ctx context.Context, _ []string) error {
+	if err := o.complete(); err != nil {
+		return err
+	}
 	report := rebalanceReport{Applied: o.apply}
 	read := func(ctx context.Context) (*offline.Scheduler, error) {
 		scheduler, err := o.scheduler(ctx)
-		if err == nil {
-			report.basis = basisOf(scheduler.State)
+		if err != nil {
+			return nil, err
 		}
-		return scheduler, err
+		if o.From != "" && scheduler.Node(o.From) == nil {
+			return nil, fmt.Errorf("--node: there is no node %q", o.From)
+		}
+		report.basis = basisOf(scheduler.State)
+		return scheduler, nil
 	}
 	var err error
-	if o.apply {
-		report.Result, err = o.evict(ctx, read)
-	} else if scheduler, readErr := read(ctx); readErr == nil {
-		report.Plan = rebalance.MakePlan(scheduler, o.Options)
-	} else {
-		err = readErr
-	}
-	if err != nil {
+	report.Result, err = o.rebalance(ctx, read)
+	if err != nil && len(report.Moves) == 0 {
 		return err
 	}
-	return o.print(report, report.Stopped != "", func(p *page.Page) { p.Rebalance(report.Result, o.apply) })
+	// The moves that were made are reported even if a later one failed.
+	return cmp.Or(err, o.print(report, report.Stopped != "", func(p *page.Page) { p.Rebalance(report.Result, o.apply) }))
 }
 
-func (o *rebalanceOptions) evict(ctx context.Context, read func(context.Context) (*offline.Scheduler, error)) (rebalance.Result, error) {
-	if len(o.Files) > 0 {
-		return rebalance.Result{}, errors.New("--apply needs a live cluster, and can't be used with -f")
-	}
-	if o.timeout <= 0 {
-		return rebalance.Result{}, errors.New("--timeout must be more than zero")
+func (o *rebalanceOptions) rebalance(ctx context.Context, read func(context.Context) (*offline.Scheduler, error)) (rebalance.Result, error) {
+	if !o.apply {
+		scheduler, err := read(ctx)
+		if err != nil {
+			return rebalance.Result{}, err
+		}
+		return rebalance.Result{Plan: rebalance.MakePlan(scheduler, o.Options)}, nil
 	}
 	config, err := o.RESTConfig()
 	if err != nil {
@@ -84,6 +119,9 @@ func (o *rebalanceOptions) evict(ctx context.Context, read func(context.Context)
 	if err != nil {
 		return rebalance.Result{}, err
 	}
-	applier := rebalance.Applier{Client: client, Read: read, Options: o.Options, Timeout: o.timeout, Progress: o.Say}
-	return applier.Apply(ctx)
+	// An interrupt ends the run with its report.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	mover := rebalance.Mover{Client: client, EvictionTimeout: o.timeout, Timeout: o.timeout, Progress: o.Say}
+	return (&rebalance.Applier{Mover: mover, Read: read, Options: o.Options}).Apply(ctx)
 }

@@ -140,7 +140,8 @@ func TestOptionalObjects(t *testing.T) {
 		{values: "priorityClassName: system-cluster-critical", wantLess: []string{"PriorityClass/berth-critical"}},
 		{values: "prometheusRule: {enabled: true}", wantMore: []string{"PrometheusRule/berth"}},
 		{values: "serviceMonitor: {enabled: true}", wantMore: []string{
-			"ClusterRoleBinding/berth-metrics-reader", "Secret/berth-metrics-reader", "ServiceAccount/berth-metrics-reader", "ServiceMonitor/berth-scheduler",
+			"ClusterRoleBinding/berth-metrics-reader", "Secret/berth-metrics-reader", "ServiceAccount/berth-metrics-reader",
+			"ServiceMonitor/berth-controller", "ServiceMonitor/berth-scheduler",
 		}},
 	} {
 		got := render(t, tc.values)

@@ -60,10 +60,10 @@ func TestEnforcement(t *testing.T) {
 	})
 }
 
-func startController(t *testing.T, c *harness.Cluster) *harness.Process {
+func startController(t *testing.T, c *harness.Cluster, flags ...string) *harness.Process {
 	t.Helper()
 	address := "127.0.0.1:" + harness.FreePort(t)
-	controller := c.Run(t, "berth-controller", "--health-probe-bind-address="+address)
+	controller := c.Run(t, "berth-controller", append([]string{"--health-probe-bind-address=" + address, "--metrics-bind-address=0"}, flags...)...)
 	for _, path := range []string{"/healthz", "/readyz"} {
 		harness.Eventually(t, func() error {
 			response, err := http.Get("http://" + address + path)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
@@ -12,36 +13,72 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/text"
+)
+
+// The annotations by which autoscalers are told whether they may evict a pod.
+const (
+	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	doNotDisrupt = "karpenter.sh/do-not-disrupt"
 )
 
 // obstacle says why a pod with a better place must stay, if it must, and whether a disruption budget is why.
-func obstacle(s *offline.Scheduler, move Move, options Options) (why string, budgeted bool) {
+func (p *planner) obstacle(move Move) (why string, budgeted bool) {
 	pod := move.pod
-	if why := notRecreated(s.State, pod); why != "" {
+	if why := protected(pod); why != "" {
 		return why, false
 	}
-	if !s.IsBerth(pod.Spec.SchedulerName) {
-		return fmt.Sprintf("%s could put it back: set schedulerName: %s", pod.Spec.SchedulerName, s.Berth.Name), false
-	}
-	if why := s.Unserved(workload.Replacement(pod)); why != "" {
+	if why := p.ControlPlane.Pinned(pod); why != "" {
 		return why, false
 	}
-	if i := slices.IndexFunc(pod.Spec.Volumes, isLocal); i >= 0 && !options.LocalData {
+	if why := notRecreated(p.State, pod); why != "" {
+		return why, false
+	}
+	if why := p.notBerths(pod); why != "" {
+		return why, false
+	}
+	if i := slices.IndexFunc(pod.Spec.Volumes, isLocal); i >= 0 && !p.LocalData && pod.Annotations[safeToEvict] != "true" {
 		return fmt.Sprintf("it would lose the data in volume %s: --delete-local-data allows that", pod.Spec.Volumes[i].Name), false
 	}
-	if options.held != nil && !options.held.Has(pod.UID) {
-		return "", false
+	if p.MinAge > 0 && p.State.Now.Sub(pod.CreationTimestamp.Time) < p.MinAge {
+		return fmt.Sprintf("it is less than %s old", p.MinAge), false
 	}
-	for _, budget := range budgetsOf(s.State, pod) {
-		// A budget that was written by hand has no status to go by.
-		if budget.Status.ObservedGeneration > 0 && budget.Status.DisruptionsAllowed == 0 {
-			return fmt.Sprintf("PodDisruptionBudget %s allows no disruption", budget.Name), true
-		}
+	if p.BackedOff.Has(move.owner.GetUID()) {
+		return "the last move of its workload did not help", false
+	}
+	if why := unavailable(move, p.replicas[controllerUID(pod)]); why != "" && p.Unattended {
+		return why, false
+	}
+	budgets := budgetsOf(p.State, pod)
+	if len(budgets) > 1 {
+		return fmt.Sprintf("the Eviction API refuses a pod with more than one disruption budget: %s", text.List(kube.Names(budgets))), false
+	}
+	// A budget that was written by hand has no status to go by.
+	if len(budgets) == 1 && budgets[0].Status.ObservedGeneration > 0 && budgets[0].Status.DisruptionsAllowed == 0 && (p.held == nil || p.held.Has(pod.UID)) {
+		return fmt.Sprintf("PodDisruptionBudget %s allows no disruption", budgets[0].Name), true
 	}
 	return "", false
+}
+
+// protected says which annotation forbids the pod's eviction, if one does.
+func protected(pod *v1.Pod) string {
+	if pod.Annotations[safeToEvict] == "false" {
+		return "it is annotated " + safeToEvict + "=false"
+	}
+	if value := pod.Annotations[doNotDisrupt]; value != "" && value != "false" {
+		return "it is annotated " + doNotDisrupt
+	}
+	return ""
+}
+
+// MayBeRecreated is a quick test that is true of every pod that a plan would move.
+func MayBeRecreated(pod *v1.Pod) bool {
+	ref := metav1.GetControllerOfNoCopy(pod)
+	return ref != nil && slices.Contains([]string{"ReplicaSet", "StatefulSet", "ReplicationController"}, ref.Kind)
 }
 
 // notRecreated says why evicting the pod would not produce an equivalent replacement.
@@ -58,6 +95,9 @@ func notRecreated(state *cluster.State, pod *v1.Pod) string {
 	if _, isJob := controller.(*batchv1.Job); isJob {
 		return "its Job would count an eviction as a failure, and it will end by itself"
 	}
+	if deployment, ok := workload.Owner(state, pod).(*appsv1.Deployment); ok && rollingOut(deployment) {
+		return cluster.Ref(deployment) + " is in the middle of a rollout"
+	}
 	template := workload.Template(controller)
 	if template.Spec.NodeName != "" {
 		return "its template names its node"
@@ -70,13 +110,41 @@ func notRecreated(state *cluster.State, pod *v1.Pod) string {
 	return ""
 }
 
+// rollingOut is false of a Deployment that was written by hand, and so has no status.
+func rollingOut(deployment *appsv1.Deployment) bool {
+	status := deployment.Status
+	return status.ObservedGeneration > 0 && (status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas)
+}
+
 // placement is the part of a spec that admission only adds to, and that decides most about where a pod goes.
 func placement(spec *v1.PodSpec) v1.PodSpec {
-	return v1.PodSpec{SchedulerName: spec.SchedulerName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}
+	return v1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}
+}
+
+// notBerths says why Berth would not place the replacement of a pod that has a controller.
+func (p *planner) notBerths(pod *v1.Pod) string {
+	if !p.IsBerth(pod.Spec.SchedulerName) {
+		return fmt.Sprintf("%s could put it back: set schedulerName: %s", pod.Spec.SchedulerName, p.Berth.Name)
+	}
+	template := workload.Template(workload.Controller(p.State, pod))
+	next := template.Spec.SchedulerName
+	if optedIn(p.State, pod.Namespace) {
+		next = admission.SchedulerFor(next, template.Labels)
+	}
+	if next != pod.Spec.SchedulerName {
+		return fmt.Sprintf("its replacement would go to %s, which could put it back: set schedulerName: %s in its template", next, pod.Spec.SchedulerName)
+	}
+	return p.Unserved(workload.Replacement(pod))
+}
+
+func optedIn(state *cluster.State, name string) bool {
+	namespace := cluster.Get[*v1.Namespace](state, "", name)
+	all := cluster.Get[*admissionv1.MutatingAdmissionPolicyBinding](state, "", admission.OptInAllName)
+	return namespace != nil && (namespace.Labels[admission.ScheduleLabel] == "true" || admission.Binds(all, namespace))
 }
 
 func isLocal(volume v1.Volume) bool {
-	return volume.EmptyDir != nil || volume.HostPath != nil || volume.Ephemeral != nil
+	return volume.EmptyDir != nil && volume.EmptyDir.Medium != v1.StorageMediumMemory || volume.HostPath != nil || volume.Ephemeral != nil
 }
 
 func budgetsOf(state *cluster.State, pod *v1.Pod) []*policyv1.PodDisruptionBudget {

@@ -22,6 +22,10 @@ tolerations:
 # If empty, the chart makes the class berth-critical, which only the system's classes outrank.
 priorityClassName: ""
 
+# Give Berth every new pod that names no other scheduler, except in kube-system, the release's namespace and namespaces
+# labelled berth.dev/schedule=false. It needs Kubernetes 1.36.
+scheduleAllNamespaces: false
+
 crds:
   # Install and upgrade the DedicatedPool CRD with the release. Uninstalling keeps it, and your pools.
   install: true
@@ -69,6 +73,13 @@ controller:
   managePolicies: false
   # Namespaces that the policies spare. The release's namespace is always added.
   exemptNamespaces: [kube-system]
+  # Move pods off control-plane nodes and back to their pools when there is room. This grants the rights to evict pods
+  # and to patch Deployments.
+  rebalance:
+    enabled: false
+    interval: 5m
+    # Younger pods stay.
+    minAge: 5m
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   extraArgs: []

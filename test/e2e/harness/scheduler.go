@@ -146,6 +146,12 @@ func (s *Scheduler) Metrics(t testing.TB) Metrics {
 	t.Helper()
 	text, err := s.Get(t.Context(), "/metrics")
 	Must(t, err)
+	return ParseMetrics(t, text)
+}
+
+// ParseMetrics reads a scrape in Prometheus' text format.
+func ParseMetrics(t testing.TB, text string) Metrics {
+	t.Helper()
 	parsed := testutil.NewMetrics()
 	Must(t, testutil.ParseMetrics(text, &parsed))
 	metrics := Metrics{}

@@ -1,6 +1,7 @@
 {{- if .Values.controller.enabled }}
 {{- $self := dict "root" $ "component" "controller" }}
 {{- $values := .Values.controller }}
+{{- $rebalance := $values.rebalance | default dict }}
 {{- /* The scheduler and the controller must agree on which nodes are control plane. */}}
 {{- $nodeLabels := list }}
 {{- range (include "berth.schedulerConfig" $ | fromYaml).profiles }}
@@ -39,6 +40,7 @@ spec:
             - --leader-elect
             - --leader-elect-resource-namespace={{ .Release.Namespace }}
             - --health-probe-bind-address=:8081
+            - --metrics-bind-address=:8080
             - {{ append ($values.exemptNamespaces | default list) .Release.Namespace | uniq | join "," | printf "--exempt-namespaces=%s" | quote }}
             {{- with $nodeLabels }}
             - {{ uniq . | join "," | printf "--control-plane-labels=%s" | quote }}
@@ -46,11 +48,17 @@ spec:
             {{- if $values.managePolicies }}
             - --owner-cluster-role=berth-controller
             {{- end }}
+            {{- if $rebalance.enabled }}
+            - --rebalance-interval={{ $rebalance.interval | default "5m" }}
+            - --rebalance-min-age={{ $rebalance.minAge | default "5m" }}
+            - --scheduler-config=/etc/berth/config.yaml
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
           ports:
             - {name: health, containerPort: 8081}
+            - {name: metrics, containerPort: 8080}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 10
@@ -63,4 +71,11 @@ spec:
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
+      {{- if $rebalance.enabled }}
+          volumeMounts:
+            - {name: scheduler-config, mountPath: /etc/berth, readOnly: true}
+      volumes:
+        - name: scheduler-config
+          configMap: {name: berth-scheduler}
+      {{- end }}
 {{- end }}

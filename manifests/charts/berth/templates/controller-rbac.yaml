@@ -1,5 +1,6 @@
 {{- if .Values.controller.enabled }}
 {{- $labels := include "berth.labels" (dict "root" $ "component" "controller") }}
+{{- $rebalance := (.Values.controller.rebalance | default dict).enabled }}
 {{- $policies := "[validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]" -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -47,6 +48,19 @@ rules:
     resourceNames: [berth-controller]
     verbs: [get]
   {{- end }}
+  {{- if $rebalance }}
+  # controller.rebalance: move pods. Whoever may patch a Deployment can run any pod in its namespace.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- .Files.Get "files/rebalance-rules.yaml" | trim | nindent 2 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -77,6 +91,20 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- if $rebalance }}
+  # controller.rebalance: keep the journal of moves, and read the scheduler's config.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-rebalance]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-scheduler]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,48 @@
+package page
+
+import (
+	"cmp"
+	"fmt"
+
+	"berth.dev/berth/internal/kubectl/rebalance"
+	"berth.dev/berth/internal/text"
+)
+
+// Rebalance writes a plan, or what came of applying one.
+func (p *Page) Rebalance(result rebalance.Result, applied bool) {
+	moves := func(moves []rebalance.Move, last string) {
+		var rows [][]text.Cell
+		for _, move := range moves {
+			rows = append(rows, text.Row(text.Plain, move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), cmp.Or(move.Obstacle, move.Why)))
+		}
+		if len(rows) > 0 {
+			p.gap()
+			p.table([]string{"NAMESPACE", "POD", "FROM", "TO", last}, rows)
+		}
+	}
+	moves(result.Moves, "MOVES BECAUSE")
+	moves(result.Spared, "STAYS BECAUSE")
+	moves(result.WaitingPods, "WAITS BECAUSE")
+	p.gap()
+	for _, move := range result.Moves {
+		if move.Warning != "" {
+			p.item(0, "Warning: ", text.Yellow, fmt.Sprintf("%s/%s: %s.", move.Namespace, move.Name, move.Warning))
+		}
+		if len(move.Reclaims) > 0 {
+			p.item(0, "Warning: ", text.Yellow, fmt.Sprintf("%s/%s: its replacement reclaims %s from %s.", move.Namespace, move.Name, move.To, text.List(move.Reclaims)))
+		}
+	}
+	switch count := text.Count(len(result.Moves), "pod"); {
+	case result.Stopped != "":
+		p.Line(text.Red, fmt.Sprintf("Stopped after evicting %s: %s.", count, result.Stopped))
+	case len(result.Moves) == 0:
+		p.Line(text.Green, "Nothing to move.")
+	case applied:
+		p.Line(text.Green, fmt.Sprintf("Moved %s.", count))
+	default:
+		p.Line(text.Plain, fmt.Sprintf("%s would move. Nothing was changed: --apply evicts them, one at a time.", count))
+	}
+	if result.Waiting > 0 {
+		p.Line(text.Plain, fmt.Sprintf("No better place has room yet for %s.", text.Count(result.Waiting, "pod")))
+	}
+}
