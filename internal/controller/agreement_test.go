@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corehelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
@@ -22,6 +23,8 @@ var (
 	celKeys   = []string{"in", "object.metadata", "a.b/size"}
 	celValues = []string{"", "true", "variables.member"}
 )
+
+const gpu v1.ResourceName = "example.com/gpu"
 
 type generator struct{ *rand.Rand }
 
@@ -67,6 +70,32 @@ func (d generator) toleration(taint v1.Taint) v1.Toleration {
 	return toleration
 }
 
+// resources asks for some CPU and GPUs, or for none, in each way that a pod can.
+func (d generator) resources(pod *v1.Pod) {
+	amount := func() resource.Quantity { return resource.MustParse(pick(d, "0", "0m", "0.0", "1", "2e3")) }
+	ask := func(names ...v1.ResourceName) v1.ResourceRequirements {
+		asked := v1.ResourceRequirements{Requests: v1.ResourceList{}, Limits: v1.ResourceList{}}
+		for _, name := range names {
+			switch d.IntN(4) {
+			case 0:
+				asked.Limits[name] = amount()
+			case 1:
+				asked.Requests[name] = amount()
+				asked.Limits[name] = asked.Requests[name]
+			}
+		}
+		return asked
+	}
+	if d.IntN(4) == 0 {
+		pod.Spec.Resources = new(ask(v1.ResourceCPU))
+		return
+	}
+	pod.Spec.Containers[0].Resources = ask(v1.ResourceCPU, gpu)
+	if d.IntN(2) == 0 {
+		pod.Spec.InitContainers = []v1.Container{{Name: "init", Image: "app", Resources: ask(v1.ResourceCPU, gpu)}}
+	}
+}
+
 // testAgreement compares the server's verdicts with the scheduler's rules. Under Warn, one request shows the verdict
 // of every pool.
 func testAgreement(f *fixture) {
@@ -77,7 +106,10 @@ func testAgreement(f *fixture) {
 		pool.Spec.NodeSelector, pool.Spec.Members = *d.selector(1), nil
 		pool.Spec.Taint = &v1alpha1.Taint{Key: name, Value: v1alpha1.LabelValue(pick(d, celValues...))}
 		for range d.IntN(4) {
-			pool.Spec.Members = append(pool.Spec.Members, v1alpha1.Member{NamespaceSelector: d.selector(0), PodSelector: pick(d, nil, d.selector(0), d.selector(1))})
+			pool.Spec.Members = append(pool.Spec.Members, v1alpha1.Member{
+				NamespaceSelector: d.selector(0), PodSelector: pick(d, nil, d.selector(0), d.selector(1)),
+				Requests: pick(d, nil, nil, []v1.ResourceName{gpu}, []v1.ResourceName{v1.ResourceCPU}, []v1.ResourceName{gpu, v1.ResourceCPU}),
+			})
 		}
 		objects = append(objects, pool)
 		f.create(pool)
@@ -111,7 +143,7 @@ func testAgreement(f *fixture) {
 	}
 	for range 200 {
 		namespace, node := pick(d, namespaces...), pick(d, nodes...)
-		pod := newPod(namespace.Name, "random", labelled(d.labels()), onNode(pick(d, "", node.Name)))
+		pod := newPod(namespace.Name, "random", labelled(d.labels()), onNode(pick(d, "", node.Name)), d.resources)
 		for range d.IntN(4) {
 			tolerating(d.toleration(pick(d, pools...).Taint))(pod)
 		}

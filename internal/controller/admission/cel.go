@@ -128,7 +128,20 @@ func (vs *variables) podMatches(member v1alpha1.Member) string {
 	if member.PodSelector != nil {
 		terms = append(terms, vs.selects(member.PodSelector, objectLabels))
 	}
+	for _, name := range sortedSet(member.Requests) {
+		terms = append(terms, requests(name))
+	}
 	return vs.allOf(terms...)
+}
+
+// requests is pools.Requests in CEL. The server writes every zero as "0", so no quantity has to be parsed.
+func requests(name v1.ResourceName) string {
+	asks := func(holder string) string {
+		return fmt.Sprintf(`%[1]s.?resources.?requests[?%[2]s].or(%[1]s.?resources.?limits[?%[2]s]).orValue("0") != "0"`, holder, quote(name))
+	}
+	return fmt.Sprintf(`(dyn(object).spec.?containers.orValue([]).exists(c, %[1]s) ||
+dyn(object).spec.?initContainers.orValue([]).exists(c, %[1]s) ||
+%[2]s)`, asks("c"), asks("dyn(object).spec"))
 }
 
 // appendTo returns a patch that adds an entry to a list under spec, which may be absent. Taints and tolerations

@@ -104,6 +104,13 @@ func howToJoin(pool *Pool) string {
 		if selector := describe(member.PodSelector); selector != "" {
 			entry = "labelled " + selector + " " + entry
 		}
+		for i, name := range sortedSet(member.Requests) {
+			if i == 0 {
+				entry += " that request " + string(name)
+			} else {
+				entry += " and " + string(name)
+			}
+		}
 		entries = append(entries, "pods "+entry)
 	}
 	edit := "an entry under spec.members (kubectl edit dedicatedpool " + pool.Name + ")."
