@@ -108,6 +108,13 @@ func (r *rebalancer) Start(ctx context.Context) error {
 	for _, result := range []string{"idle", "planned", "error"} {
 		rebalanceRounds.WithLabelValues(result)
 	}
+	// A counter that starts at zero shows its first increase in a rate.
+	for _, cause := range []rebalance.Cause{rebalance.OnControlPlane, rebalance.Spilled, rebalance.Outsider, rebalance.Overload} {
+		for _, result := range []string{"helped", "no-better", "failed"} {
+			rebalanceMoves.WithLabelValues(string(cause), "eviction", result)
+			rebalanceMoves.WithLabelValues(string(cause), "restart", result)
+		}
+	}
 	wait.UntilWithContext(klog.NewContext(ctx, logger), func(ctx context.Context) {
 		if r.settled && time.Since(r.readAt) < configTTL && r.allInPlace(ctx) {
 			rebalanceRounds.WithLabelValues("idle").Inc()
