@@ -219,8 +219,9 @@ func testBackoff(f *fixture) {
 	f.create(full, newDeployment("stuck", 2))
 	f.awaitPods(map[string]int{"stuck on master": 2})
 	config := filepath.Join(f.TempDir(), "config.yaml")
-	f.must(os.WriteFile(config, []byte(`{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration,
-  profiles: [{schedulerName: berth, pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}]}]}`), 0o600))
+	f.must(os.WriteFile(config, []byte(`apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles: [{schedulerName: berth, pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}]}]`), 0o600))
 	wrong := func(opts *controller.Options) { opts.Rebalance.SchedulerConfig = config }
 
 	first := f.run(f.cluster.Access, rebalancing, wrong)

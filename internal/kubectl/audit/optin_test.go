@@ -49,7 +49,7 @@ func TestOptIn(t *testing.T) {
 				state.Gaps = []cluster.Gap{{Resource: cluster.KindOf(policy).String()}}
 			}
 			if test.profile != "" {
-				state.Berth.Config = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [{schedulerName: " + test.profile + "}]}"
+				state.Berth.Config = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\nprofiles: [{schedulerName: " + test.profile + "}]"
 			}
 			s, err := offline.New(t.Context(), state)
 			if err != nil {

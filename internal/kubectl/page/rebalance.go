@@ -26,10 +26,10 @@ func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 	p.gap()
 	for _, move := range result.Moves {
 		if move.Warning != "" {
-			p.item(0, "Warning: ", text.Yellow, fmt.Sprintf("%s/%s: %s.", move.Namespace, move.Name, move.Warning))
+			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: %s.", move.Namespace, move.Name, move.Warning))
 		}
 		if len(move.Reclaims) > 0 {
-			p.item(0, "Warning: ", text.Yellow, fmt.Sprintf("%s/%s: its replacement reclaims %s from %s.", move.Namespace, move.Name, move.To, text.List(move.Reclaims)))
+			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: its replacement reclaims %s from %s.", move.Namespace, move.Name, move.To, text.List(move.Reclaims)))
 		}
 	}
 	switch count := text.Count(len(result.Moves), "pod"); {

@@ -2,6 +2,7 @@
 - apiGroups:
   - ""
   resources:
+  - events
   - limitranges
   - namespaces
   - nodes
@@ -56,6 +57,7 @@
   - metrics.k8s.io
   resources:
   - nodes
+  - pods
   verbs:
   - list
 - apiGroups:
