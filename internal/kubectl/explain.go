@@ -11,6 +11,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/explain"
+	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/text"
@@ -25,12 +26,12 @@ func newExplain(env *Env) *cobra.Command {
 	o := &explainOptions{base: base{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "explain [POD | TYPE/NAME]...",
-		Short: "Say why pods are Pending, and give fixes that are proved to work",
-		Long: `Gives every rule that refuses a pod on each node, then the smallest fixes, each proved by scheduling the pod
-again with it applied. It serves pods of kube-scheduler as well as Berth's.
+		Short: "Say why pods don't start, and give fixes that are proved to work",
+		Long: `Gives every rule that refuses a pod on each node, or the API server's reason for not creating it. Then come the
+smallest fixes, each proved by following the rollout with it applied. It serves pods of kube-scheduler as well as Berth's.
 
-TYPE is deployment, statefulset, daemonset, replicaset, replicationcontroller, job or pod, or kubectl's short name for one.
-With no name, it explains every Pending pod of the namespace.`,
+TYPE is deployment, statefulset, daemonset, replicaset, replicationcontroller, job, cronjob or pod, or kubectl's short
+name for one. With no name, it explains every pod of the namespace that is Pending or was never created.`,
 		Example: `  kubectl berth explain web-5d9c7b8f6-x2x7k
   kubectl berth explain deploy/metrics-server -n kube-system
   kubectl berth explain -A
@@ -64,12 +65,10 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 		o.disclose(state)
 		return err
 	}
-	scheduler, err := o.schedulerOn(ctx, state)
+	scheduler, err := offline.New(ctx, state)
+	o.disclose(state)
 	if err != nil {
 		return err
-	}
-	for i, pod := range pods {
-		pods[i] = cluster.Get[*v1.Pod](state, pod.Namespace, pod.Name) // Admission has replaced the drafts.
 	}
 	elsewhere := len(cluster.Where(state, isPending))
 
@@ -95,27 +94,22 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 	})
 }
 
+// choose admits the state's drafts, adds the pods that workloads lack, and returns those to explain.
 func (o *explainOptions) choose(state *cluster.State, namespace string, targets []target) ([]*v1.Pod, error) {
-	workload.ExpandDrafts(state)
-	if len(targets) == 0 {
-		if !o.allNamespaces && state.Observed && !state.Hides("namespaces") && cluster.Get[*v1.Namespace](state, "", namespace) == nil {
-			return nil, fmt.Errorf("there is no namespace %q", namespace)
-		}
-		pods := cluster.Where(state, func(pod *v1.Pod) bool { return isPending(pod) && (o.allNamespaces || pod.Namespace == namespace) })
-		if len(pods) == 0 && state.Hides("pods") && len(cluster.All[*v1.Pod](state)) == 0 {
-			return nil, errors.New("no pod could be read, so none can be explained")
-		}
-		slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-		return pods, nil
+	if len(targets) > 0 {
+		workload.Admit(state)
+		return podsOf(state, namespace, targets)
 	}
-	var pods []*v1.Pod
-	for _, t := range targets {
-		found, err := t.pods(state, namespace)
-		if err != nil {
-			return nil, err
-		}
-		pods = append(pods, slices.DeleteFunc(found, func(pod *v1.Pod) bool { return slices.Contains(pods, pod) })...)
+	if !o.allNamespaces && state.Observed && !state.Hides("namespaces") && cluster.Get[*v1.Namespace](state, "", namespace) == nil {
+		return nil, fmt.Errorf("there is no namespace %q", namespace)
 	}
+	workload.Admit(state)
+	workload.AddMissing(state, nil)
+	pods := cluster.Where(state, func(pod *v1.Pod) bool { return isPending(pod) && (o.allNamespaces || pod.Namespace == namespace) })
+	if len(pods) == 0 && state.Hides("pods") && len(cluster.All[*v1.Pod](state)) == 0 {
+		return nil, errors.New("no pod could be read, so none can be explained")
+	}
+	slices.SortStableFunc(pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return pods, nil
 }
 

@@ -29,10 +29,7 @@ func newAudit(env *Env) *cobra.Command {
 		Long: `Berth's rules bind only the pods that choose it. This finds what other schedulers, installers and time have
 left against them, and gives a fix for each. It exits with 1 if there are findings.`,
 	}, func(scheduler *offline.Scheduler) error {
-		findings, err := audit.Run(scheduler, b.kubectl())
-		if err != nil {
-			return err
-		}
+		findings := audit.Run(scheduler, b.kubectl())
 		report := struct {
 			basis
 			Findings []audit.Finding `json:"findings"`

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
@@ -17,6 +17,7 @@ import (
 // shortNames holds the kinds that can be explained.
 var shortNames = map[string]string{
 	"Pod": "po", "Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "ReplicaSet": "rs", "ReplicationController": "rc", "Job": "job",
+	"CronJob": "cj",
 }
 
 // target is a pod or a workload, as the user named it.
@@ -48,7 +49,7 @@ func parseTargets(args []string) ([]target, error) {
 		if word, name, typed := strings.Cut(arg, "/"); typed {
 			t = target{kindNamed(word), name}
 			if t.kind == nil {
-				return nil, fmt.Errorf("can't explain %q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller or job; "+
+				return nil, fmt.Errorf("can't explain %q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller, job or cronjob; "+
 					"a namespace goes after -n", arg)
 			}
 		}
@@ -57,43 +58,45 @@ func parseTargets(args []string) ([]target, error) {
 	return targets, nil
 }
 
-// pods returns the pod itself, or a workload's Pending pods.
-func (t target) pods(state *cluster.State, namespace string) ([]*v1.Pod, error) {
-	object := state.Lookup(t.kind, namespace, t.name)
-	if object == nil {
-		return nil, t.notFound(state, namespace)
-	}
-	if pod, isPod := object.(*v1.Pod); isPod {
-		return []*v1.Pod{pod}, nil
-	}
-	if refusal := creationRefusal(object); refusal != "" {
-		state.Notef("%s can't create its pods, which is no matter of scheduling: %s", cluster.Ref(object), refusal)
-	}
-	if pods := workload.PodsOf(state, object); len(pods) > 0 || t.kind.Name == "Job" {
-		return slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !isPending(pod) }), nil
-	}
-	if state.Hides("pods", "replicasets.apps") {
-		return nil, fmt.Errorf("the pods of %s can't be found without the right to list pods and replicasets", cluster.Ref(object))
-	}
-	pods, err := workload.Expand(state, object)
-	if len(pods) > 0 {
-		state.Notef("%s has no pods, so these are made from its template", cluster.Ref(object))
-	} else if set, isSet := object.(*appsv1.DaemonSet); isSet {
-		state.Notef("%s has no pods: no node matches its selector and tolerations", cluster.Ref(set))
-	}
-	return pods, err
-}
-
-// creationRefusal returns why admission, such as a quota, refuses a Deployment's pods.
-func creationRefusal(object cluster.Object) string {
-	if deployment, ok := object.(*appsv1.Deployment); ok {
-		for _, condition := range deployment.Status.Conditions {
-			if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == v1.ConditionTrue {
-				return condition.Message
-			}
+// podsOf returns the pods that are named, and the Pending or refused pods of the workloads that are.
+func podsOf(state *cluster.State, namespace string, targets []target) ([]*v1.Pod, error) {
+	var objects, workloads []cluster.Object
+	for _, t := range targets {
+		if t.kind.Name == "Pod" && state.Lookup(t.kind, namespace, t.name) == nil {
+			workload.AddMissing(state, nil) // It may be one that an earlier answer made up from a template.
 		}
+		object := state.Lookup(t.kind, namespace, t.name)
+		switch {
+		case object == nil:
+			return nil, t.notFound(state, namespace)
+		case slices.Contains(objects, object):
+			continue
+		case t.kind.Name != "Pod":
+			workloads = append(workloads, object)
+		}
+		objects = append(objects, object)
 	}
-	return ""
+	if len(workloads) > 0 {
+		workload.AddMissing(state, workloads)
+	}
+	var pods []*v1.Pod
+	for _, object := range objects {
+		if pod, isPod := object.(*v1.Pod); isPod {
+			pods = append(pods, pod)
+			continue
+		}
+		own := workload.PodsOf(state, object)
+		if len(own) == 0 && state.Hides("pods", "replicasets.apps") {
+			return nil, fmt.Errorf("the pods of %s can't be found without the right to list pods and replicasets", cluster.Ref(object))
+		}
+		pods = append(pods, slices.DeleteFunc(own, func(pod *v1.Pod) bool { return !isPending(pod) })...)
+	}
+	seen := sets.New[*v1.Pod]()
+	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+		again := seen.Has(pod)
+		seen.Insert(pod)
+		return again
+	}), nil
 }
 
 func (t target) notFound(state *cluster.State, namespace string) error {

@@ -78,7 +78,7 @@ type Cluster interface {
 	IsDaemonOrStatic(pod *v1.Pod) bool
 	// Guests returns a node's other pods, in order of namespace and name.
 	Guests(node fwk.NodeInfo) []*v1.Pod
-	// MovablePods returns a node's other pods, less those that are terminating, in order of namespace and name.
+	// MovablePods is Guests less the pods that are terminating, or are pinned to the node as system-critical ones are.
 	MovablePods(node fwk.NodeInfo) []*v1.Pod
 	// SchedulerName is the name by which a pod chooses Berth.
 	SchedulerName() string

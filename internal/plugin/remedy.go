@@ -20,8 +20,8 @@ const (
 // RemedyKind names a sort of remedy in explain's JSON, such as AddToleration.
 type RemedyKind string
 
-// Remedy is one step of a fix: an edit of the pod, an edit of another object, or a new node. explain offers it only
-// after scheduling the pod again with it applied.
+// Remedy is one step of a fix: an edit of the pod, an edit of another object, or new nodes. explain offers it only
+// if the API server would accept it, and after following the workload's rollout with it applied.
 type Remedy struct {
 	Kind RemedyKind
 	// Subject tells remedies of one kind apart. A later one of the same kind and subject replaces an earlier one.
@@ -37,7 +37,12 @@ type Remedy struct {
 	// Recreate is set if the API server would refuse EditObject in place.
 	Recreate bool
 
-	NewNode *v1.Node
+	// NodeLike is the node to add copies of, and Nodes is how many.
+	NodeLike *v1.Node
+	Nodes    int
+
+	// Stronger, if set, returns the remedy for that many times as many pods, for when it has placed only some.
+	Stronger func(factor float64) []Remedy
 }
 
 // Key is equal for remedies of the same kind and subject.

@@ -8,22 +8,17 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/kubectl"
 	"berth.dev/berth/internal/kubectl/explain"
-	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 )
@@ -100,7 +95,7 @@ func (l lab) clear(namespaces ...string) {
 	l.Helper()
 	for _, namespace := range namespaces {
 		sandboxtest.Eventually(l.T, func() error {
-			for _, kind := range [][2]string{{"apps/v1", "Deployment"}, {"apps/v1", "ReplicaSet"}, {"apps/v1", "StatefulSet"}, {"batch/v1", "Job"}, {"v1", "Pod"}} {
+			for _, kind := range [][2]string{{"apps/v1", "Deployment"}, {"apps/v1", "ReplicaSet"}, {"apps/v1", "StatefulSet"}, {"apps/v1", "DaemonSet"}, {"batch/v1", "Job"}, {"v1", "Pod"}} {
 				l.must(l.resource(kind[0], kind[1], namespace).DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
 			}
 			if left := len(l.pods(namespace)); left > 0 {
@@ -138,46 +133,6 @@ func (l lab) settle() {
 			return nil
 		})
 	}
-}
-
-// apply does through the API what a change's command would.
-func (l lab) apply(change fix.Change) {
-	l.Helper()
-	client := l.resource(change.APIVersion, change.Kind, change.Namespace)
-	if change.Action == fix.Patch {
-		_, err := client.Patch(l.Context(), change.Name, change.PatchType, change.Patch, metav1.PatchOptions{})
-		l.must(err)
-		if change.APIVersion == appsv1.SchemeGroupVersion.String() {
-			l.awaitObserved(client, change.Name)
-		}
-		return
-	}
-	if change.Action == fix.Delete {
-		// A rollout may have taken the pod since the report was made. Callers check the outcome.
-		if err := client.Delete(l.Context(), change.Name, atOnce); !apierrors.IsNotFound(err) {
-			l.must(err)
-		}
-		return
-	}
-	old, err := client.Get(l.Context(), change.Name, metav1.GetOptions{})
-	l.must(err)
-	l.must(client.Delete(l.Context(), change.Name, atOnce))
-	typed, err := scheme.Scheme.New(old.GroupVersionKind())
-	l.must(err)
-	old.SetResourceVersion("")
-	data, err := old.MarshalJSON()
-	l.must(err)
-	data, err = strategicpatch.StrategicMergePatch(data, change.Patch, typed)
-	l.must(err)
-	patched := &unstructured.Unstructured{}
-	l.must(patched.UnmarshalJSON(data))
-	sandboxtest.Eventually(l.T, func() error {
-		_, err := client.Create(l.Context(), patched, metav1.CreateOptions{})
-		if !apierrors.IsAlreadyExists(err) {
-			l.must(err)
-		}
-		return err
-	})
 }
 
 // awaitObserved stands in for the time between two kubectl commands. A controller that learns of a deleted pod before

@@ -51,7 +51,10 @@ func TestLive(t *testing.T) {
 	for _, test := range []struct {
 		name string
 		run  func(lab)
-	}{{"fixes", testFixes}, {"rebalance", testRebalance}, {"audit", testAudit}, {"snapshot", testSnapshot}, {"rbac", testRBAC}, {"stopped", testStopped}} {
+	}{
+		{"fixes", testFixes}, {"rollouts", testRollouts}, {"dry run", testDryRunComesFirst},
+		{"rebalance", testRebalance}, {"audit", testAudit}, {"snapshot", testSnapshot}, {"rbac", testRBAC}, {"stopped", testStopped},
+	} {
 		t.Run(test.name, func(t *testing.T) { test.run(lab{t, cluster}) })
 	}
 }
@@ -131,7 +134,7 @@ func testRebalance(l lab) {
 
 	// Told that addresses don't count, it plans a move that the running scheduler won't make. It must not try twice.
 	l.clear(ns)
-	l.create(ns, node("master", masterLabel, masterTaint), node("full", "", "podCIDR: 10.0.0.0/31"), controller("Deployment", "api", 1, berth, ""))
+	l.create(ns, node("master", masterLabel, masterTaint), node("full", "", "podCIDR: 10.0.0.0/31"), controller("Deployment", "api", 1, berth, "resources: {requests: {memory: 64Mi}}"))
 	l.awaitRunning(ns, map[string]int{"master": 1})
 	wrong := filepath.Join(l.TempDir(), "config.yaml")
 	l.must(os.WriteFile(wrong, []byte(strings.Replace(liveConfig, "berth\n", "berth\n  pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}]\n", 1)), 0o600))

@@ -106,3 +106,20 @@
     - PodTopologySpread.NormalizeScore
     - topologyNormalizingWeight
     - scoreForCount
+- review: [internal/kubectl/admit]
+  upstream:
+    pkg/registry/core/pod/strategy.go:
+    - podStrategy.PrepareForCreate
+    - podStrategy.Validate
+    - mutatePodAffinity
+    - mutateTopologySpreadConstraints
+    - applyLabelKeysToLabelSelector
+- review: [internal/kubectl/rollout]
+  upstream:
+    pkg/controller/deployment/rolling.go:
+    - DeploymentController.rolloutRolling
+    - DeploymentController.reconcileOldReplicaSets
+    - DeploymentController.scaleDownOldReplicaSetsForRollingUpdate
+    pkg/controller/deployment/util/deployment_util.go: [NewRSNewReplicas]
+    pkg/controller/statefulset/stateful_set_control.go: [defaultStatefulSetControl.updateStatefulSet]
+    pkg/controller/daemon/update.go: [DaemonSetsController.rollingUpdate]

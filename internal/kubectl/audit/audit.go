@@ -3,18 +3,16 @@ package audit
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/text"
 )
 
 // Finding is one thing that is wrong, and its fix.
@@ -30,13 +28,16 @@ type Finding struct {
 }
 
 // Run returns what the plugins find, worst first.
-func Run(s *offline.Scheduler, kubectl fix.Kubectl) ([]Finding, error) {
+func Run(s *offline.Scheduler, kubectl fix.Kubectl) []Finding {
 	found := auditOptIn(s)
 	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
 		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl))...)
 	}
 	slices.SortStableFunc(found, func(a, b plugin.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 
+	// Each fix is made in memory and left there, so that no two are promised the same room.
+	a := &auditor{Scheduler: s, kubectl: kubectl, undo: offline.Nothing, tolerated: sets.New[types.UID]()}
+	defer func() { a.undo() }()
 	findings := make([]Finding, len(found))
 	for i, from := range found {
 		f := &findings[i]
@@ -44,75 +45,47 @@ func Run(s *offline.Scheduler, kubectl fix.Kubectl) ([]Finding, error) {
 		for _, object := range from.Objects {
 			f.Objects = append(f.Objects, cluster.Ref(object))
 		}
-		var err error
 		if from.Edit != nil {
-			err = f.addEdit(kubectl, from.Objects[0], from.Edit)
+			a.edit(f, from.Objects[0], from.Edit)
 		} else if len(from.Move) > 0 {
-			err = f.addMove(s, kubectl, from.Move)
-		}
-		if err != nil {
-			return nil, err
+			a.move(f, from.Move)
 		}
 	}
-	return findings, nil
+	return findings
 }
 
-func (f *Finding) addEdit(kubectl fix.Kubectl, object cluster.Object, edit func(cluster.Object)) error {
-	edited := object.DeepCopyObject().(cluster.Object)
-	edit(edited)
-	change, err := kubectl.Patch(object, edited)
-	f.Changes = []fix.Change{change}
-	return err
+// auditor turns the plugins' findings into advice that does no harm.
+type auditor struct {
+	*offline.Scheduler
+	kubectl fix.Kubectl
+	undo    offline.Undo
+	// tolerated holds the workloads that an earlier finding has given a toleration.
+	tolerated sets.Set[types.UID]
 }
 
-// addMove has Berth place the pods again, and says where they would go.
-func (f *Finding) addMove(s *offline.Scheduler, kubectl fix.Kubectl, pods []*v1.Pod) error {
-	edits := func(pod *v1.Pod) []fix.PodEdit {
-		if s.IsBerth(pod.Spec.SchedulerName) {
-			return []fix.PodEdit{fix.UseScheduler(pod.Spec.SchedulerName)}
-		}
-		return []fix.PodEdit{fix.UseScheduler(s.Berth.Name)}
-	}
-	var owners []cluster.Object
-	var nodes []string
-	byOwner, undo, stranded := map[cluster.Object][]*v1.Pod{}, offline.Nothing, 0
-	for _, pod := range pods {
-		f.Objects = append(f.Objects, "pod/"+cluster.NameOf(pod).String())
-		owner := workload.Owner(s.State, pod)
-		if byOwner[owner] == nil {
-			owners = append(owners, owner)
-		}
-		byOwner[owner] = append(byOwner[owner], pod)
-		undo = undo.Then(s.Remove(pod))
-	}
-	for _, pod := range pods {
-		node, unplace := s.Place(fix.Edited(workload.Replacement(pod), edits(pod)...))
-		undo = undo.Then(unplace)
-		if node == "" {
-			stranded++
-		} else if !slices.Contains(nodes, node) {
-			nodes = append(nodes, node)
+func (f *Finding) caution(cautions ...string) {
+	for _, caution := range cautions {
+		if caution != "" && !slices.Contains(f.Cautions, caution) {
+			f.Cautions = append(f.Cautions, caution)
 		}
 	}
-	undo()
+}
 
-	f.Fix = "Have Berth place " + text.List(kube.FullNames(pods)) + " again"
-	if len(nodes) > 0 {
-		f.Fix += ": it would choose " + text.List(nodes)
+func (a *auditor) edit(f *Finding, object cluster.Object, edit func(cluster.Object)) {
+	before := cmp.Or(a.State.Find(object), object)
+	after := fix.Changed(before, edit)
+	if node, isNode := after.(*v1.Node); isNode && !a.mayTaint(f, before.(*v1.Node), node) {
+		return
 	}
-	if stranded > 0 {
-		f.Cautions = append(f.Cautions, fmt.Sprintf("%s would then be Pending, so make room first", text.Count(stranded, "pod")))
+	a.patch(f, before, after)
+}
+
+func (a *auditor) patch(f *Finding, before, after cluster.Object) {
+	change, err := a.kubectl.Patch(before, after)
+	if err != nil {
+		f.caution(err.Error())
+		return
 	}
-	if s.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: s.Berth.Name}}) != "" {
-		f.Cautions = append(f.Cautions, "this needs Berth, which was not seen running in this cluster")
-	}
-	for _, owner := range owners {
-		changes, cautions, err := kubectl.Replace(owner, byOwner[owner], edits(byOwner[owner][0])...)
-		if err != nil {
-			return err
-		}
-		f.Changes = append(f.Changes, changes...)
-		f.Cautions = append(f.Cautions, slices.DeleteFunc(cautions, func(c string) bool { return slices.Contains(f.Cautions, c) })...)
-	}
-	return nil
+	f.Changes, a.undo = append(f.Changes, change), a.undo.Then(a.Put(after))
+	f.caution(fix.Ownership(before))
 }

@@ -11,6 +11,7 @@ import (
 
 	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/admit"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/plugin"
@@ -36,7 +37,7 @@ func auditOptIn(s *offline.Scheduler) []plugin.Finding {
 				fmt.Sprintf("its value is %q", value), `Set the label to "true" or "false"`))
 		default:
 			labelled = append(labelled, namespace)
-			if !policyCovers(s.State, admission.OptInName, namespace) && !policyCovers(s.State, admission.OptInAllName, namespace) {
+			if !admit.HasOptInPolicy(s.State, namespace) {
 				uncovered = append(uncovered, namespace)
 			}
 		}
@@ -47,11 +48,6 @@ func auditOptIn(s *offline.Scheduler) []plugin.Finding {
 			"Add that profile, or remove the label"))
 	}
 	return append(findings, auditMissingPolicy(s.State, uncovered)...)
-}
-
-func policyCovers(state *cluster.State, name string, namespace *v1.Namespace) bool {
-	return cluster.Get[*admissionv1.MutatingAdmissionPolicy](state, "", name) != nil &&
-		admission.Binds(cluster.Get[*admissionv1.MutatingAdmissionPolicyBinding](state, "", name), namespace)
 }
 
 // auditMissingPolicy reports on labelled namespaces for which the state has no policy.

@@ -43,12 +43,18 @@ var Kinds = withPluginInputs([]*Kind{
 	kind(&appsv1.ReplicaSet{}, "apps/v1", "ReplicaSet", "replicasets", namespaced, lossOwners),
 	kind(&appsv1.StatefulSet{}, "apps/v1", "StatefulSet", "statefulsets", namespaced, lossOwners),
 	kind(&batchv1.Job{}, "batch/v1", "Job", "jobs", namespaced, lossOwners),
+	kind(&batchv1.CronJob{}, "batch/v1", "CronJob", "cronjobs", namespaced, lossOwners),
 	kind(&v1.ReplicationController{}, "v1", "ReplicationController", "replicationcontrollers", namespaced, lossOwners),
 	kind(&v1.Service{}, "v1", "Service", "services", namespaced, lossSpread),
 	kind(&policyv1.PodDisruptionBudget{}, "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", namespaced, "plans leave out disruption budgets"),
 	kind(&schedulingv1.PriorityClass{}, "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", clusterWide, "new pods have no priority"),
 	kind(&nodev1.RuntimeClass{}, "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", clusterWide, "new pods lack their runtime's overhead and selector"),
 	kind(&v1.LimitRange{}, "v1", "LimitRange", "limitranges", namespaced, "new pods lack their namespace's default requests"),
+	kind(&v1.ResourceQuota{}, "v1", "ResourceQuota", "resourcequotas", namespaced, "new pods are not held to quotas"),
+	{
+		Example: &v1.Event{}, APIVersion: "v1", Name: "Event", Resource: "events", Namespaced: true,
+		Loss: "what controllers and kubelets have reported is missing", FieldSelector: "type=" + v1.EventTypeWarning + ",reason!=FailedScheduling,reason!=BackOff,reason!=Unhealthy",
+	},
 	{
 		Example: &coordinationv1.Lease{}, APIVersion: "coordination.k8s.io/v1", Name: "Lease", Resource: "leases", Namespaced: true,
 		Loss: "a scheduler that has stopped may go unnoticed", FieldSelector: "metadata.namespace!=" + v1.NamespaceNodeLease,

@@ -11,6 +11,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
@@ -25,7 +26,10 @@ const (
 
 // blockers returns what is in the pod's way whatever the node.
 func (t *attempt) blockers() []Reason {
-	var all []Reason
+	all := slices.Clone(t.slipsOnce())
+	if refusal := workload.RefusalOf(t.pod); refusal != nil {
+		all = append(all, t.refused(refusal))
+	}
 	if why := t.Unserved(t.pod); why != "" {
 		all = append(all, t.unserved(why))
 	}
@@ -36,6 +40,14 @@ func (t *attempt) blockers() []Reason {
 			reasons = t.gates()
 		case names.VolumeBinding, names.VolumeRestrictions, names.VolumeZone, names.NodeVolumeLimits:
 			reasons = t.claims()
+		case names.DynamicResources:
+			reasons = t.deviceClaims()
+		case names.NodeAffinity:
+			reasons = []Reason{{Text: "its node affinity names no node that every term allows"}}
+		}
+		// Validation has said what is wrong with a rule that a plugin can't parse.
+		if len(reasons) == 0 && workload.RefusalOf(t.pod) != nil {
+			continue
 		}
 		for _, reason := range withRule(status, reasons) {
 			// Several plugins stumble on one bad claim.
@@ -44,7 +56,7 @@ func (t *attempt) blockers() []Reason {
 			}
 		}
 	}
-	return all
+	return append(all, t.staleClaims()...)
 }
 
 func (t *attempt) unserved(why string) Reason {
@@ -78,7 +90,7 @@ func (t *attempt) unserved(why string) Reason {
 func (t *attempt) useScheduler(name string) plugin.Remedy {
 	use := plugin.Remedy{Kind: UseScheduler, Subject: name, Cost: plugin.CostSmall, Summary: "set schedulerName: " + name, EditPod: fix.UseScheduler(name)}
 	if t.IsBerth(name) && t.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: name}}) != "" {
-		use.Cost, use.Caution = plugin.CostPolicy, "this needs Berth, which was not seen running in this cluster"
+		use.Cost, use.Caution = plugin.CostPolicy+plugin.CostSlip/2, "this needs Berth, which was not seen running in this cluster"
 	}
 	return use
 }

@@ -1,13 +1,15 @@
-// Package explain says why pods are Pending, and finds fixes. The plugins decide every refusal and prove every
-// fix: this package only puts them into words.
+// Package explain says why pods don't start, and finds fixes. Admission and the plugins decide every refusal and prove
+// every fix: this package only puts them into words.
 package explain
 
 import (
 	"fmt"
 	"slices"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kube"
@@ -15,6 +17,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
 
@@ -30,11 +33,12 @@ const (
 	Gated       Verdict = "Gated"
 	NoScheduler Verdict = "NoScheduler"
 	NoAddress   Verdict = "NoAddress"
+	NotCreated  Verdict = "NotCreated"
 	Bound       Verdict = "Bound"
 	Ended       Verdict = "Ended"
 )
 
-// Stuck reports whether the pod stays Pending until something changes.
+// Stuck reports whether the pod does not start until something changes.
 func (v Verdict) Stuck() bool {
 	return !slices.Contains([]Verdict{Fits, Preempts, Bound, Ended}, v)
 }
@@ -59,20 +63,50 @@ type Explanation struct {
 type Explainer struct {
 	*offline.Scheduler
 	kubectl fix.Kubectl
-	labels  text.NodeLabels
-	// taintValues holds key=value for every taint in the cluster.
+	// nodes is the cluster's nodes as it was found, and the three fields below describe them.
+	nodes  []*v1.Node
+	labels text.NodeLabels
+	// taintValues holds key=value for every taint.
 	taintValues sets.Set[string]
+	// largest holds the most that any one node has of each resource.
+	largest v1.ResourceList
+	// servingDaemons returns the UIDs of the DaemonSets that have a Ready pod.
+	servingDaemons func() sets.Set[types.UID]
+
+	// slipped and volumeAdvice hold answers that take a pass over the nodes.
+	slipped      map[string]bool
+	volumeAdvice map[string]string
+	// covering holds the fixes that place all of a workload's pods, and searches counts the searches for it, by its UID.
+	covering map[types.UID][]Fix
+	searches map[types.UID]int
+	// unbound holds the pods that have a node only because Explain has placed them.
+	unbound sets.Set[types.UID]
 }
 
 // New returns an Explainer whose commands use kubectl.
 func New(scheduler *offline.Scheduler, kubectl fix.Kubectl) *Explainer {
 	nodes := cluster.All[*v1.Node](scheduler.State)
-	e := &Explainer{scheduler, kubectl, text.NodeLabelsOf(nodes), sets.New[string]()}
+	e := &Explainer{
+		Scheduler: scheduler, kubectl: kubectl, nodes: nodes, labels: text.NodeLabelsOf(nodes), taintValues: sets.New[string](), largest: v1.ResourceList{},
+		slipped: map[string]bool{}, volumeAdvice: map[string]string{}, covering: map[types.UID][]Fix{}, searches: map[types.UID]int{}, unbound: sets.New[types.UID](),
+	}
 	for _, node := range nodes {
 		for _, taint := range node.Spec.Taints {
 			e.taintValues.Insert(taint.Key + "=" + taint.Value)
 		}
+		for name, quantity := range node.Status.Allocatable {
+			if most, known := e.largest[name]; !known || quantity.Cmp(most) > 0 {
+				e.largest[name] = quantity
+			}
+		}
 	}
+	e.servingDaemons = sync.OnceValue(func() sets.Set[types.UID] {
+		serving := sets.New[types.UID]()
+		for _, pod := range cluster.Where(e.State, func(pod *v1.Pod) bool { return rules.DaemonSetRef(pod) != nil && rules.DaemonServing(pod) }) {
+			serving.Insert(rules.DaemonSetRef(pod).UID)
+		}
+		return serving
+	})
 	return e
 }
 
@@ -84,18 +118,27 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 			queue = append(queue, slices.DeleteFunc(alike, func(pod *v1.Pod) bool { return !workload.Waiting(pod) })...)
 		}
 	}
-	return e.Outcomes(pods, e.PlaceAll(queue))
+	outcomes := e.PlaceAll(queue)
+	pods = slices.Clone(pods)
+	for i, pod := range pods {
+		// A pod that would get a node but no address does not fit in any useful sense.
+		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); outcomes[pod].Node != "" && placed != nil && e.HasNoAddress(placed) {
+			pods[i] = placed
+			e.unbound.Insert(placed.UID)
+		}
+	}
+	return e.Outcomes(pods, outcomes)
 }
 
 // Outcomes explains pods that have been through PlaceAll. The stuck ones come first.
 func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) []Explanation {
 	outcomeKey := func(pod *v1.Pod) string {
-		return fmt.Sprint(workload.Likeness(pod), outcomes[pod].Node == "", outcomes[pod].Victims == nil,
+		return fmt.Sprint(e.likeness(pod, outcomes[pod]), outcomes[pod].Node == "", outcomes[pod].Victims == nil,
 			pod.DeletionTimestamp == nil, progress(pod), e.HasNoAddress(pod))
 	}
 	var stuck, rest []Explanation
 	for _, alike := range groupBy(pods, outcomeKey) {
-		if x := e.explain(alike, outcomes); x.Verdict.Stuck() {
+		if x := e.explain(alike, outcomes, true); x.Verdict.Stuck() {
 			stuck = append(stuck, x)
 		} else {
 			rest = append(rest, x)
@@ -104,7 +147,27 @@ func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcom
 	return append(stuck, rest...)
 }
 
-func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) Explanation {
+// Reasons explains one pod that has found no node, and looks for no fix.
+func (e *Explainer) Reasons(pod *v1.Pod) Explanation { return e.explain([]*v1.Pod{pod}, nil, false) }
+
+// likeness is equal for pods that can share an explanation. Those of a DaemonSet each have their own node, so they are
+// alike if their nodes answer alike.
+func (e *Explainer) likeness(pod *v1.Pod, outcome offline.Outcome) string {
+	controller := metav1.GetControllerOfNoCopy(pod)
+	if refusal := workload.RefusalOf(pod); refusal != nil && controller != nil {
+		return fmt.Sprint(controller.UID, *refusal)
+	}
+	info := e.Node(workload.DaemonNode(pod))
+	switch {
+	case info == nil || !workload.Waiting(pod):
+		return workload.Likeness(pod)
+	case outcome.Node != "":
+		return string(controller.UID)
+	}
+	return string(controller.UID) + NodeGroup{Reasons: e.try(pod).reasons(info)}.key()
+}
+
+func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome, findFixes bool) Explanation {
 	pod := pods[0]
 	x := Explanation{Namespace: pod.Namespace, Pods: kube.Names(pods), Scheduler: pod.Spec.SchedulerName}
 	if owner := workload.Owner(e.State, pod); owner != cluster.Object(pod) {
@@ -113,12 +176,14 @@ func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome
 		x.Workload = ref.Kind + "/" + ref.Name
 	}
 	switch {
+	case workload.RefusalOf(pod) != nil:
+		e.explainRefused(&x, pods, findFixes)
 	case !workload.Waiting(pod):
 		e.explainSettled(&x, pods)
 	case outcomes[pod].Node != "":
 		e.explainPlaced(&x, pods, outcomes)
 	default:
-		e.explainStuck(&x, pods)
+		e.explainStuck(&x, pods, findFixes)
 	}
 	return x
 }
@@ -134,48 +199,59 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 	slices.Sort(nodes)
 	x.Verdict, x.Summary = Fits, "fits on "+text.List(slices.Compact(nodes))
 	x.Hints = e.hints(pods[0])
-	for _, pod := range pods {
-		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); placed != nil && e.HasNoAddress(placed) {
-			x.Hints = append(x.Hints, e.wouldHang(placed))
-			break
-		}
-	}
 	if len(victims) > 0 {
 		x.Verdict, x.Summary = Preempts, x.Summary+" by preempting "+text.List(victims)
 		return
 	}
 	if said := lastRefusal(pods[0]); said != "" {
-		x.Hints = append(x.Hints, "Its scheduler last said: "+said,
+		x.Hints = append(x.Hints, "When its scheduler last tried, it said: "+said,
 			"If it stays Pending, the scheduler has stopped, or runs with a config other than the one used here.")
 	}
-	// Taking the pod off its node again shows the nodes as it found them.
-	defer e.Put(pods[0])()
-	x.Nodes = e.try(pods[0]).survey()
+	// Taking the pods off their nodes again shows the nodes as the first found them.
+	var undos []offline.Undo
+	for _, pod := range pods {
+		undos = append(undos, e.Put(pod))
+	}
+	x.Nodes = e.survey(pods[:1])
+	for _, undo := range slices.Backward(undos) {
+		undo()
+	}
 }
 
-func (e *Explainer) explainStuck(x *Explanation, pods []*v1.Pod) {
-	pod := pods[0]
-	t := e.try(pod)
-	x.Blockers, x.Nodes = t.blockers(), t.survey()
-	x.Verdict, x.Summary = verdict(x.Blockers, x.Nodes)
-
-	x.Hints = e.hints(pod)
-	advised := slices.Clone(x.Blockers)
+func (e *Explainer) explainStuck(x *Explanation, pods []*v1.Pod, findFixes bool) {
+	t, s := e.try(pods[0]), e.newSearch(pods)
+	x.Blockers, x.Nodes = t.blockers(), e.survey(pods)
+	x.Hints = append(e.hints(t.pod), t.devicePluginHints()...)
+	x.advise(x.Blockers)
 	for _, group := range x.Nodes[:min(len(x.Nodes), groupsAdvised)] {
-		advised = append(advised, group.Reasons...)
+		x.advise(group.Reasons)
 	}
-	for _, reason := range advised {
+	if len(x.Blockers) == 0 && findFixes {
+		x.Verdict, x.Summary = s.judgeRollout()
+	}
+	switch x.Verdict {
+	case NotNow:
+		return // The rollout is under way, and needs no fix.
+	case "":
+		x.Verdict, x.Summary = t.verdict(pods, x.Blockers, x.Nodes)
+	}
+	if findFixes {
+		x.Fixes = s.fixes(nil, x.Nodes)
+	}
+}
+
+func (x *Explanation) advise(reasons []Reason) {
+	for _, reason := range reasons {
 		if reason.advice != "" && !slices.Contains(x.Hints, reason.advice) {
 			x.Hints = append(x.Hints, reason.advice)
 		}
 	}
-	x.Fixes = e.fixes(pods, nil, x.Nodes)
 }
 
 // groupsAdvised is how many of the closest groups of nodes have their advice passed on.
 const groupsAdvised = 3
 
-func verdict(blockers []Reason, groups []NodeGroup) (Verdict, string) {
+func (t *attempt) verdict(pods []*v1.Pod, blockers []Reason, groups []NodeGroup) (Verdict, string) {
 	has := func(rule string) bool {
 		return slices.ContainsFunc(blockers, func(r Reason) bool { return r.Rule == rule })
 	}
@@ -194,9 +270,11 @@ func verdict(blockers []Reason, groups []NodeGroup) (Verdict, string) {
 		return Never, "can never fit: there is no node for it"
 	case len(hopeful) == 0 || !allTemporary(blockers):
 		return Never, "can never fit as things are set up: waiting won't help"
-	default:
-		return NotNow, "does not fit now, but could later on " + text.List(hopeful)
 	}
+	if most := t.mostLater(pods, hopeful); most < len(pods) {
+		return Never, fmt.Sprintf("can never all fit as things are set up: waiting could make room for %s at most, on %s", text.Count(most, "more pod"), text.List(hopeful))
+	}
+	return NotNow, "does not fit now, but could later on " + text.List(hopeful)
 }
 
 func allTemporary(reasons []Reason) bool {
@@ -215,4 +293,14 @@ func groupBy[T any](items []T, key func(T) string) [][]T {
 		groups[index[k]] = append(groups[index[k]], item)
 	}
 	return groups
+}
+
+// cached returns what a map holds under a key, and works it out if that is nothing yet.
+func cached[T any](known map[string]T, key string, find func() T) T {
+	value, has := known[key]
+	if !has {
+		value = find()
+		known[key] = value
+	}
+	return value
 }

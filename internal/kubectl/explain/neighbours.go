@@ -2,85 +2,173 @@ package explain
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	fwk "k8s.io/kube-scheduler/framework"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/interpodaffinity"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/podtopologyspread"
-	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 )
 
-func (t *attempt) ports(info fwk.NodeInfo) []Reason {
-	var reasons []Reason
-	for _, port := range schedutil.GetHostPorts(t.pod) {
-		for _, resident := range info.GetPods() {
-			held := fwk.HostPortInfo{}
-			for _, theirs := range schedutil.GetHostPorts(resident.GetPod()) {
-				held.Add(theirs.HostIP, string(theirs.Protocol), theirs.HostPort)
-			}
-			if !held.CheckConflict(port.HostIP, string(port.Protocol), port.HostPort) {
-				continue
-			}
-			topic := fmt.Sprintf("host port %d/%s", port.HostPort, port.Protocol)
-			reason := Reason{Text: fmt.Sprintf("%s is taken by %s", topic, cluster.NameOf(resident.GetPod())), topic: topic, Temporary: !t.IsDaemonOrStatic(resident.GetPod())}
-			if !t.pod.Spec.HostNetwork {
-				reason.remedies = just(dropHostPort(port.HostPort))
-			}
-			reasons = append(reasons, reason)
-			break
-		}
-	}
-	return reasons
+// occupancy counts the pods in one topology domain that a rule matches.
+type occupancy struct {
+	// siblings are among staying.
+	siblings, staying, leaving int
 }
 
-func dropHostPort(number int32) plugin.Remedy {
-	return plugin.Remedy{
-		Kind: DropHostPort, Subject: fmt.Sprint(number), Cost: plugin.CostPolicy, Summary: fmt.Sprintf("drop hostPort %d", number),
-		Caution: "clients must then reach the pod through a Service",
-		EditPod: func(p *v1.PodTemplateSpec) {
-			for container := range podutil.ContainerIter(&p.Spec, podutil.InitContainers|podutil.Containers) {
-				for i := range container.Ports {
-					if port := &container.Ports[i]; port.HostPort == number {
-						port.HostPort, port.HostIP = 0, ""
-					}
-				}
+// occupants returns the occupancy of each value of a topology key. It remembers the answer by the rule's name.
+func (t *attempt) occupants(rule, key string, matches func(*v1.Pod) bool) map[string]occupancy {
+	return cached(t.occupied, rule+" by "+key, func() map[string]occupancy { return t.countOccupants(key, matches) })
+}
+
+func (t *attempt) countOccupants(key string, matches func(*v1.Pod) bool) map[string]occupancy {
+	domains := map[string]occupancy{}
+	for _, node := range t.nodes {
+		domain, has := node.Labels[key]
+		if !has {
+			continue
+		}
+		for _, resident := range t.Node(node.Name).GetPods() {
+			if other := resident.GetPod(); matches(other) {
+				domains[domain] = domains[domain].plus(t.isSibling(other), t.stays(other))
 			}
-		},
+		}
+	}
+	return domains
+}
+
+func (o occupancy) plus(sibling, stays bool) occupancy {
+	if sibling {
+		o.siblings++
+	}
+	if stays {
+		o.staying++
+	} else {
+		o.leaving++
+	}
+	return o
+}
+
+// matcher returns the test of one pod's affinity term on another pod.
+func (t *attempt) matcher(term fwk.AffinityTerm) func(*v1.Pod) bool {
+	return func(other *v1.Pod) bool {
+		namespace := cluster.Get[*v1.Namespace](t.State, "", other.Namespace)
+		return namespace != nil && term.Matches(other, namespace.Labels)
 	}
 }
 
 func (t *attempt) podAffinity(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	switch status.Message() {
 	case interpodaffinity.ErrReasonAffinityRulesNotMatch:
-		terms := fwk.GetPodAffinityTerms(t.pod.Spec.Affinity)
-		for _, term := range terms {
-			if _, has := info.Node().Labels[term.TopologyKey]; !has {
-				return []Reason{t.lacksTopology("pod affinity", term.TopologyKey, info.Node(), relaxAffinity)}
-			}
-		}
-		return []Reason{{Text: "pod affinity needs " + describeTerms(terms, " and "), Temporary: true, remedies: just(relaxAffinity)}}
+		return []Reason{t.affinity(info.Node())}
 	case interpodaffinity.ErrReasonAntiAffinityRulesNotMatch:
-		msg := "pod anti-affinity: there is already " + describeTerms(fwk.GetPodAntiAffinityTerms(t.pod.Spec.Affinity), " or ")
-		return []Reason{{Text: msg, Temporary: true, remedies: just(relaxAntiAffinity)}}
+		return []Reason{t.antiAffinity(info.Node())}
 	case interpodaffinity.ErrReasonExistingAntiAffinityRulesNotMatch:
-		reason := Reason{Text: "a pod on a node nearby has anti-affinity against this one", topic: "shunned", Temporary: true}
-		namespace := cluster.Get[*v1.Namespace](t.State, "", t.pod.Namespace)
-		for _, resident := range info.GetPodsWithRequiredAntiAffinity() {
-			if slices.ContainsFunc(resident.GetRequiredAntiAffinityTerms(), func(term fwk.AffinityTerm) bool { return term.Matches(t.pod, namespace.Labels) }) {
-				reason.Text = fmt.Sprintf("pod %s there has anti-affinity against this one", cluster.NameOf(resident.GetPod()))
-			}
-		}
-		return []Reason{reason}
+		return []Reason{t.shunned(info.Node())}
 	}
 	return nil
 }
+
+func (t *attempt) affinity(node *v1.Node) Reason {
+	written := fwk.GetPodAffinityTerms(t.pod.Spec.Affinity)
+	for _, term := range written {
+		if _, has := node.Labels[term.TopologyKey]; !has {
+			return t.lacksTopology("pod affinity", term.TopologyKey, node, relaxAffinity)
+		}
+	}
+	if t.affinityCause != nil {
+		return *t.affinityCause
+	}
+	reason := Reason{Text: "pod affinity needs " + describeTerms(written, " and "), remedies: just(relaxAffinity)}
+	terms, _ := fwk.GetAffinityTerms(t.pod, written) // The plugin has parsed them.
+	others := cluster.Where(t.State, func(other *v1.Pod) bool {
+		return other.UID != t.pod.UID && !podutil.IsPodTerminal(other) &&
+			!slices.ContainsFunc(terms, func(term fwk.AffinityTerm) bool { return !term.Selector.Matches(labels.Set(other.Labels)) })
+	})
+	wanted := slices.DeleteFunc(slices.Clone(others), func(other *v1.Pod) bool {
+		return slices.ContainsFunc(terms, func(term fwk.AffinityTerm) bool { return !t.matcher(term)(other) })
+	})
+	// A pod that has a node stays there, so only one that is still to be placed could come.
+	switch waiting := slices.IndexFunc(wanted, func(other *v1.Pod) bool { return workload.Waiting(other) && !t.isSibling(other) }); {
+	case waiting >= 0:
+		reason.Temporary, reason.advice = true, fmt.Sprintf("It waits for %s, which has no node yet either.", cluster.NameOf(wanted[waiting]))
+	case len(wanted) > 0:
+	case len(others) > 0:
+		reason.advice = fmt.Sprintf("Pod %s has those labels, but a term looks only in the pod's own namespace unless it lists others.", cluster.NameOf(others[0]))
+	default:
+		reason.Text += "; there is no such pod anywhere"
+	}
+	t.affinityCause = &reason
+	return reason
+}
+
+func (t *attempt) antiAffinity(node *v1.Node) Reason {
+	written := fwk.GetPodAntiAffinityTerms(t.pod.Spec.Affinity)
+	terms, _ := fwk.GetAffinityTerms(t.pod, written) // The plugin has parsed them.
+	reason := Reason{Temporary: true, remedies: just(relaxAntiAffinity)}
+	var broken []v1.PodAffinityTerm
+	for i, term := range terms {
+		domain, has := node.Labels[term.TopologyKey]
+		found := t.occupants(fmt.Sprint("anti-affinity ", i), term.TopologyKey, t.matcher(term))[domain]
+		if has && found.staying+found.leaving > 0 {
+			broken = append(broken, written[i])
+			reason.Temporary, reason.bySibling = reason.Temporary && found.staying == 0, reason.bySibling || found.siblings > 0
+		}
+	}
+	if len(broken) == 0 {
+		broken = written // The pod in the way is only nominated.
+	}
+	reason.Text = "pod anti-affinity: there is already " + describeTerms(broken, " or ")
+	if reason.bySibling {
+		reason.Text += ", of the same workload"
+	}
+	return reason
+}
+
+// shunned words the refusal that comes from another pod's anti-affinity.
+func (t *attempt) shunned(node *v1.Node) Reason {
+	if t.shunning == nil {
+		t.shunning = map[topologyDomain][]*v1.Pod{}
+		for _, other := range t.nodes {
+			for _, resident := range t.Node(other.Name).GetPodsWithRequiredAntiAffinity() {
+				for _, term := range resident.GetRequiredAntiAffinityTerms() {
+					if value, has := other.Labels[term.TopologyKey]; has && t.matcher(term)(t.pod) {
+						domain := topologyDomain{term.TopologyKey, value}
+						t.shunning[domain] = append(t.shunning[domain], resident.GetPod())
+					}
+				}
+			}
+		}
+	}
+	var pods []*v1.Pod
+	for key, value := range node.Labels {
+		pods = append(pods, t.shunning[topologyDomain{key, value}]...)
+	}
+	if len(pods) == 0 {
+		return Reason{Text: "a pod that is about to go there has anti-affinity against this one", Temporary: true}
+	}
+	first := slices.MinFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	where := "there"
+	if first.Spec.NodeName != node.Name {
+		where = "on " + first.Spec.NodeName
+	}
+	own := !slices.ContainsFunc(pods, func(other *v1.Pod) bool { return !t.isSibling(other) })
+	return Reason{
+		Text: fmt.Sprintf("pod %s %s has anti-affinity against this one", cluster.NameOf(first), where), topic: "shunned",
+		Temporary: !slices.ContainsFunc(pods, t.stays), bySibling: own, outgoing: own,
+	}
+}
+
+// topologyDomain is the nodes with one value of a label.
+type topologyDomain struct{ key, value string }
 
 func describeTerms(terms []v1.PodAffinityTerm, separator string) string {
 	var parts []string
@@ -110,13 +198,6 @@ var (
 				prefer(&a.RequiredDuringSchedulingIgnoredDuringExecution, &a.PreferredDuringSchedulingIgnoredDuringExecution)
 			}
 		}}
-	relaxSpread = plugin.Remedy{Kind: RelaxSpread, Cost: plugin.CostGiveUp, Summary: "set whenUnsatisfiable: ScheduleAnyway on the spread constraints",
-		EditPod: func(p *v1.PodTemplateSpec) {
-			for i := range p.Spec.TopologySpreadConstraints {
-				constraint := &p.Spec.TopologySpreadConstraints[i]
-				constraint.WhenUnsatisfiable, constraint.MinDomains = v1.ScheduleAnyway, nil
-			}
-		}}
 )
 
 func prefer(required *[]v1.PodAffinityTerm, preferred *[]v1.WeightedPodAffinityTerm) {
@@ -126,32 +207,19 @@ func prefer(required *[]v1.PodAffinityTerm, preferred *[]v1.WeightedPodAffinityT
 	*required = nil
 }
 
-func (t *attempt) spread(status *fwk.Status, node *v1.Node) []Reason {
-	var parts []string
-	for _, constraint := range t.pod.Spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable != v1.DoNotSchedule {
-			continue
-		}
-		domain, has := node.Labels[constraint.TopologyKey]
-		if !has && status.Message() == podtopologyspread.ErrReasonNodeLabelNotMatch {
-			return []Reason{t.lacksTopology("topology spread", constraint.TopologyKey, node, relaxSpread)}
-		}
-		parts = append(parts, fmt.Sprintf("maxSkew %d in %s=%s", constraint.MaxSkew, constraint.TopologyKey, domain))
-	}
-	if len(parts) == 0 {
-		return nil
-	}
-	return []Reason{{
-		Text: "topology spread: one more pod would exceed " + strings.Join(parts, " or "), topic: "skew", Temporary: true, remedies: just(relaxSpread),
-		advice: "A spread constraint counts every node that the pod's node affinity allows, even one that refuses the pod for its taint, role or pool.",
-	}}
-}
-
 func (t *attempt) lacksTopology(rule, key string, node *v1.Node, relax plugin.Remedy) Reason {
 	msg := fmt.Sprintf("%s needs label %s", rule, key)
 	meant, slipped := t.labels.Key(key, node)
 	if !slipped {
-		return Reason{Text: msg + "; the node has no such label", remedies: just(relax)}
+		reason := Reason{Text: msg + "; the node has no such label", remedies: just(relax)}
+		if t.labels[key] == nil {
+			reason.Text = msg + "; no node has that label"
+		}
+		if !t.ControlPlane.Has(node) {
+			reason.advice = fmt.Sprintf("To keep the rule, label each node with the %s that it is really in, as in: %s",
+				path.Base(key), t.kubectl.Command("label", "node", node.Name, key+"=VALUE"))
+		}
+		return reason
 	}
 	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
 		Kind: CorrectTopologyKey, Subject: key, Cost: plugin.CostSlip, Summary: fmt.Sprintf("use topologyKey %s in place of %s", meant, key),

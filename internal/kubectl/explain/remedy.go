@@ -9,7 +9,7 @@ import (
 // Kind names a sort of remedy.
 type Kind = plugin.RemedyKind
 
-// The kinds of remedy for the in-tree plugins' refusals. Berth's plugins name their own.
+// The kinds of remedy for the refusals of the in-tree plugins and of admission. Berth's plugins name their own.
 const (
 	UseScheduler       Kind = "UseScheduler"
 	Reschedule         Kind = "Reschedule"
@@ -28,6 +28,18 @@ const (
 	CorrectClaim       Kind = "CorrectClaim"
 	SetStorageClass    Kind = "SetStorageClass"
 	AddNode            Kind = "AddNode"
+	HonorTaints        Kind = "HonorTaints"
+	CorrectResource    Kind = "CorrectResource"
+	CorrectClass       Kind = "CorrectClass"
+	ReleaseClaim       Kind = "ReleaseClaim"
+	ChangeStrategy     Kind = "ChangeStrategy"
+	EvictOldPods       Kind = "EvictOldPods"
+	ScaleDown          Kind = "ScaleDown"
+	SetPriorityClass   Kind = "SetPriorityClass"
+	SetResources       Kind = "SetResources"
+	RaiseQuota         Kind = "RaiseQuota"
+	SetSecurityContext Kind = "SetSecurityContext"
+	DropToleration     Kind = "DropToleration"
 )
 
 // just is the remedies of a reason whose remedies cost nothing to work out.
@@ -41,8 +53,10 @@ func (t *attempt) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
 	if refusal.Text == "" && taint != nil {
 		return t.taint(node, *taint)
 	}
+	// A plugin counts on any guest leaving, but a node that the pod's own siblings have filled stays full.
+	filledBySiblings := refusal.Topic != "" && t.hasOnlySiblings(node)
 	return Reason{
-		Text: refusal.Text, Temporary: refusal.Temporary, topic: refusal.Topic, shortfall: refusal.Shortfall, advice: refusal.Advice,
+		Text: refusal.Text, Temporary: refusal.Temporary && !filledBySiblings, topic: refusal.Topic, shortfall: refusal.Shortfall, advice: refusal.Advice,
 		duplicate: taint != nil && !tolerates(t.pod.Spec.Tolerations, *taint),
 		remedies: func() []plugin.Remedy {
 			var remedies []plugin.Remedy

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,37 +45,47 @@ var roomNominated = Reason{Text: "its room is promised to a pod that has preempt
 
 func (t *attempt) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
 	name, left := lack.ResourceName, max(lack.Capacity-lack.Used, 0)
-	if name == v1.ResourcePods {
-		return Reason{Text: fmt.Sprintf("holds its maximum of %s", text.Count(int(lack.Capacity), "pod")), topic: "pods", Temporary: lack.Capacity > 0}
-	}
-	// What comes with the node never leaves it.
-	usable := lack.Capacity
+	// What comes with the node never leaves it, and the pod's siblings stay too.
+	usable, ofSiblings, siblings := lack.Capacity, int64(0), int64(0)
 	for _, resident := range info.GetPods() {
-		if t.IsDaemonOrStatic(resident.GetPod()) {
-			usable -= amountOf(resourcehelper.PodRequests(resident.GetPod(), resourcehelper.PodResourcesOptions{}), name)
+		other := resident.GetPod()
+		if !t.stays(other) {
+			continue
+		}
+		amount := int64(1)
+		if name != v1.ResourcePods {
+			amount = amountOf(resourcehelper.PodRequests(other, resourcehelper.PodResourcesOptions{}), name)
+		}
+		if t.isSibling(other) {
+			ofSiblings, siblings = ofSiblings+amount, siblings+1
+		} else {
+			usable -= amount
 		}
 	}
+	reason := Reason{topic: string(name), Temporary: lack.Requested <= usable-ofSiblings}
+	if name == v1.ResourcePods {
+		reason.Text = "holds its maximum of " + text.Count(int(lack.Capacity), "pod")
+		return reason
+	}
+	// A smaller template shrinks the siblings too, so they share what there is.
+	share := (left + ofSiblings) / (siblings + 1)
+	reason.shortfall, reason.outgoing = 1-float64(left)/float64(max(lack.Requested, 1)), siblings > 0 && lack.Requested <= share
 	needs := fmt.Sprintf("%s: needs %s; ", text.Resource(name), text.Asked(name, lack.Requested))
-	reason := Reason{topic: string(name), Temporary: lack.Requested <= usable, shortfall: 1 - float64(left)/float64(max(lack.Requested, 1))}
 	switch {
 	case lack.Capacity == 0:
 		reason.Text = needs + "the node has none"
-		var offered []string
-		for other := range info.GetAllocatable().GetScalarResources() {
-			offered = append(offered, string(other))
-		}
-		if meant, slipped := text.NearMiss(string(name), offered); slipped {
-			reason.Text += fmt.Sprintf("; did you mean %s?", meant)
-		}
 	case lack.Requested > lack.Capacity:
 		reason.Text = needs + fmt.Sprintf("the node has %s in all", text.Room(name, lack.Capacity))
 	case lack.Requested > usable:
 		reason.Text = needs + fmt.Sprintf("the node has %s beside its DaemonSet and static pods", text.Room(name, usable))
 	default:
 		reason.Text = needs + fmt.Sprintf("%s left of %s", text.Room(name, left), text.Room(name, lack.Capacity))
+		if !reason.Temporary {
+			reason.Text += fmt.Sprintf(", and the same workload's pods there take %s", text.Need(name, ofSiblings))
+		}
 	}
 	reason.remedies = func() []plugin.Remedy {
-		return t.shrink(plugin.Shrink{Name: name, Need: lack.Requested, Room: left, Forced: !reason.Temporary})
+		return t.shrink(plugin.Shrink{Name: name, Need: lack.Requested, Room: share, Forced: lack.Requested > usable})
 	}
 	return reason
 }
@@ -91,8 +102,6 @@ const (
 	mebibyte = 1 << 20
 	// deepestCut is the least share of its need that a pod is asked to live on while it could wait instead.
 	deepestCut = 0.25
-	// unitSlip is the number of CPUs from which "500" more likely means 500m.
-	unitSlip = 50
 )
 
 // shrink returns the step that scales the pod's containers down to the room, if that is reasonable.
@@ -101,14 +110,9 @@ func (t *attempt) shrink(c plugin.Shrink) []plugin.Remedy {
 		return nil
 	}
 	s := plugin.Remedy{Kind: LowerResources, Subject: string(c.Name), Caution: "only if the pod can do with that"}
-	slipped := c.Name == v1.ResourceCPU && c.Forced && c.Need >= unitSlip*1000 && c.Need%1000 == 0 && c.Need/1000 <= c.Room
-	if slipped {
-		c.Room = c.Need / 1000
-	} else {
-		c.Room = tidy(c.Name, c.Room)
-	}
+	c.Room = tidy(c.Name, c.Room)
 	share := float64(c.Room) / float64(c.Need)
-	if share < deepestCut && !c.Forced {
+	if share >= 1 || (share < deepestCut && !c.Forced) {
 		return nil
 	}
 	s.Cost = plugin.CostSmall + (plugin.CostPolicy+plugin.CostSlip)*(1-share)
@@ -117,12 +121,11 @@ func (t *attempt) shrink(c plugin.Shrink) []plugin.Remedy {
 	if len(sizes) == 0 {
 		return nil
 	}
-	s.EditPod = func(p *v1.PodTemplateSpec) {
-		for container, resources := range resourcesIn(&p.Spec) {
-			if size, changed := sizes[container]; changed {
-				resources.Requests, resources.Limits = with(resources.Requests, c.Name, size.Requests), with(resources.Limits, c.Name, size.Limits)
-			}
-		}
+	s.EditPod = resize(sizes)
+	s.Stronger = func(factor float64) []plugin.Remedy {
+		smaller := c
+		smaller.Room = int64(float64(c.Room) / math.Ceil(factor))
+		return t.shrink(smaller)
 	}
 	what := "request"
 	if slices.ContainsFunc(slices.Collect(maps.Values(sizes)), func(size v1.ResourceRequirements) bool { return size.Limits != nil }) {
@@ -130,9 +133,6 @@ func (t *attempt) shrink(c plugin.Shrink) []plugin.Remedy {
 	}
 	target := roundedDown(c.Name, c.Room)
 	s.Summary = fmt.Sprintf("lower the pod's %s %s from %s to %s", text.Resource(c.Name), what, text.Asked(c.Name, c.Need), target.String())
-	if slipped {
-		s.Cost, s.Caution, s.Summary = plugin.CostSlip, "", fmt.Sprintf("request %dm of CPU, since %[1]d with no m means %[1]d whole CPUs", c.Room)
-	}
 	return []plugin.Remedy{s}
 }
 
@@ -221,17 +221,4 @@ func roundedDown(name v1.ResourceName, amount int64) resource.Quantity {
 		return *resource.NewMilliQuantity(amount, resource.DecimalSI)
 	}
 	return *resource.NewQuantity(amount/mebibyte*mebibyte, resource.BinarySI)
-}
-
-// with returns the list with one resource as it is in from, if it is there.
-func with(list v1.ResourceList, name v1.ResourceName, from v1.ResourceList) v1.ResourceList {
-	quantity, given := from[name]
-	if !given {
-		return list
-	}
-	if list == nil {
-		list = v1.ResourceList{}
-	}
-	list[name] = quantity
-	return list
 }

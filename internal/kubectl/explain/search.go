@@ -2,20 +2,16 @@ package explain
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/rollout"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/text"
 )
 
 // These bound the search, so that its cost does not grow with the cluster.
@@ -24,25 +20,8 @@ const (
 	maxTargets    = 12
 	maxTrials     = 40 // for each target
 	maxCandidates = 10
-	maxFixes      = 3
-	maxProved     = 50 // replicas
+	maxSearches   = 5 // for each workload
 )
-
-// Fix is a set of changes with which the scheduler placed the pod.
-type Fix struct {
-	Kinds   []Kind `json:"kinds"`
-	Summary string `json:"summary"`
-	// Node is where the first pod went.
-	Node string `json:"node"`
-	// Placed is how many pods found a node, of the Tried that were scheduled again.
-	Placed   int          `json:"placed"`
-	Tried    int          `json:"tried"`
-	Cautions []string     `json:"cautions,omitempty"`
-	Changes  []fix.Change `json:"changes,omitempty"`
-
-	cost float64
-	keys sets.Set[string]
-}
 
 // search looks for the steps that open one node or another to a group of like pods.
 type search struct {
@@ -50,182 +29,141 @@ type search struct {
 	pods   []*v1.Pod
 	owner  cluster.Object
 	trials int
-	found  [][]plugin.Remedy
+	found  []candidate
 }
 
-// fixes returns the cheapest fixes that start with the given steps. groups is the survey, if there are none.
-func (e *Explainer) fixes(pods []*v1.Pod, first []plugin.Remedy, groups []NodeGroup) []Fix {
-	s := &search{Explainer: e, pods: pods, owner: workload.Owner(e.State, pods[0])}
+// candidate is steps after which one of the pods seems to fit.
+type candidate struct {
+	steps []plugin.Remedy
+	// reserved is set if the node that they open is one to keep for other pods.
+	reserved bool
+}
+
+func (e *Explainer) newSearch(pods []*v1.Pod) *search {
+	return &search{Explainer: e, pods: pods, owner: workload.Owner(e.State, pods[0])}
+}
+
+// fixes returns the best fixes that start with the given steps. groups is the survey, if there are none.
+func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
+	// A StatefulSet's pods differ by their claims, and are explained one by one.
+	if known := s.covering[s.owner.GetUID()]; len(known) > 0 || s.searches[s.owner.GetUID()] == maxSearches {
+		return known
+	}
+	s.searches[s.owner.GetUID()]++
+
 	if first != nil {
-		edited, undo := s.apply(first, 1)
-		groups = e.try(edited[0]).survey()
+		pod, undo := s.sample(first)
+		groups = s.survey([]*v1.Pod{pod})
 		undo()
+	}
+	for _, step := range s.workloadRemedies(groups) {
+		s.found = append(s.found, candidate{steps: with(first, step)})
 	}
 	for _, group := range groups[:min(len(groups), maxTargets)] {
 		s.trials = 0
-		s.extend(first, group.Names[0])
-		s.found = append(s.found, append(slices.Clone(first), e.addNodeLike(e.Node(group.Names[0]).Node())))
+		if target := s.Node(cmp.Or(workload.DaemonNode(s.pods[0]), group.Names[0])); target != nil {
+			s.extend(first, target.Node())
+		}
 	}
-	slices.SortStableFunc(s.found, func(a, b []plugin.Remedy) int { return cmp.Compare(costOf(a), costOf(b)) })
+	slices.SortStableFunc(s.found, func(a, b candidate) int {
+		return cmp.Or(compareBools(a.reserved, b.reserved), cmp.Compare(costOf(a.steps), costOf(b.steps)))
+	})
 
-	var proved []Fix
-	for _, steps := range s.found {
-		keys := sets.New[string]()
-		for _, step := range steps {
-			keys.Insert(step.Key())
-		}
-		// What holds all of a cheaper fix is not among the smallest.
-		if len(proved) == maxCandidates || slices.ContainsFunc(proved, func(f Fix) bool { return keys.IsSuperset(f.keys) }) {
-			continue
-		}
-		if f, works := s.prove(steps); works {
-			f.keys = keys
-			proved = append(proved, f)
-		}
-	}
-	slices.SortStableFunc(proved, func(a, b Fix) int { return cmp.Compare(a.cost, b.cost) })
-	// Beside a small fix, drastic ones are noise.
-	proved = slices.DeleteFunc(slices.Clone(proved), func(f Fix) bool { return f.cost > proved[0].cost+plugin.CostPolicy })
-	return proved[:min(len(proved), maxFixes)]
+	fixes := s.best(s.proveAll())
+	s.covering[s.owner.GetUID()] = slices.DeleteFunc(slices.Clone(fixes), func(f Fix) bool { return !f.whole })
+	return fixes
 }
 
 // extend tries each remedy for the first thing that is still in the way on the node. It asks the plugins afresh
 // after each step, because one step can remove several reasons, or bring in new ones.
-func (s *search) extend(steps []plugin.Remedy, node string) {
+func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 	s.trials++
 	if s.trials > maxTrials {
 		return
 	}
-	edited, undo := s.apply(steps, 1)
-	t := s.try(edited[0])
+	pod, undo := s.sample(steps)
+	t := s.try(pod)
 	t.owner = s.owner
-	reasons := slices.Concat(t.blockers(), t.reasons(s.Node(node)))
-	var remedies []plugin.Remedy
-	if len(reasons) > 0 && reasons[0].remedies != nil {
-		remedies = reasons[0].remedies()
+	blockers, reasons := t.blockers(), t.reasons(s.Node(node.Name))
+	if has(steps, UseScheduler) {
+		// The step's caution has said so if that scheduler is not running.
+		blockers = slices.DeleteFunc(blockers, func(r Reason) bool { return r.Rule == ruleSchedulerName })
 	}
+	if len(podEdits(steps)) > 0 {
+		reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.outgoing })
+	}
+	var remedies []plugin.Remedy
+	if all := slices.Concat(blockers, reasons); len(all) > 0 && all[0].remedies != nil {
+		remedies = all[0].remedies()
+	}
+	reserved := t.isReserved(node)
 	undo()
 
-	if len(reasons) == 0 && len(steps) > 0 {
-		s.found = append(s.found, steps)
+	onlySlips := !slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Cost > plugin.CostSlip })
+	switch {
+	case len(blockers) > 0:
+	case len(reasons) == 0 && len(steps) > 0:
+		s.found = append(s.found, candidate{steps, reserved && !onlySlips})
+	case onlySlips && workload.DaemonNode(pod) == "":
+		s.found = append(s.found, candidate{with(steps, s.addNodesLike(node, 1)), reserved && !s.ControlPlane.Has(node)})
 	}
 	for _, remedy := range remedies {
-		next := append(slices.DeleteFunc(slices.Clone(steps), func(earlier plugin.Remedy) bool {
-			return earlier.Key() == remedy.Key() || (earlier.Kind == UseScheduler && remedy.Kind == UseScheduler)
-		}), remedy)
-		if len(next) <= maxSteps {
+		again := slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Summary == remedy.Summary })
+		if next := with(steps, remedy); !again && len(next) <= maxSteps {
 			s.extend(next, node)
 		}
 	}
 }
 
-// apply makes the steps in memory, and returns up to count of the pods as they would be made again.
-func (s *search) apply(steps []plugin.Remedy, count int) ([]*v1.Pod, offline.Undo) {
+// with returns the steps and one more, which takes the place of any that it supersedes.
+func with(steps []plugin.Remedy, step plugin.Remedy) []plugin.Remedy {
+	return append(slices.DeleteFunc(slices.Clone(steps), func(earlier plugin.Remedy) bool {
+		return earlier.Key() == step.Key() || (earlier.Kind == UseScheduler && step.Kind == UseScheduler)
+	}), step)
+}
+
+// sample makes the steps in memory, and returns the first pod as it would be made again.
+func (s *search) sample(steps []plugin.Remedy) (*v1.Pod, offline.Undo) {
+	undo := s.changeCluster(steps)
+	pod, restore := rollout.Sample(s.Scheduler, s.plan(steps))
+	return pod, undo.Then(restore)
+}
+
+// changeCluster makes the steps that are not about the workload.
+func (s *search) changeCluster(steps []plugin.Remedy) offline.Undo {
 	undo := offline.Nothing
 	for _, step := range steps {
 		switch {
-		case step.NewNode != nil:
-			undo = undo.Then(s.Put(step.NewNode))
-		case step.Object != nil:
-			undo = undo.Then(s.Put(editedBy(step, s.State.Find(step.Object))))
+		case step.NodeLike != nil:
+			undo = undo.Then(s.addNodes(step.NodeLike, step.Nodes))
+		case step.Object != nil && !s.editsOwner(step):
+			undo = undo.Then(s.putEdited(fix.Changed(s.State.Find(step.Object), step.EditObject)))
 		}
 	}
-	pods := make([]*v1.Pod, min(count, len(s.pods)))
-	for i := range pods {
-		pods[i] = fix.Edited(workload.Replacement(s.pods[i]), podEdits(steps)...)
-		switch {
-		case s.pods[i].Spec.NodeName != "":
-			undo = undo.Then(s.Put(pods[i]))
-		case len(podEdits(steps)) == 0:
-			pods[i] = s.pods[i] // It stays, with what its status shows of its scheduler.
-		}
-	}
-	return pods, undo
+	return undo
 }
 
-func editedBy(s plugin.Remedy, object cluster.Object) cluster.Object {
-	object = object.DeepCopyObject().(cluster.Object)
-	s.EditObject(object)
-	return object
+func (s *search) editsOwner(step plugin.Remedy) bool {
+	return step.Object != nil && step.Object.GetUID() == s.owner.GetUID()
 }
 
-// prove schedules the pods from the start, with the steps applied and without preemption.
-func (s *search) prove(steps []plugin.Remedy) (Fix, bool) {
-	pods, undo := s.apply(steps, maxProved)
-	f := Fix{Tried: len(pods), cost: costOf(steps)}
-	served := s.Unserved(pods[0]) == ""
-	for _, pod := range pods {
-		node, unplace := s.Place(pod)
-		undo = undo.Then(unplace)
-		if node == "" {
-			break
-		}
-		f.Node, f.Placed = cmp.Or(f.Node, node), f.Placed+1
+// plan returns the steps that are about the workload.
+func (s *search) plan(steps []plugin.Remedy) rollout.Plan {
+	plan := rollout.Plan{
+		Owner: s.owner, Pods: s.pods, Edits: podEdits(steps), EvictOld: has(steps, EvictOldPods), Preempt: has(steps, SetPriorityClass),
 	}
-	undo()
-	if f.Placed == 0 || (!served && !usesScheduler(steps)) {
-		return Fix{}, false
-	}
-	if f.Placed < f.Tried {
-		f.cost += plugin.CostSmall
-	}
-
-	var summaries []string
+	// A gate is meant to come off each pod, and to stay in its template.
+	plan.InPlace = len(plan.Edits) == 1 && has(steps, RemoveGates)
 	for _, step := range steps {
-		f.Kinds, summaries = append(f.Kinds, step.Kind), append(summaries, step.Summary)
-		if step.Caution != "" && !slices.Contains(f.Cautions, step.Caution) {
-			f.Cautions = append(f.Cautions, step.Caution)
+		if s.editsOwner(step) {
+			plan.OwnerEdits = append(plan.OwnerEdits, step.EditObject)
 		}
 	}
-	f.Summary = strings.Join(summaries, "; and ")
-	if len(steps) > 1 {
-		f.Summary = fmt.Sprintf("make %d changes together: %s", len(steps), f.Summary)
-	}
-	return f, s.write(&f, steps)
+	return plan
 }
 
-func usesScheduler(steps []plugin.Remedy) bool {
-	return slices.ContainsFunc(steps, func(s plugin.Remedy) bool { return s.Kind == UseScheduler })
-}
-
-// write adds the changes that make the steps, and reports whether there are such changes.
-func (s *search) write(f *Fix, steps []plugin.Remedy) bool {
-	for _, step := range steps {
-		if step.Object == nil {
-			continue
-		}
-		before, change := s.State.Find(step.Object), s.kubectl.Patch
-		if step.Recreate {
-			change = s.kubectl.Recreate
-		}
-		made, err := change(before, editedBy(step, before))
-		if err != nil {
-			return false
-		}
-		f.Changes = append(f.Changes, made)
-	}
-
-	edits := podEdits(steps)
-	switch {
-	case len(edits) == 0 && s.pods[0].Spec.NodeName == "":
-		return true
-	case len(edits) == 1 && slices.Contains(f.Kinds, RemoveGates):
-		// A gate is meant to come off each pod, and to stay in its template.
-		for _, pod := range s.pods[:f.Tried] {
-			made, err := s.kubectl.Patch(pod, fix.Edited(pod, edits...))
-			if err != nil {
-				return false
-			}
-			f.Changes = append(f.Changes, made)
-		}
-		return true
-	case slices.ContainsFunc(edits, func(edit fix.PodEdit) bool { return !edit.Alters(s.owner) }):
-		// What admission added to the pod is not in its template, and would be added again.
-		return false
-	}
-	changes, cautions, err := s.kubectl.Replace(s.owner, s.pods, edits...)
-	f.Changes, f.Cautions = append(f.Changes, changes...), append(f.Cautions, cautions...)
-	return err == nil
+func has(steps []plugin.Remedy, kind Kind) bool {
+	return slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Kind == kind })
 }
 
 func podEdits(steps []plugin.Remedy) []fix.PodEdit {
@@ -246,26 +184,13 @@ func costOf(steps []plugin.Remedy) float64 {
 	return total
 }
 
-// addNodeLike is the step that adds an empty, healthy worker with the size and labels of a node.
-func (e *Explainer) addNodeLike(node *v1.Node) plugin.Remedy {
-	added := &v1.Node{Status: v1.NodeStatus{Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable, DeclaredFeatures: node.Status.DeclaredFeatures}}
-	added.Name = "new-node"
-	for e.Node(added.Name) != nil {
-		added.Name += "-2"
+// compareBools puts false first.
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
 	}
-	added.Labels = map[string]string{}
-	maps.Copy(added.Labels, node.Labels)
-	added.Labels[v1.LabelHostname] = added.Name
-	cluster.MarkDraft(added)
-
-	summary := "add a node like " + node.Name
-	added.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return isConditionTaint(taint) || e.ControlPlane.Lifts(node, &taint) })
-	if e.ControlPlane.Has(node) {
-		e.ControlPlane.Unlabel(added)
-		summary = "add a worker the size of " + node.Name
-	}
-	if pools := e.Pools.PoolsOf(added).Names(); len(pools) > 0 {
-		summary += " to pool " + text.List(pools)
-	}
-	return plugin.Remedy{Kind: AddNode, Cost: plugin.CostMoney, Summary: summary, NewNode: added}
+	return -1
 }

@@ -3,16 +3,22 @@ package explain
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/utils/ptr"
 
+	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
 )
+
+const roleLabelPrefix = "node-role.kubernetes.io/"
 
 // need is one condition that a pod sets on a node's labels.
 type need struct {
@@ -104,7 +110,10 @@ func (t *attempt) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
 }
 
 func (t *attempt) unmet(n need, node *v1.Node) Reason {
-	asks := fmt.Sprintf("%s needs %s", n.field(), n)
+	asks, source := fmt.Sprintf("%s needs %s", n.field(), n), t.sourceOf(n)
+	if source != "" {
+		asks = fmt.Sprintf("the nodeSelector that %s adds needs %s", source, n)
+	}
 	if meant, slipped := t.meantBy(n, node); slipped {
 		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []plugin.Remedy {
 			return []plugin.Remedy{{Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostSlip, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant)}}
@@ -119,16 +128,60 @@ func (t *attempt) unmet(n need, node *v1.Node) Reason {
 		reason.Text = asks + "; no node has that label"
 	}
 	reason.remedies = func() []plugin.Remedy {
+		var steps []plugin.Remedy
+		// What looks like a slip for another node's label is not one to copy to this node.
+		if !has && n.Operator == v1.NodeSelectorOpIn && len(n.Values) > 0 && !t.isSlip(n) {
+			steps = t.labelNode(node, n.Key, n.Values[0])
+		}
+		if source != "" || t.isDeliberate(n, node) {
+			return steps
+		}
 		drop := plugin.Remedy{Kind: DropSelector, Subject: n.Key, Cost: plugin.CostPolicy, Summary: fmt.Sprintf("drop %s from the %s", n, n.field()), EditPod: replaceNeed(n, nil)}
-		if n.Key == v1.LabelArchStable || n.Key == v1.LabelOSStable {
+		if n.Key == v1.LabelArchStable {
 			drop.Caution = "the image must be built for " + value
 		}
-		if has || n.Operator != v1.NodeSelectorOpIn || len(n.Values) == 0 {
-			return []plugin.Remedy{drop}
-		}
-		return append(t.labelNode(node, n.Key, n.Values[0]), drop)
+		return append(steps, drop)
 	}
 	return reason
+}
+
+// sourceOf names what put a need into the pod's nodeSelector at admission, or returns "".
+func (t *attempt) sourceOf(n need) string {
+	if n.inAffinity {
+		return ""
+	}
+	class := cluster.Get[*nodev1.RuntimeClass](t.State, "", ptr.Deref(t.pod.Spec.RuntimeClassName, ""))
+	if class != nil && class.Scheduling != nil && labels.Set(class.Scheduling.NodeSelector).Has(n.Key) {
+		return "RuntimeClass " + class.Name
+	}
+	if namespace := cluster.Get[*v1.Namespace](t.State, "", t.pod.Namespace); namespace != nil {
+		if forced, err := labels.ConvertSelectorToLabelsMap(namespace.Annotations[alphaPrefix+"node-selector"]); err == nil && forced.Has(n.Key) {
+			return "an annotation of namespace " + namespace.Name
+		}
+	}
+	return ""
+}
+
+func (t *attempt) isSlip(n need) bool {
+	return cached(t.slipped, n.String(), func() bool {
+		return slices.ContainsFunc(t.nodes, func(node *v1.Node) bool {
+			_, near := t.meantBy(n, node)
+			return near && !n.metBy(node)
+		})
+	})
+}
+
+// isDeliberate reports whether a need was plainly written to keep the pod off the node: it rules something out, asks for an
+// operating system, or tells the control plane from the workers.
+func (t *attempt) isDeliberate(n need, node *v1.Node) bool {
+	if !n.positive() || path.Base(n.Key) == "os" {
+		return true
+	}
+	if t.ControlPlane.Has(node) {
+		return strings.Contains(n.Key, "role") || slices.Contains(n.Values, "worker")
+	}
+	// A managed cluster shows no control-plane node, so there a chart's selector for one has to go.
+	return slices.ContainsFunc(t.nodes, func(other *v1.Node) bool { return t.ControlPlane.Has(other) && n.metBy(other) }) && t.ControlPlane.SelectedBy(&t.pod.Spec)
 }
 
 // meantBy returns the need that the node meets, if the one written looks like a slip for it.
@@ -146,7 +199,7 @@ func (t *attempt) meantBy(n need, node *v1.Node) (need, bool) {
 	if actual := node.Labels[meant.Key]; !meant.metBy(node) {
 		for i, value := range meant.Values {
 			// Role labels have no value on some distributions, and "true" on others.
-			role := strings.HasPrefix(meant.Key, "node-role.kubernetes.io/") && !t.labels[meant.Key].Has(value)
+			role := strings.HasPrefix(meant.Key, roleLabelPrefix) && !t.labels[meant.Key].Has(value)
 			if role || t.labels.Value(meant.Key, value, actual) {
 				meant.Values[i] = actual
 			}
@@ -160,12 +213,14 @@ func (t *attempt) labelNode(node *v1.Node, key, value string) []plugin.Remedy {
 	label := func(node *v1.Node) { node.Labels = labels.Merge(node.Labels, labels.Set{key: value}) }
 	labelled := node.DeepCopy()
 	label(labelled)
-	if strings.Contains(key, "kubernetes.io/") || strings.Contains(key, "k8s.io/") ||
+	// kubeadm gives workers no role, so that one is for people to add.
+	wellKnown := (strings.Contains(key, "kubernetes.io/") || strings.Contains(key, "k8s.io/")) && !strings.HasPrefix(key, roleLabelPrefix)
+	if wellKnown || (t.ControlPlane.Has(node) && (strings.Contains(key, "role") || value == "worker")) ||
 		t.Pools.PoolsOf(labelled).Key() != t.Pools.PoolsOf(node).Key() || t.ControlPlane.Has(labelled) != t.ControlPlane.Has(node) {
 		return nil
 	}
 	return []plugin.Remedy{plugin.Editing(plugin.Remedy{
-		Kind: LabelNode, Subject: key, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("label %s with %s=%s", node.Name, key, value),
+		Kind: LabelNode, Subject: key + " " + node.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("label %s with %s=%s", node.Name, key, value),
 		Caution: "only if that is true of the node",
 	}, node, label)}
 }

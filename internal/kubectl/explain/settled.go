@@ -68,18 +68,13 @@ func (e *Explainer) HasNoAddress(pod *v1.Pod) bool {
 	return refusal != nil
 }
 
-// wouldHang warns of a pod that its scheduler would bind to a node with no address for it.
-func (e *Explainer) wouldHang(placed *v1.Pod) string {
-	if _, refusal := e.LacksAddress(placed); refusal.Advice != "" {
-		return fmt.Sprintf("But %s would hang in ContainerCreating: %s. %s", placed.Name, refusal.Text, refusal.Advice)
-	}
-	return fmt.Sprintf("But %s has no pod IP left, so %s would hang in ContainerCreating. Berth counts addresses.", placed.Spec.NodeName, placed.Name)
-}
-
 func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 	pod := pods[0]
 	rule, refusal := e.LacksAddress(pod)
 	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", pod.Spec.NodeName)
+	if e.unbound.Has(pod.UID) || workload.IsMadeUp(pod) {
+		x.Summary = fmt.Sprintf("would be sent to %s, which has no pod IP for it", pod.Spec.NodeName)
+	}
 	x.Blockers = []Reason{{Rule: rule, Text: refusal.Text, Temporary: refusal.Temporary}}
 	switch {
 	case refusal.Advice != "":
@@ -105,6 +100,9 @@ func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 // reschedule finds the fixes that start by making bound pods again, for Berth to place.
 func (e *Explainer) reschedule(pods []*v1.Pod) []Fix {
 	t := &attempt{Explainer: e, pod: pods[0]}
+	if rules.DaemonSetRef(t.pod) != nil || (e.ControlPlane.Pinned(t.pod) != "" && !rules.IsCritical(t.pod) && !e.ControlPlane.SelectedBy(&t.pod.Spec)) {
+		return nil // It is there for that node.
+	}
 	first := plugin.Remedy{Kind: Reschedule, Cost: plugin.CostSlip, Summary: "have it scheduled again"}
 	template := workload.Template(workload.Owner(e.State, t.pod))
 	switch name := t.pod.Spec.SchedulerName; {
@@ -115,5 +113,5 @@ func (e *Explainer) reschedule(pods []*v1.Pod) []Fix {
 		first = t.useScheduler(name)
 		first.Summary = "drop nodeName, and leave the choice to the scheduler"
 	}
-	return e.fixes(pods, []plugin.Remedy{first}, nil)
+	return e.newSearch(pods).fixes([]plugin.Remedy{first}, nil)
 }

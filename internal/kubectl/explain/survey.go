@@ -5,17 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
-	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/rules"
 )
 
 // Reason is one thing in a pod's way.
@@ -32,6 +31,10 @@ type Reason struct {
 	shortfall float64
 	// duplicate is set if another of the node's reasons has the same cause.
 	duplicate bool
+	// bySibling is set if the pod is kept out by others of its own workload.
+	bySibling bool
+	// outgoing is set if it would pass once those pods had been made again like this one.
+	outgoing bool
 	// advice is what to look into, where no change can be proved.
 	advice string
 	// remedies returns steps, each of which may remove the reason. It can be nil.
@@ -55,23 +58,40 @@ type attempt struct {
 	pod       *v1.Pod
 	owner     cluster.Object
 	diagnosis *offline.Diagnosis
+
+	// These hold what is the same for many nodes, and is worked out for the first.
+	slipsOnce                  func() []Reason
+	occupied                   map[string]map[string]occupancy
+	shunning                   map[topologyDomain][]*v1.Pod
+	affinityCause, spreadCause *Reason
+	exclusiveClaims            []Reason
 }
 
 func (e *Explainer) try(pod *v1.Pod) *attempt {
-	return &attempt{e, pod, workload.Owner(e.State, pod), e.Diagnose(pod)}
+	t := &attempt{Explainer: e, pod: pod, owner: workload.Owner(e.State, pod), diagnosis: e.Diagnose(pod), occupied: map[string]map[string]occupancy{}}
+	t.slipsOnce = sync.OnceValue(t.slips)
+	return t
 }
 
-// survey returns the groups of nodes, closest first.
-func (t *attempt) survey() []NodeGroup {
-	nodes := t.Nodes()
-	if target, err := daemonutil.GetTargetNodeName(t.pod); err == nil && rules.DaemonSetRef(t.pod) != nil {
-		// Each of a DaemonSet's pods is made for one node.
-		nodes = slices.DeleteFunc(nodes, func(info fwk.NodeInfo) bool { return info.Node().Name != target })
+func (t *attempt) on(info fwk.NodeInfo) NodeGroup {
+	node := info.Node()
+	return NodeGroup{Names: []string{node.Name}, ControlPlane: t.ControlPlane.Has(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info)}
+}
+
+// survey returns the groups of nodes for pods that are alike, closest first.
+func (e *Explainer) survey(pods []*v1.Pod) []NodeGroup {
+	var each []NodeGroup
+	if workload.DaemonNode(pods[0]) == "" {
+		t := e.try(pods[0])
+		for _, info := range e.Nodes() {
+			each = append(each, t.on(info))
+		}
 	}
-	each := make([]NodeGroup, len(nodes))
-	for i, info := range nodes {
-		node := info.Node()
-		each[i] = NodeGroup{Names: []string{node.Name}, ControlPlane: t.ControlPlane.Has(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info)}
+	for _, pod := range pods {
+		// Each of a DaemonSet's pods is made for one node.
+		if info := e.Node(workload.DaemonNode(pod)); info != nil {
+			each = append(each, e.try(pod).on(info))
+		}
 	}
 	slices.SortStableFunc(each, func(a, b NodeGroup) int { return cmp.Compare(a.distance(), b.distance()) })
 
@@ -113,9 +133,24 @@ func (g NodeGroup) key() string {
 func (t *attempt) reasons(info fwk.NodeInfo) []Reason {
 	var all []Reason
 	for _, status := range t.diagnosis.Refusals(info) {
-		all = append(all, withRule(status, t.word(status, info))...)
+		reasons := t.word(status, info)
+		// A filter may stumble again on what holds for every node, such as a missing claim.
+		if len(reasons) > 0 || !t.isBlockedAlready(status) {
+			all = append(all, withRule(status, reasons)...)
+		}
 	}
-	return all
+	// A slip holds on every node too.
+	return slices.DeleteFunc(all, func(r Reason) bool {
+		return slices.ContainsFunc(t.slipsOnce(), func(slip Reason) bool { return slip.topic == r.topic })
+	})
+}
+
+func (t *attempt) isBlockedAlready(status *fwk.Status) bool {
+	switch status.Plugin() {
+	case names.VolumeBinding, names.VolumeRestrictions, names.VolumeZone, names.NodeVolumeLimits:
+		return len(t.claims())+len(t.staleClaims()) > 0
+	}
+	return !status.IsRejected() && len(t.diagnosis.Blockers) > 0
 }
 
 func (t *attempt) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
@@ -128,7 +163,10 @@ func (t *attempt) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	case names.TaintToleration:
 		return t.taints(info.Node())
 	case names.NodeAffinity:
-		return t.selectors(info.Node())
+		if reasons := t.selectors(info.Node()); len(reasons) > 0 {
+			return reasons
+		}
+		return []Reason{{Text: "is outside the nodes that the scheduler's config allows this profile (addedAffinity)"}}
 	case names.NodeResourcesFit:
 		return t.resources(status, info)
 	case names.NodePorts:
@@ -139,6 +177,14 @@ func (t *attempt) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
 		return t.spread(status, info.Node())
 	case names.VolumeBinding, names.VolumeZone:
 		return t.volumes(status, info.Node())
+	case names.NodeVolumeLimits:
+		return t.volumeLimits(status, info)
+	case names.VolumeRestrictions:
+		return t.volumeConflict(status)
+	case names.DynamicResources:
+		return t.devices(status, info.Node())
+	case names.NodeDeclaredFeatures:
+		return []Reason{{Text: "its kubelet lacks a feature that the pod uses"}}
 	}
 	explainer, ok := plugin.Named[plugin.Explainer](t.diagnosis.Profile.Framework(), status.Plugin())
 	if !ok {
@@ -161,9 +207,12 @@ func (t *attempt) word(status *fwk.Status, info fwk.NodeInfo) []Reason {
 func withRule(status *fwk.Status, reasons []Reason) []Reason {
 	if len(reasons) == 0 {
 		reasons = []Reason{{
-			Text:      status.Plugin() + ": " + strings.ReplaceAll(status.Message(), "node(s) ", ""),
+			Text:      "the scheduler refuses it: " + strings.ReplaceAll(status.Message(), "node(s) ", ""),
 			Temporary: status.Code() == fwk.Unschedulable || status.Code() == fwk.Pending,
 		}}
+		if !status.IsRejected() {
+			reasons[0].Text = "the scheduler can't judge it: " + status.Message()
+		}
 	}
 	for i := range reasons {
 		reasons[i].Rule = status.Plugin()

@@ -5,49 +5,119 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/features"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/text"
 )
 
-// conditionTaints are put on a node and taken off again by software, each for the cause given.
-var conditionTaints = map[string]string{
-	v1.TaintNodeNotReady:                             "the node is not Ready",
-	v1.TaintNodeUnreachable:                          "its kubelet has stopped reporting",
-	v1.TaintNodeUnschedulable:                        "the node is cordoned",
-	v1.TaintNodeMemoryPressure:                       "the node is short of memory",
-	v1.TaintNodeDiskPressure:                         "the node is short of disk",
-	v1.TaintNodePIDPressure:                          "the node is short of process IDs",
-	v1.TaintNodeNetworkUnavailable:                   "the node's network is not set up",
-	v1.TaintNodeOutOfService:                         "the node is out of service",
-	"node.cloudprovider.kubernetes.io/uninitialized": "the cloud controller has not set the node up",
-	"node.cloudprovider.kubernetes.io/shutdown":      "the node is shut down",
-	"ToBeDeletedByClusterAutoscaler":                 "the autoscaler is removing the node",
-	"karpenter.sh/disrupted":                         "Karpenter is removing the node",
-	"karpenter.sh/unregistered":                      "Karpenter has not set the node up",
+// course is how a node's condition ends.
+type course int
+
+const (
+	// ailing lasts until the node is mended, or mends itself.
+	ailing course = iota
+	// starting ends by itself, once the node has been set up.
+	starting
+	// leaving ends with the node.
+	leaving
+)
+
+// condition is why software has put a taint on a node.
+type condition struct {
+	cause  string
+	course course
 }
 
-func conditionOf(taint v1.Taint) string {
-	if strings.HasSuffix(taint.Key, "/agent-not-ready") {
-		return "an agent on the node has not started"
+// conditionTaints holds the conditions by their taint's key. One that starts or ends with a slash is a suffix or a prefix.
+var conditionTaints = map[string]condition{
+	v1.TaintNodeNotReady:           {"the node is not Ready", ailing},
+	v1.TaintNodeUnreachable:        {"its kubelet has stopped reporting", ailing},
+	v1.TaintNodeUnschedulable:      {"the node is cordoned", ailing},
+	v1.TaintNodeMemoryPressure:     {"the node is short of memory", ailing},
+	v1.TaintNodeDiskPressure:       {"the node is short of disk", ailing},
+	v1.TaintNodePIDPressure:        {"the node is short of process IDs", ailing},
+	v1.TaintNodeNetworkUnavailable: {"the node's network is not set up", ailing},
+	v1.TaintNodeOutOfService:       {"the node is out of service", ailing},
+
+	"node.cloudprovider.kubernetes.io/shutdown":      {"the node is shut down", ailing},
+	"status-taint.cluster-autoscaler.kubernetes.io/": {"the node is not fit for pods for now", ailing},
+
+	"node.cloudprovider.kubernetes.io/uninitialized":  {"the cloud controller has not set the node up yet", starting},
+	"node.cluster.x-k8s.io/uninitialized":             {"Cluster API has not set the node up yet", starting},
+	"karpenter.sh/unregistered":                       {"Karpenter has not set the node up yet", starting},
+	"startup-taint.cluster-autoscaler.kubernetes.io/": {"the node is still starting", starting},
+	"ignore-taint.cluster-autoscaler.kubernetes.io/":  {"the node is still starting", starting},
+	"readiness.k8s.io/":                               {"the node has yet to pass a readiness rule", starting},
+	"nidhogg.uswitch.com/":                            {"a DaemonSet has not started on the node yet", starting},
+	"/agent-not-ready":                                {"an agent on the node has not started yet", starting},
+	"/not-ready":                                      {"an agent on the node has not started yet", starting},
+
+	"ToBeDeletedByClusterAutoscaler":              {"the autoscaler is removing the node", leaving},
+	"karpenter.sh/disrupted":                      {"Karpenter is removing the node", leaving},
+	"karpenter.sh/disruption":                     {"Karpenter is removing the node", leaving},
+	"aws-node-termination-handler/":               {"the cloud is taking the node back", leaving},
+	"cloud.google.com/impending-node-termination": {"the cloud is taking the node back", leaving},
+}
+
+func conditionOf(taint v1.Taint) (condition, bool) {
+	prefix, name, _ := strings.Cut(taint.Key, "/")
+	for _, key := range []string{taint.Key, prefix + "/", "/" + name} {
+		if known, has := conditionTaints[key]; has {
+			return known, true
+		}
 	}
-	return conditionTaints[taint.Key]
+	return condition{}, false
 }
 
-func isConditionTaint(taint v1.Taint) bool { return conditionOf(taint) != "" }
+func isConditionTaint(taint v1.Taint) bool {
+	_, is := conditionOf(taint)
+	return is
+}
+
+// startUpTime is longer than any node takes to start.
+const startUpTime = 30 * time.Minute
+
+func (t *attempt) conditionTaint(node *v1.Node, taint v1.Taint, known condition) Reason {
+	reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), known.cause), Temporary: known.course != leaving}
+	dated := !node.CreationTimestamp.IsZero()
+	overdue := dated && t.State.Now.Sub(node.CreationTimestamp.Time) > startUpTime
+	switch describe := t.kubectl.On("describe", node); {
+	case taint.Key == v1.TaintNodeUnschedulable:
+		reason.duplicate = true
+	case taint.Key == v1.TaintNodeNotReady && kube.LacksNetworkPlugin(node):
+		reason.Text += ", because no network plugin (CNI) is running on it"
+		// With no DaemonSet at all, there is no CNI on its way.
+		reason.Temporary = !overdue && (len(cluster.All[*appsv1.DaemonSet](t.State)) > 0 || t.State.Hides("daemonsets.apps"))
+		reason.advice = "Install a CNI, or see why its pods don't start. Don't tolerate the taint: a pod can't start without a network."
+	case known.course == starting && overdue:
+		reason.advice = fmt.Sprintf("%s should have lost its start-up taint by now. Mend what removes it, and don't tolerate it: %s", node.Name, describe)
+	case known.course == starting:
+		reason.advice = "A start-up taint comes off by itself once the node is set up. Wait, and don't tolerate it."
+	case known.course == ailing:
+		reason.advice = fmt.Sprintf("Mend %s, and don't tolerate its taint: %s", node.Name, describe)
+	}
+	return reason
+}
 
 func (t *attempt) cordon(node *v1.Node) []Reason {
+	if slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { known, _ := conditionOf(taint); return known.course == leaving }) {
+		return []Reason{{Text: "is cordoned", duplicate: true}}
+	}
 	return []Reason{{Text: "is cordoned", Temporary: true, remedies: just(plugin.Editing(
-		plugin.Remedy{Kind: Uncordon, Cost: plugin.CostSmall, Summary: "uncordon " + node.Name, Caution: "someone may be about to work on the node"},
+		plugin.Remedy{Kind: Uncordon, Subject: node.Name, Cost: plugin.CostSmall, Summary: "uncordon " + node.Name, Caution: "someone may be about to work on the node"},
 		node, func(node *v1.Node) {
 			// The node controller drops the taint that mirrors the field.
 			node.Spec.Unschedulable = false
@@ -58,7 +128,7 @@ func (t *attempt) cordon(node *v1.Node) []Reason {
 func (t *attempt) taints(node *v1.Node) []Reason {
 	var reasons []Reason
 	for _, taint := range node.Spec.Taints {
-		if helper.DoNotScheduleTaintsFilterFunc()(&taint) && !tolerates(t.pod.Spec.Tolerations, taint) {
+		if t.bars(taint) {
 			reasons = append(reasons, t.taint(node, taint))
 		}
 	}
@@ -70,23 +140,23 @@ func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
 }
 
 func (t *attempt) taint(node *v1.Node, taint v1.Taint) Reason {
-	if cause := conditionOf(taint); cause != "" {
-		reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), cause), Temporary: true, duplicate: taint.Key == v1.TaintNodeUnschedulable}
-		if !reason.duplicate {
-			reason.advice = fmt.Sprintf("Mend %s, and don't tolerate its taint: %s", node.Name, t.kubectl.On("describe", node))
-		}
-		return reason
+	if known, isCondition := conditionOf(taint); isCondition {
+		return t.conditionTaint(node, taint, known)
 	}
 	reason := Reason{Text: fmt.Sprintf("taint %s is not tolerated", taint.ToString())}
 	wrong, slip := t.nearToleration(node, taint)
 	if slip != "" {
 		reason.Text += "; " + slip
 	}
+	if t.diagnosis.Profile != t.Stock && t.ControlPlane.Has(node) && taint.Effect == v1.TaintEffectNoSchedule && len(t.Pools.PoolsOf(node).Names()) == 0 {
+		reason.advice = fmt.Sprintf("On a control-plane node Berth lifts only the taints in its liftTaints arg, and %s is not among them.", taint.Key)
+	}
 	reason.remedies = func() []plugin.Remedy {
 		var steps []plugin.Remedy
 		nodePools, master := t.Pools.PoolsOf(node), t.ControlPlane.Lifts(node, &taint)
 		membership := t.Membership(t.pod)
-		if t.diagnosis.Profile == t.Stock && (master || membership.Lifts(nodePools, &taint)) {
+		// Berth lifts nothing for a DaemonSet.
+		if t.diagnosis.Profile == t.Stock && rules.DaemonSetRef(t.pod) == nil && (master || membership.Lifts(nodePools, &taint)) {
 			use := t.useScheduler(t.Berth.Name)
 			use.Summary += ", which needs no toleration there"
 			steps = append(steps, use)
@@ -130,15 +200,15 @@ func (t *attempt) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration,
 
 // tolerate is the step that adds a toleration, or corrects a wrong one. meant is set if the author tried to.
 func (t *attempt) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, meant bool) plugin.Remedy {
-	right := v1.Toleration{Key: taint.Key, Value: taint.Value, Effect: taint.Effect}
-	if taint.Value == "" {
-		right.Operator = v1.TolerationOpExists
-	}
 	s := plugin.Remedy{Kind: AddToleration, Subject: taint.ToString(), Cost: plugin.CostGiveUp, Summary: "tolerate " + taint.ToString()}
 	switch {
 	case t.ControlPlane.Lifts(node, &taint):
 		s.Cost, s.Caution = plugin.CostPolicy, "with a toleration, kube-scheduler keeps no headroom for the control plane"
 	case meant:
+	case t.ControlPlane.Has(node):
+		s.Cost, s.Caution = plugin.CostPolicy, "the taint is there to protect the control plane"
+	case taint.Key == systemPoolTaint:
+		s.Cost, s.Caution = plugin.CostPolicy, "these nodes are kept for the cluster's own add-ons"
 	case taint.Key == pools.TaintKey:
 		s.Cost, s.Caution = plugin.CostPolicy, fmt.Sprintf("the nodes are set aside for %s, so ask their owner", taint.Value)
 	default:
@@ -152,8 +222,8 @@ func (t *attempt) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, 
 		wrong = nil
 	}
 	s.EditPod = func(p *v1.PodTemplateSpec) {
-		kept := slices.DeleteFunc(p.Spec.Tolerations, func(old v1.Toleration) bool { return wrong != nil && wrong.MatchToleration(&old) })
-		p.Spec.Tolerations = append(kept, right)
+		p.Spec.Tolerations = slices.DeleteFunc(p.Spec.Tolerations, func(old v1.Toleration) bool { return wrong != nil && wrong.MatchToleration(&old) })
+		fix.Tolerate(taint)(p)
 	}
 	return s
 }

@@ -1,107 +1,28 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/component-helpers/storage/volume"
 	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodevolumelimits"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumerestrictions"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumezone"
+	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
-
-// claims words what is wrong with the pod's claims, on any node.
-func (t *attempt) claims() []Reason {
-	var reasons []Reason
-	for _, name := range workload.Claims(t.pod) {
-		switch claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name); {
-		case claim == nil:
-			reasons = append(reasons, t.missingClaim(name))
-		case claim.DeletionTimestamp != nil:
-			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s is being deleted", name)})
-		case claim.Status.Phase == v1.ClaimLost:
-			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s has lost its volume %s", name, claim.Spec.VolumeName)})
-		case claim.Status.Phase != v1.ClaimBound && !workload.WaitsForConsumer(t.classOf(claim)):
-			reasons = append(reasons, t.unboundClaim(claim))
-		}
-	}
-	return reasons
-}
-
-func (t *attempt) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
-	return cluster.Get[*storagev1.StorageClass](t.State, "", volume.GetPersistentVolumeClaimClass(claim))
-}
-
-func (t *attempt) missingClaim(name string) Reason {
-	msg := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
-	meant, slipped := text.NearMiss(name, kube.Names(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
-	if !slipped {
-		return Reason{Text: msg, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
-	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
-		Kind: CorrectClaim, Subject: name, Cost: plugin.CostSlip, Summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
-		EditPod: func(p *v1.PodTemplateSpec) {
-			for _, mounted := range p.Spec.Volumes {
-				if source := mounted.PersistentVolumeClaim; source != nil && source.ClaimName == name {
-					source.ClaimName = meant
-				}
-			}
-		},
-	})}
-}
-
-func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
-	named, class, classes := volume.GetPersistentVolumeClaimClass(claim), t.classOf(claim), cluster.All[*storagev1.StorageClass](t.State)
-	reason := Reason{Text: fmt.Sprintf("claim %s is unbound: ", claim.Name), advice: "The claim's events say more: " + t.kubectl.On("describe", claim)}
-	meant, slipped := text.NearMiss(named, kube.Names(classes))
-	switch {
-	case claim.Spec.VolumeName != "":
-		reason.Text += "it waits for volume " + claim.Spec.VolumeName
-		reason.Temporary = cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName) != nil
-		return reason
-	case class != nil && class.Provisioner != volume.NotSupportedProvisioner:
-		reason.Text, reason.Temporary = reason.Text+fmt.Sprintf("%s has not yet made its volume", class.Provisioner), true
-		return reason
-	case class != nil:
-		reason.Text += fmt.Sprintf("no volume of class %s matches it, and the class makes none", named)
-		return reason
-	case named == "":
-		reason.Text += "it has no storage class, and no volume matches it"
-	case slipped:
-		reason.Text += fmt.Sprintf("StorageClass %s does not exist; did you mean %s?", named, meant)
-	case len(classes) == 0:
-		reason.Text += fmt.Sprintf("StorageClass %s does not exist, nor does any other", named)
-	default:
-		reason.Text += fmt.Sprintf("StorageClass %s does not exist; the cluster has %s", named, text.List(kube.Names(classes)))
-	}
-	reason.remedies = func() []plugin.Remedy {
-		var steps []plugin.Remedy
-		// Only where the scheduler chooses the volume can it prove that there will be one.
-		for _, class := range slices.DeleteFunc(classes, func(c *storagev1.StorageClass) bool { return !workload.WaitsForConsumer(c) }) {
-			s := plugin.Remedy{Kind: SetStorageClass, Subject: claim.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("give claim %s the class %s", claim.Name, class.Name)}
-			if class.Name == meant {
-				s.Cost = plugin.CostSlip
-			} else if class == workload.DefaultClass(t.State) {
-				s.Cost = plugin.CostSmall
-			}
-			if claim.Spec.StorageClassName != nil {
-				s.Recreate = true
-				s.Caution = "this deletes the claim, which has no volume and so no data, and creates it again"
-			}
-			steps = append(steps, plugin.Editing(s, claim, func(c *v1.PersistentVolumeClaim) { c.Spec.StorageClassName = &class.Name }))
-		}
-		return steps
-	}
-	return reason
-}
 
 // volumes words why the pod's claims can't be met on one node.
 func (t *attempt) volumes(status *fwk.Status, node *v1.Node) []Reason {
@@ -117,20 +38,128 @@ func (t *attempt) volumes(status *fwk.Status, node *v1.Node) []Reason {
 		case claim.Spec.VolumeName == "":
 			unbound = append(unbound, fmt.Sprintf("%s (%s of class %s)", name, claim.Spec.Resources.Requests.Storage(), volume.GetPersistentVolumeClaimClass(claim)))
 		case pv == nil:
-			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s is bound to volume %s, which does not exist", name, claim.Spec.VolumeName)})
 		case status.Plugin() == volumebinding.Name && volume.CheckNodeAffinity(pv, node.Labels) != nil:
-			reasons = append(reasons, Reason{Text: fmt.Sprintf("can't reach volume %s of claim %s, which needs %s", pv.Name, name, describeReach(pv))})
+			reasons = append(reasons, t.outOfReach(pv, name))
+		case status.Plugin() == volumezone.Name && zoneOf(pv) != "":
+			reasons = append(reasons, Reason{Text: fmt.Sprintf("can't reach volume %s of claim %s, which is in %s", pv.Name, name, zoneOf(pv))})
 		}
 	}
 	for _, said := range status.Reasons() {
 		switch said {
 		case string(volumebinding.ErrReasonBindConflict):
-			reasons = append(reasons, Reason{Text: "has no free volume, and can be given none, for claim " + text.List(unbound)})
+			reasons = append(reasons, t.noVolume(node, unbound)...)
 		case volumebinding.ErrReasonNotEnoughSpace:
 			reasons = append(reasons, Reason{Text: "has too little free storage for claim " + text.List(unbound), Temporary: true})
 		}
 	}
 	return reasons
+}
+
+func zoneOf(pv *v1.PersistentVolume) string {
+	return cmp.Or(pv.Labels[v1.LabelTopologyZone], pv.Labels[v1.LabelFailureDomainBetaZone], pv.Labels[v1.LabelTopologyRegion], pv.Labels[v1.LabelFailureDomainBetaRegion])
+}
+
+func (t *attempt) outOfReach(pv *v1.PersistentVolume, claim string) Reason {
+	reason := Reason{Text: fmt.Sprintf("can't reach volume %s of claim %s, which needs %s", pv.Name, claim, describeReach(pv))}
+	reason.advice = cached(t.volumeAdvice, pv.Name, func() string {
+		if slices.ContainsFunc(t.nodes, func(node *v1.Node) bool { return volume.CheckNodeAffinity(pv, node.Labels) == nil }) {
+			return ""
+		}
+		return fmt.Sprintf("No node can reach volume %s. Bring back a node that can: a new claim would start without the data.", pv.Name)
+	})
+	return reason
+}
+
+func (t *attempt) noVolume(node *v1.Node, unbound []string) []Reason {
+	for _, claim := range t.markedClaims() {
+		switch marked := claim.Annotations[volume.AnnSelectedNode]; {
+		case t.Node(marked) == nil:
+			return nil // That holds on every node.
+		case marked != node.Name:
+			release := releaseClaim(claim, plugin.CostSmall)
+			release.Caution = "its provisioner may be making the volume on " + marked + " at this moment"
+			return []Reason{{Text: fmt.Sprintf("claim %s is marked for node %s, by its annotation %s", claim.Name, marked, volume.AnnSelectedNode), remedies: just(release)}}
+		}
+	}
+	return []Reason{{Text: "has no free volume for claim " + text.List(unbound) + ", and none can be made there"}}
+}
+
+// volumeLimits words why a node can't attach the pod's volumes.
+func (t *attempt) volumeLimits(status *fwk.Status, info fwk.NodeInfo) []Reason {
+	if status.Code() != fwk.Unschedulable {
+		return nil
+	}
+	if status.Message() != nodevolumelimits.ErrReasonMaxVolumeCountExceeded {
+		return []Reason{{Text: "does not run the CSI driver of one of the pod's volumes yet", Temporary: true}}
+	}
+	attached, staying, wanted := claimsByDriver{}, claimsByDriver{}, claimsByDriver{}
+	wanted.add(t, t.pod)
+	for _, resident := range info.GetPods() {
+		if attached.add(t, resident.GetPod()); t.stays(resident.GetPod()) {
+			staying.add(t, resident.GetPod())
+		}
+	}
+	var reasons []Reason
+	for _, driver := range ptr.Deref(cluster.Get[*storagev1.CSINode](t.State, "", info.Node().Name), storagev1.CSINode{}).Spec.Drivers {
+		own := wanted[driver.Name]
+		if driver.Allocatable == nil || driver.Allocatable.Count == nil || own.Union(attached[driver.Name]).Len() <= int(*driver.Allocatable.Count) || own.Len() == 0 {
+			continue
+		}
+		limit := int(*driver.Allocatable.Count)
+		reason := Reason{
+			Text: fmt.Sprintf("volumes of %s: needs %d; the node can attach %d", driver.Name, own.Len(), limit), topic: driver.Name,
+			Temporary: own.Union(staying[driver.Name]).Len() <= limit,
+		}
+		if own.Len() <= limit {
+			reason.Text += fmt.Sprintf(", and has %d", attached[driver.Name].Len())
+		}
+		reasons = append(reasons, reason)
+	}
+	if len(reasons) == 0 {
+		return []Reason{{Text: "has as many volumes attached as it can take, counting those that are yet to be detached", Temporary: true}}
+	}
+	return reasons
+}
+
+// claimsByDriver holds claims, as namespace/name, by their CSI driver.
+type claimsByDriver map[string]sets.Set[string]
+
+func (c claimsByDriver) add(t *attempt, pod *v1.Pod) {
+	for _, name := range workload.Claims(pod) {
+		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, pod.Namespace, name)
+		if claim == nil {
+			continue
+		}
+		driver := ptr.Deref(t.classOf(claim), storagev1.StorageClass{}).Provisioner
+		if pv := cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName); pv != nil && pv.Spec.CSI != nil {
+			driver = pv.Spec.CSI.Driver
+		}
+		c[driver] = c[driver].Union(sets.New(cluster.NameOf(claim).String()))
+	}
+}
+
+// volumeConflict words why the pod can't share one of its volumes.
+func (t *attempt) volumeConflict(status *fwk.Status) []Reason {
+	if status.Message() == volumerestrictions.ErrReasonDiskConflict {
+		return []Reason{{Text: "has a pod that mounts one of the same disks, which can't be shared", Temporary: true}}
+	}
+	if t.exclusiveClaims != nil {
+		return slices.Clone(t.exclusiveClaims)
+	}
+	for _, name := range workload.Claims(t.pod) {
+		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
+		if claim == nil || !slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod) {
+			continue
+		}
+		for _, user := range cluster.Where(t.State, func(other *v1.Pod) bool {
+			return other.Namespace == claim.Namespace && other.Spec.NodeName != "" && !podutil.IsPodTerminal(other) && slices.Contains(workload.Claims(other), name)
+		}) {
+			t.exclusiveClaims = append(t.exclusiveClaims, Reason{
+				Text: fmt.Sprintf("claim %s is ReadWriteOncePod, and pod %s has it", name, user.Name), Temporary: !t.stays(user), bySibling: t.isSibling(user),
+			})
+		}
+	}
+	return slices.Clone(t.exclusiveClaims)
 }
 
 func describeReach(pv *v1.PersistentVolume) string {

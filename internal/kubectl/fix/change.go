@@ -4,18 +4,18 @@ package fix
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
+	"berth.dev/berth/internal/kubectl/admit"
 	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Action is what a Change does to its object.
@@ -24,9 +24,12 @@ type Action string
 // The values of Action.
 const (
 	Patch Action = "Patch"
-	// Recreate deletes the object and creates it again with the patch applied, for fields that can't be changed.
+	// Recreate removes the object and creates it again with the patch applied, for fields that can't be changed.
 	Recreate Action = "Recreate"
-	Delete   Action = "Delete"
+	// Evict removes a pod through the Eviction API, which keeps to disruption budgets.
+	Evict Action = "Evict"
+	// Delete is only for a claim that has no volume, and that its StatefulSet makes again.
+	Delete Action = "Delete"
 )
 
 // Change is one write to one object.
@@ -75,73 +78,65 @@ func (k Kubectl) Delete(object cluster.Object) Change {
 	return change
 }
 
-// Patch returns the change that turns one object into another, by the plainest command that does it.
+// Evict returns the change that evicts a pod. kubectl has no verb for that.
+func (k Kubectl) Evict(pod *v1.Pod) Change {
+	change := changeOf(Evict, pod)
+	name, _ := json.Marshal(pod.Name) // A string always encodes.
+	body := fmt.Sprintf(`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%s}}`, name)
+	path := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/eviction", url.PathEscape(pod.Namespace), url.PathEscape(pod.Name))
+	change.Command = shellescape.QuoteCommand([]string{"echo", body}) + " | " + k.Command("create", "--raw", path, "-f", "-")
+	return change
+}
+
+// Patch returns the change that turns one object into another, by the plainest command that does it. It fails if the
+// API server would refuse the change.
 func (k Kubectl) Patch(before, after cluster.Object) (Change, error) {
+	if err := admit.Update(before, after); err != nil {
+		return Change{}, fmt.Errorf("the API server would refuse the change to %s: %w", cluster.Ref(before), err)
+	}
 	change, err := diff(Patch, before, after)
 	if err != nil {
 		return Change{}, err
 	}
-	if change.Command = k.shorthand(before, after); change.Command != "" {
-		return change, nil
+	if change.Command = k.shorthand(before, after); change.Command == "" {
+		change.Command = k.On("patch", before, change.patchArgs()...)
 	}
-	args := []string{"-p", string(change.Patch)}
-	if change.PatchType == types.MergePatchType {
-		args = append([]string{"--type=merge"}, args...)
-	}
-	change.Command = k.On("patch", before, args...)
 	return change, nil
 }
 
-// Recreate is Patch for a change that the API server refuses to make in place.
+// Recreate is Patch for a change that the API server refuses to make in place. Its command saves the new object to a file
+// and has the server check it, under another name, before it removes the old one.
 func (k Kubectl) Recreate(before, after cluster.Object) (Change, error) {
+	if err := admit.Replace(before, after); err != nil {
+		return Change{}, fmt.Errorf("the API server would refuse the new %s: %w", cluster.Ref(before), err)
+	}
 	change, err := diff(Recreate, before, after)
+	if err != nil {
+		return Change{}, err
+	}
+	file := SavedAs(before)
+	patchLocally := func(from string, args ...string) string {
+		return Kubectl{}.Command(append([]string{"patch", "--local", "-f", from, "-o", "json"}, args...)...)
+	}
+	remove := k.On("delete", before)
+	switch object := before.(type) {
+	case *v1.Pod:
+		remove = k.Evict(object).Command + " && " + k.On("wait", before, "--for=delete", "--timeout=10m")
+	case *appsv1.StatefulSet:
+		remove = k.On("delete", before, "--cascade=orphan")
+	}
 	change.Command = strings.Join([]string{
-		k.On("get", before, "-o", "json"),
-		Kubectl{}.Command("patch", "--local", "-f", "-", "-o", "json", "-p", string(change.Patch)),
-		k.Command("replace", "--force", "-f", "-"),
-	}, " | ")
-	return change, err
-}
-
-func diff(action Action, before, after cluster.Object) (Change, error) {
-	change := changeOf(action, before)
-	change.PatchType = types.StrategicMergePatchType
-	if _, custom := before.(*v1alpha1.DedicatedPool); custom {
-		change.PatchType = types.MergePatchType // Its spec has no merged lists, so the two patches are the same.
-	}
-	old, err := json.Marshal(before)
-	if err != nil {
-		return change, err
-	}
-	changed, err := json.Marshal(after)
-	if err != nil {
-		return change, err
-	}
-	if change.Patch, err = strategicpatch.CreateTwoWayMergePatch(old, changed, before); err != nil {
-		return change, fmt.Errorf("making a patch for %s: %w", cluster.Ref(before), err)
-	}
-	change.Patch = withoutOrders(change.Patch)
+		k.On("get", before, "-o", "json") + " | " + patchLocally("-", change.patchArgs()...) + " > " + shellescape.Quote(file),
+		patchLocally(file, "-p", `{"metadata":{"name":"berth-dry-run"}}`) + " | " + k.Command("create", "--dry-run=server", "-f", "-"),
+		remove,
+		k.Command("create", "-f", file),
+	}, " && ")
 	return change, nil
 }
 
-// withoutOrders drops the directives that restate the order of each list: no fix reorders one.
-func withoutOrders(patch json.RawMessage) json.RawMessage {
-	var fields map[string]json.RawMessage
-	var items []json.RawMessage
-	// What was decoded a moment ago encodes again.
-	if json.Unmarshal(patch, &fields) == nil && fields != nil {
-		maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "$setElementOrder/") })
-		for name, value := range fields {
-			fields[name] = withoutOrders(value)
-		}
-		patch, _ = json.Marshal(fields)
-	} else if json.Unmarshal(patch, &items) == nil && items != nil {
-		for i, item := range items {
-			items[i] = withoutOrders(item)
-		}
-		patch, _ = json.Marshal(items)
-	}
-	return patch
+// SavedAs returns the name of the file in which Recreate's command saves the new object.
+func SavedAs(object cluster.Object) string {
+	return url.PathEscape(fmt.Sprintf("%s.%s.%s.new.json", strings.ToLower(cluster.KindOf(object).Name), object.GetNamespace(), object.GetName()))
 }
 
 // shorthand returns the kubectl verb made for the change, or "". A node's spec changes by one thing at a time.
@@ -156,6 +151,9 @@ func (k Kubectl) shorthand(before, after cluster.Object) string {
 	}
 	if only(func(o cluster.Object) { o.SetAnnotations(after.GetAnnotations()) }) {
 		return k.On("annotate", before, assignments(before.GetAnnotations(), after.GetAnnotations())...)
+	}
+	if replicas := ReplicasField(after); replicas != nil && only(func(o cluster.Object) { *ReplicasField(o) = *replicas }) {
+		return k.On("scale", before, fmt.Sprint("--replicas=", **replicas))
 	}
 	node, isNode := after.(*v1.Node)
 	if !isNode {
@@ -176,6 +174,21 @@ func (k Kubectl) shorthand(before, after cluster.Object) string {
 		args = append(args, "--overwrite")
 	}
 	return k.Command(args...)
+}
+
+// ReplicasField returns the address of a workload's spec.replicas, or nil if it has none.
+func ReplicasField(object cluster.Object) **int32 {
+	switch w := object.(type) {
+	case *appsv1.Deployment:
+		return &w.Spec.Replicas
+	case *appsv1.StatefulSet:
+		return &w.Spec.Replicas
+	case *appsv1.ReplicaSet:
+		return &w.Spec.Replicas
+	case *v1.ReplicationController:
+		return &w.Spec.Replicas
+	}
+	return nil
 }
 
 func assignments(before, after map[string]string) []string {

@@ -1,14 +1,13 @@
 package fix
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
@@ -31,6 +30,13 @@ func Edited[T cluster.Object](object T, edits ...PodEdit) T {
 	return edited
 }
 
+// Changed returns a copy of any object with an edit made.
+func Changed(object cluster.Object, edit func(cluster.Object)) cluster.Object {
+	object = object.DeepCopyObject().(cluster.Object)
+	edit(object)
+	return object
+}
+
 // Alters reports whether the edit makes a difference to a pod or a workload.
 func (edit PodEdit) Alters(object cluster.Object) bool {
 	return !equality.Semantic.DeepEqual(object, Edited(object, edit))
@@ -41,68 +47,45 @@ func UseScheduler(name string) PodEdit {
 	return func(t *v1.PodTemplateSpec) { t.Spec.SchedulerName, t.Spec.NodeName = name, "" }
 }
 
-// Replace returns the changes after which pods, all of one owner, are made again with the edits. It also returns
-// what the reader should know first.
-func (k Kubectl) Replace(owner cluster.Object, pods []*v1.Pod, edits ...PodEdit) ([]Change, []string, error) {
-	var cautions []string
-	if ref := metav1.GetControllerOfNoCopy(owner); ref != nil {
-		cautions = append(cautions, fmt.Sprintf("%s %s controls %s, so make the change there too", ref.Kind, ref.Name, cluster.Ref(owner)))
-	}
-	edited := Edited(owner, edits...)
-	altered, write, rollsOut := !equality.Semantic.DeepEqual(owner, edited), k.Patch, false
-	switch w := edited.(type) {
-	case *v1.Pod:
-		w.Spec.NodeName, altered, rollsOut = "", true, true
-		if !updatable(owner.(*v1.Pod), w) {
-			write, cautions = k.Recreate, append(cautions, "this deletes the pod and creates it again")
-		}
-	case *batchv1.Job:
-		if altered {
-			releaseSelector(w)
-			write, rollsOut, cautions = k.Recreate, true, append(cautions, "a Job's template is fixed, so this starts the Job again")
-		}
-	case *appsv1.Deployment:
-		if rollsOut = altered; altered && w.Spec.Paused {
-			w.Spec.Paused, cautions = false, append(cautions, "this resumes the paused rollout")
-		}
-	case *appsv1.DaemonSet:
-		rollsOut = altered && w.Spec.UpdateStrategy.Type != appsv1.OnDeleteDaemonSetStrategyType
-	}
-
-	var changes []Change
-	if altered {
-		change, err := write(owner, edited)
-		if err != nil {
-			return nil, nil, err
-		}
-		changes = append(changes, change)
-	}
-	if !rollsOut {
-		for _, pod := range pods {
-			changes = append(changes, k.Delete(pod))
+// Tolerate is the edit that lets a pod past some taints, and no others.
+func Tolerate(taints ...v1.Taint) PodEdit {
+	return func(t *v1.PodTemplateSpec) {
+		for _, taint := range taints {
+			toleration := v1.Toleration{Key: taint.Key, Value: taint.Value, Effect: taint.Effect}
+			if taint.Value == "" {
+				toleration.Operator = v1.TolerationOpExists
+			}
+			t.Spec.Tolerations = append(t.Spec.Tolerations, toleration)
 		}
 	}
-	return changes, cautions, nil
 }
 
-// updatable reports whether the API server lets one pod become the other: by new labels and tolerations.
-func updatable(before, after *v1.Pod) bool {
-	spec, kept := after.Spec.DeepCopy(), len(before.Spec.Tolerations)
-	if len(spec.Tolerations) < kept {
-		return false
-	}
-	spec.Tolerations = spec.Tolerations[:kept]
-	return equality.Semantic.DeepEqual(&before.Spec, spec)
+// managers holds the labels that tools put on the objects which they keep as they wrote them.
+var managers = []struct{ label, value, name string }{
+	{"svccontroller.k3s.cattle.io/svcname", "", "k3s's load balancer"},
+	{"addonmanager.kubernetes.io/mode", "Reconcile", "the cluster's add-on manager"},
+	{"objectset.rio.cattle.io/hash", "", "k3s or Rancher"},
+	{"kustomize.toolkit.fluxcd.io/name", "", "Flux"},
+	{"helm.toolkit.fluxcd.io/name", "", "Flux"},
+	{"argocd.argoproj.io/instance", "", "Argo CD"},
 }
 
-// releaseSelector drops what the API server derived from a Job's UID, which a new Job will not have.
-func releaseSelector(job *batchv1.Job) {
-	if ptr.Deref(job.Spec.ManualSelector, false) {
-		return
+// Ownership returns a caution if an operator or a deployment tool would undo a change to the object, or "".
+func Ownership(object cluster.Object) string {
+	if owners := object.GetOwnerReferences(); len(owners) > 0 {
+		owner := cmp.Or(metav1.GetControllerOfNoCopy(object), &owners[0])
+		if group, _, grouped := strings.Cut(owner.APIVersion, "/"); grouped && strings.Contains(group, ".") {
+			return fmt.Sprintf("%s belongs to %s %s, whose operator will undo this unless you make the change there", cluster.Ref(object), owner.Kind, owner.Name)
+		}
 	}
-	job.Spec.Selector = nil
-	for _, key := range []string{batchv1.ControllerUidLabel, "controller-uid"} {
-		delete(job.Labels, key)
-		delete(job.Spec.Template.Labels, key)
+	manager := object.GetLabels()["app.kubernetes.io/managed-by"]
+	for _, known := range managers {
+		if value, has := object.GetLabels()[known.label]; has && (known.value == "" || value == known.value) {
+			manager = known.name
+		}
 	}
+	if manager == "" || manager == "kubectl" {
+		return ""
+	}
+	return fmt.Sprintf("%s is managed by %s, which will undo this unless you make the change there too", cluster.Ref(object), manager)
 }

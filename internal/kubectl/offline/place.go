@@ -35,6 +35,9 @@ func (s *Scheduler) Place(pod *v1.Pod) (string, Undo) {
 }
 
 func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Undo, *framework.FitError) {
+	if workload.RefusalOf(pod) != nil {
+		return "", Nothing, nil
+	}
 	if name := pod.Spec.NodeName; name != "" {
 		if s.Node(name) == nil {
 			return "", Nothing, nil
@@ -64,7 +67,7 @@ func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Und
 }
 
 func (s *Scheduler) bound(pod *v1.Pod, node string) *v1.Pod {
-	pod = pod.DeepCopy()
+	pod = new(*pod) // The state's objects are never changed, so the two can share the rest.
 	pod.Spec.NodeName, pod.Status.NominatedNodeName = node, ""
 	pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 	return pod
@@ -85,7 +88,7 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 			if refused.Has(likeness) {
 				return false
 			}
-			outcomes[pod] = s.placeOrPreempt(pod)
+			outcomes[pod], _ = s.PlaceOrPreempt(pod)
 			if outcomes[pod].Node == "" {
 				refused.Insert(likeness)
 				return false
@@ -97,15 +100,16 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 	return outcomes
 }
 
-func (s *Scheduler) placeOrPreempt(pod *v1.Pod) Outcome {
+// PlaceOrPreempt is Place, and takes other pods off a node if that is the only way.
+func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) (Outcome, Undo) {
 	state := framework.NewCycleState()
-	node, _, unfit := s.place(pod, state)
+	node, undo, unfit := s.place(pod, state)
 	if unfit == nil {
-		return Outcome{Node: node}
+		return Outcome{Node: node}, undo
 	}
 	nominated, victims := s.victims(unfit, state)
 	if len(victims) == 0 {
-		return Outcome{}
+		return Outcome{}, Nothing
 	}
 	restore := Nothing
 	for _, victim := range victims {
@@ -113,12 +117,12 @@ func (s *Scheduler) placeOrPreempt(pod *v1.Pod) Outcome {
 	}
 	pod = pod.DeepCopy()
 	pod.Status.NominatedNodeName = nominated
-	node, _ = s.Place(pod)
+	node, undo = s.Place(pod)
 	if node == "" {
 		restore()
-		return Outcome{}
+		return Outcome{}, Nothing
 	}
-	return Outcome{Node: node, Victims: victims}
+	return Outcome{Node: node, Victims: victims}, restore.Then(undo)
 }
 
 // victims is DefaultPreemption's choice, without its evictions.

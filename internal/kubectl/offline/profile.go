@@ -126,7 +126,7 @@ type pluginCluster struct {
 }
 
 func (c pluginCluster) MovablePods(info fwk.NodeInfo) []*v1.Pod {
-	return slices.DeleteFunc(c.Guests(info), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
+	return slices.DeleteFunc(c.Guests(info), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || c.ControlPlane.Pinned(pod) != "" })
 }
 
 func (c pluginCluster) SchedulerName() string { return c.Berth.Name }

@@ -25,6 +25,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules"
@@ -218,11 +219,12 @@ func (s *Scheduler) inform(before, after cluster.Object) {
 		informer.change(before, after)
 		return
 	}
-	// The cache allows few changes to a pod, so each is a deletion and an addition. It never sees one that has ended.
-	if pod, ok := before.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) {
+	// The cache allows few changes to a pod, so each is a deletion and an addition. It never sees one that has ended
+	// or was refused.
+	if pod, ok := before.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
 		informer.change(pod, nil)
 	}
-	if pod, ok := after.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) {
+	if pod, ok := after.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
 		informer.change(nil, pod)
 	}
 }
@@ -244,6 +246,9 @@ func (s *Scheduler) Node(name string) fwk.NodeInfo {
 	}
 	return info
 }
+
+// NodeCount returns how many nodes there are.
+func (s *Scheduler) NodeCount() int { return s.cache.NodeCount() }
 
 // Nodes returns every node with its pods, in order of name. They hold until the next change.
 func (s *Scheduler) Nodes() []fwk.NodeInfo {

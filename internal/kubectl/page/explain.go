@@ -14,7 +14,7 @@ const groupsShown = 10
 
 // Explanations writes each explanation. all shows every group of nodes, however many.
 func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
-	for _, x := range explanations {
+	for i, x := range explanations {
 		p.gap()
 		style := text.Green
 		if x.Verdict.Stuck() {
@@ -28,7 +28,7 @@ func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 			p.gap()
 		}
 		if len(x.Blockers) > 0 && len(x.Nodes) > 0 {
-			p.item(2, "", text.Bold, "On every node")
+			p.item(2, "", text.Bold, blockersHeading(x))
 		}
 		p.reasons(x.Blockers)
 		p.nodeGroups(x, all)
@@ -39,9 +39,16 @@ func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 			p.item(2, "Hint: ", text.Plain, hint)
 		}
 		if x.Verdict.Stuck() {
-			p.fixes(x)
+			p.fixes(x, explanations[:i])
 		}
 	}
+}
+
+func blockersHeading(x explain.Explanation) string {
+	if x.Verdict == explain.NotCreated {
+		return "At the API server"
+	}
+	return "On every node"
 }
 
 func subject(x explain.Explanation) string {
@@ -102,32 +109,48 @@ func (p *Page) reasons(reasons []explain.Reason) {
 	}
 }
 
-func (p *Page) fixes(x explain.Explanation) {
+// fixes writes an explanation's fixes, unless an earlier one has the same.
+func (p *Page) fixes(x explain.Explanation, earlier []explain.Explanation) {
+	if len(x.Fixes) == 0 && x.Verdict == explain.NotNow {
+		return // Waiting is the answer.
+	}
 	p.gap()
-	switch len(x.Fixes) {
-	case 0:
-		p.item(2, "", text.Plain, "No small change could be proved to place it.")
+	same := slices.IndexFunc(earlier, func(other explain.Explanation) bool {
+		return len(x.Fixes) > 0 && x.Workload != "" && other.Workload == x.Workload && other.Namespace == x.Namespace &&
+			slices.ContainsFunc(other.Fixes, func(f explain.Fix) bool { return f.Summary == x.Fixes[0].Summary && f.Placed == f.Tried && f.Tried > 1 })
+	})
+	switch {
+	case same >= 0:
+		p.item(2, "", text.Plain, "See the fixes for "+earlier[same].Pods[0]+", which are for the whole workload.")
 		return
-	case 1:
-		p.item(2, "", text.Bold, "Fix, proved by scheduling again with it applied:")
+	case len(x.Fixes) == 0:
+		p.item(2, "", text.Plain, "No fix could be proved.")
+		return
+	case len(x.Fixes) == 1:
+		p.item(2, "", text.Bold, "Fix, proved on a copy of the cluster:")
 	default:
-		p.item(2, "", text.Bold, "Fixes, each proved by scheduling again with it applied. Any one will do:")
+		p.item(2, "", text.Bold, "Fixes, each proved on a copy of the cluster. Choose one:")
 	}
 	for i, f := range x.Fixes {
-		result := "It then goes to " + f.Node + "."
-		switch {
-		case slices.Contains(f.Kinds, explain.AddNode) && f.Tried == 1:
-			result = "It then fits."
-		case f.Placed < f.Tried:
-			result = fmt.Sprintf("That places %d of %d pods.", f.Placed, f.Tried)
-		case f.Tried < len(x.Pods):
-			result = fmt.Sprintf("That places all of the %d pods tried.", f.Tried)
-		case f.Tried == 2:
-			result = "That places both pods."
-		case f.Tried > 2:
-			result = fmt.Sprintf("That places all %d pods.", f.Tried)
-		}
-		p.item(2, fmt.Sprintf("%d. ", i+1), text.Plain, sentence(f.Summary)+" "+result)
+		p.item(2, fmt.Sprintf("%d. ", i+1), text.Plain, strings.TrimSpace(sentence(f.Summary)+" "+result(f)))
 		p.advice(5, f.Cautions, f.Changes)
 	}
+}
+
+func result(f explain.Fix) string {
+	switch {
+	case f.Placed < f.Tried:
+		return "" // Its summary starts with that.
+	case f.Truncated:
+		return fmt.Sprintf("That places the first %d pods, and no more were tried.", f.Tried)
+	case f.Tried == 0:
+		return "No pod is then left waiting."
+	case f.Tried == 1 && slices.Contains(f.Kinds, explain.AddNode):
+		return "The pod then has room."
+	case f.Tried == 1:
+		return "The pod then goes to " + f.Node + "."
+	case f.Tried == 2:
+		return "That places both pods."
+	}
+	return fmt.Sprintf("That places all %d pods.", f.Tried)
 }

@@ -31,6 +31,7 @@ type Scenario struct {
 // Prepare adds objects to the state and takes nodes out of it. An object takes the place of one of its name.
 func Prepare(state *cluster.State, objects []cluster.Object, without []string) (*Scenario, error) {
 	s := &Scenario{state: state, from: map[string]string{}}
+	workload.SettleQuotas(state)
 	var workloads []cluster.Object
 	newNodes, given := map[string]bool{}, cluster.New()
 	for _, object := range objects {
@@ -71,6 +72,9 @@ func apply(state *cluster.State, object cluster.Object) {
 	switch existing := state.Find(object).(type) {
 	case *v1.PersistentVolumeClaim:
 		return
+	case *v1.ResourceQuota:
+		object.(*v1.ResourceQuota).Status = existing.Status
+		object.SetAnnotations(existing.Annotations)
 	case *v1.Namespace:
 		object.SetLabels(labels.Merge(existing.Labels, object.GetLabels()))
 	}

@@ -13,6 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
@@ -25,6 +26,13 @@ var readAnnotations = []string{
 	"pv.kubernetes.io/b", "volume.kubernetes.io/", v1.BetaStorageClassAnnotation, "storageclass.kubernetes.io/is-default-class",
 	"storageclass.beta.kubernetes.io/is-default-class", v1.MigratedPluginsAnnotationKey, "resource.kubernetes.io/",
 	"cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt",
+	"deployment.kubernetes.io/revision", appsv1.DeprecatedTemplateGeneration,
+}
+
+// isRead reports whether any answer rests on the object. Of events, only the failures to create a pod or its sandbox count.
+func isRead(object cluster.Object) bool {
+	event, isEvent := object.(*v1.Event)
+	return !isEvent || strings.HasPrefix(event.Reason, workload.ReasonFailedCreate)
 }
 
 func redactMeta(meta metav1.Object) {
@@ -56,15 +64,24 @@ func redact(original cluster.Object) cluster.Object {
 	case *v1.Node:
 		o.Spec.ProviderID, o.Status.Addresses = "", nil
 		o.Status.NodeInfo = v1.NodeSystemInfo{KubeletVersion: o.Status.NodeInfo.KubeletVersion}
-		for i := range o.Status.Conditions {
+		for i, condition := range o.Status.Conditions {
 			o.Status.Conditions[i].Message = ""
+			if condition.Type == v1.NodeReady && kube.LacksNetworkPlugin(original.(*v1.Node)) {
+				o.Status.Conditions[i].Message = kube.NoNetworkPlugin
+			}
 		}
 	case *appsv1.StatefulSet:
 		for i := range o.Spec.VolumeClaimTemplates {
 			redactMeta(&o.Spec.VolumeClaimTemplates[i])
 		}
 	case *batchv1.Job:
-		o.Status.Conditions = nil
+		for i := range o.Status.Conditions {
+			o.Status.Conditions[i].Message = ""
+		}
+	case *batchv1.CronJob:
+		redactMeta(&o.Spec.JobTemplate)
+	case *v1.Event:
+		o.Source, o.ReportingInstance, o.Related = v1.EventSource{}, "", nil
 	case *v1.Service:
 		o.Spec, o.Status = v1.ServiceSpec{Selector: o.Spec.Selector}, v1.ServiceStatus{}
 	case *v1.PersistentVolume:

@@ -28,7 +28,7 @@ func Take(state *cluster.State) (iter.Seq[cluster.Object], error) {
 		}
 		for _, kind := range cluster.Kinds {
 			for _, object := range state.OfKind(kind) {
-				if !yield(redact(object)) {
+				if isRead(object) && !yield(redact(object)) {
 					return
 				}
 			}

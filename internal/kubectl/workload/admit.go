@@ -1,44 +1,18 @@
 package workload
 
 import (
-	"cmp"
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
-	nodev1 "k8s.io/api/node/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/component-helpers/storage/volume"
-	"k8s.io/kubernetes/pkg/apis/core"
-	coreconversion "k8s.io/kubernetes/pkg/apis/core/v1"
-	systempriorities "k8s.io/kubernetes/pkg/apis/scheduling/v1"
-	volumeutil "k8s.io/kubernetes/pkg/volume/util"
-	"k8s.io/kubernetes/plugin/pkg/admission/limitranger"
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kubectl/admit"
 	"berth.dev/berth/internal/kubectl/cluster"
 )
 
 // Admit does to the state's drafts what admission and the volume controller would have done by the time a
-// scheduler saw them. Call it once.
+// scheduler saw them. A pod that the API server would refuse stays in the state, marked. Call it once.
 func Admit(state *cluster.State) {
-	priorities := slices.Concat(cluster.All[*schedulingv1.PriorityClass](state), systempriorities.SystemPriorityClasses())
-	ranges := cluster.All[*v1.LimitRange](state)
-	for _, draft := range cluster.Where(state, isDraft[*v1.Pod]) {
-		pod := draft.DeepCopy()
-		setPriority(state, pod, priorities)
-		setRuntime(state, pod)
-		for _, limits := range ranges {
-			if limits.Namespace == pod.Namespace {
-				applyLimitRange(state, pod, limits)
-			}
-		}
-		addOwnClaims(state, pod)
-		state.Put(pod)
-	}
-
+	admit.SettleQuotas(state)
+	state.AddMissingNamespaces()
 	for _, draft := range cluster.Where(state, isDraft[*v1.PersistentVolume]) {
 		if draft.Status.Phase == v1.VolumePending {
 			available := draft.DeepCopy()
@@ -46,100 +20,93 @@ func Admit(state *cluster.State) {
 			state.Put(available)
 		}
 	}
+	c := NewCreator(state, func(object cluster.Object) { state.Put(object) })
 	for _, draft := range cluster.Where(state, isDraft[*v1.PersistentVolumeClaim]) {
-		claim := draft.DeepCopy()
-		if class := DefaultClass(state); class != nil && !volume.PersistentVolumeClaimHasClass(claim) {
-			claim.Spec.StorageClassName = &class.Name
-		}
-		bind(state, claim)
-		state.Put(claim)
+		c.server.Claim(draft, c.put)
 	}
-	state.AddMissingNamespaces()
+
+	var wanted []*v1.Pod
+	for _, draft := range cluster.Where(state, isDraft[*v1.Pod]) {
+		if IsMadeUp(draft) || !admit.Exists(draft) {
+			wanted = append(wanted, draft)
+			state.Remove(draft) // It takes nothing of a quota yet.
+			continue
+		}
+		// It is there, so whatever would refuse it now came later.
+		pod, _ := c.server.Prepare(draft)
+		pod.Spec.SchedulerName = draft.Spec.SchedulerName
+		c.addClaims(pod)
+		state.Put(pod)
+	}
+	for _, draft := range wanted {
+		c.Create(draft)
+	}
+	c.note()
 }
 
 func isDraft[T cluster.Object](object T) bool { return cluster.IsDraft(object) }
 
-func setPriority(state *cluster.State, pod *v1.Pod, classes []*schedulingv1.PriorityClass) {
-	name := pod.Spec.PriorityClassName
-	i := slices.IndexFunc(classes, func(class *schedulingv1.PriorityClass) bool {
-		return class.Name == name || (name == "" && class.GlobalDefault)
-	})
-	switch {
-	case pod.Spec.Priority != nil:
-	case i >= 0:
-		pod.Spec.Priority, pod.Spec.PreemptionPolicy = &classes[i].Value, cmp.Or(pod.Spec.PreemptionPolicy, classes[i].PreemptionPolicy)
-	case name != "":
-		state.Notef("found no PriorityClass %s: its pods are given priority 0, but an API server without it would refuse them", name)
-	}
+// RefusalOf returns why the API server would not create a pod of the state's, or nil.
+func RefusalOf(pod *v1.Pod) *admit.Refusal { return admit.RefusalOf(pod) }
+
+// SettleQuotas must be called before any pod is removed from a state that is yet to go through Admit.
+func SettleQuotas(state *cluster.State) { admit.SettleQuotas(state) }
+
+// Creator adds new pods to a state, with their claims.
+type Creator struct {
+	state  *cluster.State
+	put    func(cluster.Object)
+	server *admit.Server
+	// prepared holds what admission made of the first of a Maker's pods, by the containers that they share.
+	prepared map[*v1.Container]preparedPod
 }
 
-func setRuntime(state *cluster.State, pod *v1.Pod) {
-	name := ptr.Deref(pod.Spec.RuntimeClassName, "")
-	if name == "" {
-		return
-	}
-	class := cluster.Get[*nodev1.RuntimeClass](state, "", name)
-	if class == nil {
-		state.Notef("found no RuntimeClass %s: an API server without it would refuse the pods that name it", name)
-		return
-	}
-	if class.Overhead != nil {
-		pod.Spec.Overhead = class.Overhead.PodFixed
-	}
-	if class.Scheduling != nil {
-		pod.Spec.NodeSelector = labels.Merge(class.Scheduling.NodeSelector, pod.Spec.NodeSelector)
-		pod.Spec.Tolerations = append(pod.Spec.Tolerations, class.Scheduling.Tolerations...)
-	}
+type preparedPod struct {
+	spec    *v1.PodSpec
+	refusal *admit.Refusal
 }
 
-func applyLimitRange(state *cluster.State, pod *v1.Pod, limits *v1.LimitRange) {
-	var internal core.Pod
-	err := coreconversion.Convert_v1_Pod_To_core_Pod(pod.DeepCopy(), &internal, nil)
-	if err == nil {
-		err = limitranger.PodMutateLimitFunc(limits, &internal)
-	}
-	if err == nil {
-		err = coreconversion.Convert_core_PodSpec_To_v1_PodSpec(&internal.Spec, &pod.Spec, nil)
-	}
-	if err == nil && limitranger.PodValidateLimitFunc(limits, &internal) != nil {
-		state.Notef("the pods of %s are outside LimitRange %s, so the API server would refuse them", cluster.Ref(Owner(state, pod)), cluster.NameOf(limits))
-	}
+// NewCreator returns a Creator that changes the state through put.
+func NewCreator(state *cluster.State, put func(cluster.Object)) *Creator {
+	return &Creator{state, put, admit.New(state), map[*v1.Container]preparedPod{}}
 }
 
-// DefaultClass returns the StorageClass that a claim gets if it names none, or nil.
-func DefaultClass(state *cluster.State) *storagev1.StorageClass {
-	marked := cluster.Where(state, func(class *storagev1.StorageClass) bool { return volumeutil.IsDefaultAnnotation(class.ObjectMeta) })
-	if len(marked) == 0 {
-		return nil
+// Create admits a pod that is not in the state, and adds it. If it is refused, it is added with that mark.
+func (c *Creator) Create(draft *v1.Pod) (*v1.Pod, *admit.Refusal) {
+	pod, refusal := c.prepare(draft)
+	if refusal == nil {
+		refusal = c.server.Charge(pod)
 	}
-	return slices.MaxFunc(marked, func(a, b *storagev1.StorageClass) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	if refusal != nil {
+		admit.MarkRefused(pod, refusal)
+	}
+	c.addClaims(pod)
+	c.put(pod)
+	return pod, refusal
 }
 
-// WaitsForConsumer reports whether the class leaves the choice of a volume to the scheduler.
-func WaitsForConsumer(class *storagev1.StorageClass) bool {
-	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
+// Release gives back a pod's share of its quotas. Call it before the pod is removed.
+func (c *Creator) Release(pod *v1.Pod) { c.server.Release(pod) }
+
+// prepare admits one pod of a template, and has the rest share its spec: there can be 150,000 of them.
+func (c *Creator) prepare(draft *v1.Pod) (*v1.Pod, *admit.Refusal) {
+	if len(draft.Spec.Containers) == 0 || admit.UsesLabelKeys(&draft.Spec) {
+		return c.server.Prepare(draft)
+	}
+	first, known := c.prepared[&draft.Spec.Containers[0]]
+	if !known {
+		pod, refusal := c.server.Prepare(draft)
+		first = preparedPod{&pod.Spec, refusal}
+		c.prepared[&draft.Spec.Containers[0]] = first
+	}
+	pod := *draft
+	pod.Spec = *first.spec
+	pod.Spec.Volumes, pod.Spec.Affinity = draft.Spec.Volumes, draft.Spec.Affinity
+	return &pod, first.refusal
 }
 
-// bind gives a claim the volume that it would have at once, if there is one.
-func bind(state *cluster.State, claim *v1.PersistentVolumeClaim) {
-	class := cluster.Get[*storagev1.StorageClass](state, "", volume.GetPersistentVolumeClaimClass(claim))
-	found := cluster.Get[*v1.PersistentVolume](state, "", claim.Spec.VolumeName)
-	if claim.Spec.VolumeName == "" && !WaitsForConsumer(class) {
-		suitable := cluster.Where(state, func(pv *v1.PersistentVolume) bool { return volume.CheckAccessModes(claim, pv) })
-		// A claim whose selector is invalid matches nothing.
-		found, _ = volume.FindMatchingVolume(claim, suitable, nil, nil, false, true)
-		if found == nil && class != nil && class.Provisioner != volume.NotSupportedProvisioner {
-			found = &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + claim.Namespace + "-" + claim.Name}}
-			cluster.MarkDraft(found)
-			state.Notef("StorageClass %s makes a volume before its pod has a node, and is taken to make one that every node can reach", class.Name)
-		}
+func (c *Creator) note() {
+	for _, class := range sets.List(c.server.Provisioned) {
+		c.state.Notef("StorageClass %s makes a volume before its pod has a node, and is taken to make one that every node can reach", class)
 	}
-	if found == nil {
-		return
-	}
-	found = found.DeepCopy()
-	found.Spec.ClaimRef, found.Status.Phase = &v1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}, v1.VolumeBound
-	state.Put(found)
-	claim.Spec.VolumeName, claim.Status.Phase = found.Name, v1.ClaimBound
-	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.AnnBindCompleted, "yes")
 }

@@ -3,20 +3,15 @@ package workload
 import (
 	"fmt"
 	"slices"
-	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/klog/v2"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/rules"
 )
@@ -24,153 +19,119 @@ import (
 // maxPods is the most pods that Kubernetes supports in a cluster.
 const maxPods = 150_000
 
-// Expand adds to the state the pods that a workload's controller would start with, and their claims.
-// They have yet to go through Admit.
+// Expand adds to the state the pods that a workload's controller would start with. They have yet to go through Admit.
+// A note says why a workload has none.
 func Expand(state *cluster.State, workload cluster.Object) ([]*v1.Pod, error) {
-	var nodes []*v1.Node
-	count, first, controller := 0, 1, workload
-	switch w := workload.(type) {
-	case *appsv1.Deployment:
-		count, controller = replicas(w.Spec.Replicas), replicaSetOf(w)
-		state.Put(controller)
-	case *appsv1.ReplicaSet:
-		count = replicas(w.Spec.Replicas)
-	case *v1.ReplicationController:
-		count = replicas(w.Spec.Replicas)
-	case *appsv1.StatefulSet:
-		count, first = replicas(w.Spec.Replicas), int(ptr.Deref(w.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
-	case *batchv1.Job:
-		if !ptr.Deref(w.Spec.Suspend, false) {
-			count = min(replicas(w.Spec.Parallelism), int(ptr.Deref(w.Spec.Completions, maxPods+1)))
-		}
-	case *appsv1.DaemonSet:
-		nodes = nodesWithout(state, w)
+	pods, err := missingPods(state, workload, Replicas(workload), nil)
+	for _, pod := range pods {
+		state.Put(pod)
+	}
+	if set, isSet := workload.(*appsv1.DaemonSet); err == nil && len(pods) == 0 && (!isSet || len(DaemonNodes(state, set)) == 0) {
+		noteNoPods(state, workload)
+	}
+	return pods, err
+}
+
+// missingPods makes count pods, or for a DaemonSet one for each node that lacks it. They come from the template unless
+// some of the workload's own are given.
+func missingPods(state *cluster.State, workload cluster.Object, count int, own []*v1.Pod) ([]*v1.Pod, error) {
+	var nodes []string
+	set, isSet := workload.(*appsv1.DaemonSet)
+	if isSet {
+		nodes = nodesWithout(state, set)
 		count = len(nodes)
 	}
-	if count < 0 || count > maxPods {
+	switch template := Template(workload); {
+	case count < 0 || count > maxPods:
 		return nil, fmt.Errorf("%s asks for %d pods: it must be from 0 to %d, the most that a cluster holds", cluster.Ref(workload), count, maxPods)
+	case state.PodsMade+count > maxPods:
+		return nil, fmt.Errorf("with %s the workloads ask for %d pods: a cluster holds at most %d", cluster.Ref(workload), state.PodsMade+count, maxPods)
+	case template == nil || len(template.Spec.Containers) == 0:
+		return nil, fmt.Errorf("%s has no containers in its pod template", cluster.Ref(workload))
 	}
-	template := Template(controller)
-	if template == nil || len(template.Spec.Containers) == 0 {
-		return nil, fmt.Errorf("%s has no containers in spec.template.spec", cluster.Ref(workload))
+	state.PodsMade += count
+	maker := NewMaker(state, workload, Prototype(state, workload, own))
+	if count > 0 {
+		state.Put(maker.Controller)
 	}
-
 	pods := make([]*v1.Pod, count)
 	for i := range pods {
-		pod := &v1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy(), Status: v1.PodStatus{Phase: v1.PodPending}}
-		pod.Namespace, pod.Name, pod.OwnerReferences = workload.GetNamespace(), workload.GetName()+"-"+strconv.Itoa(first+i), ownedBy(controller)
-		switch w := workload.(type) {
-		case *appsv1.StatefulSet:
-			addStatefulClaims(state, w, pod)
-		case *appsv1.DaemonSet:
-			pod.Name = w.Name + "-" + nodes[i].Name
-			daemonutil.AddOrUpdateDaemonPodTolerations(&pod.Spec)
-			pod.Spec.Affinity = daemonutil.ReplaceDaemonSetPodNodeNameNodeAffinity(pod.Spec.Affinity, nodes[i].Name)
+		if isSet {
+			pods[i] = maker.On(nodes[i])
+		} else {
+			pods[i] = maker.Next()
 		}
-		for state.Find(pod) != nil {
-			pod.Name += "-new"
-		}
-		objectfile.Default(pod)
-		cluster.MarkDraft(pod)
-		state.Put(pod)
-		pods[i] = pod
 	}
 	return pods, nil
 }
 
-func replicas(count *int32) int { return int(ptr.Deref(count, 1)) }
-
-func ownedBy(owner cluster.Object) []metav1.OwnerReference {
-	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, cluster.KindOf(owner).GroupVersionKind())}
-}
-
-// replicaSetOf matters because the scheduler spreads the pods of a ReplicaSet, and knows nothing of Deployments.
-func replicaSetOf(deployment *appsv1.Deployment) *appsv1.ReplicaSet {
-	set := &appsv1.ReplicaSet{
-		ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: deployment.Name + "-draft", OwnerReferences: ownedBy(deployment)},
-		Spec:       appsv1.ReplicaSetSpec{Replicas: deployment.Spec.Replicas, Selector: deployment.Spec.Selector, Template: *deployment.Spec.Template.DeepCopy()},
+// Replicas returns how many pods a workload runs at once. It is 0 for a DaemonSet, which goes by nodes.
+func Replicas(workload cluster.Object) int {
+	count := func(replicas *int32) int { return int(ptr.Deref(replicas, 1)) }
+	ofJob := func(spec *batchv1.JobSpec, succeeded int32) int {
+		if ptr.Deref(spec.Suspend, false) {
+			return 0
+		}
+		if spec.Completions == nil {
+			return count(spec.Parallelism)
+		}
+		return min(count(spec.Parallelism), max(int(*spec.Completions-succeeded), 0))
 	}
-	set.Spec.Template.Labels = labels.Merge(set.Spec.Template.Labels, labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: "draft"})
-	cluster.MarkDraft(set)
-	return set
+	switch w := workload.(type) {
+	case *appsv1.Deployment:
+		return count(w.Spec.Replicas)
+	case *appsv1.ReplicaSet:
+		return count(w.Spec.Replicas)
+	case *v1.ReplicationController:
+		return count(w.Spec.Replicas)
+	case *appsv1.StatefulSet:
+		return count(w.Spec.Replicas)
+	case *batchv1.Job:
+		return ofJob(&w.Spec, w.Status.Succeeded)
+	case *batchv1.CronJob:
+		if !ptr.Deref(w.Spec.Suspend, false) {
+			return ofJob(&w.Spec.JobTemplate.Spec, 0)
+		}
+	}
+	return 0
 }
 
-// nodesWithout returns the nodes that should run one of the set's pods, and have none.
-func nodesWithout(state *cluster.State, set *appsv1.DaemonSet) []*v1.Node {
+func noteNoPods(state *cluster.State, workload cluster.Object) {
+	why := "it asks for none"
+	switch w := workload.(type) {
+	case *appsv1.DaemonSet:
+		why = "no node matches its selector and tolerations"
+	case *batchv1.Job:
+		if ptr.Deref(w.Spec.Suspend, false) {
+			why = "it is suspended"
+		}
+	case *batchv1.CronJob:
+		if ptr.Deref(w.Spec.Suspend, false) || ptr.Deref(w.Spec.JobTemplate.Spec.Suspend, false) {
+			why = "it is suspended"
+		}
+	}
+	state.Notef("%s has no pods: %s", cluster.Ref(workload), why)
+}
+
+// DaemonNodes returns the names of the nodes that should run one of the set's pods.
+func DaemonNodes(state *cluster.State, set *appsv1.DaemonSet) []string {
+	return kube.Names(cluster.Where(state, func(node *v1.Node) bool { return rules.DaemonShouldRun(klog.Background(), set, node) }))
+}
+
+// nodesWithout is DaemonNodes less those that have a pod.
+func nodesWithout(state *cluster.State, set *appsv1.DaemonSet) []string {
 	covered := map[string]bool{}
 	for _, pod := range PodsOf(state, set) {
-		if node, err := daemonutil.GetTargetNodeName(pod); err == nil {
-			covered[node] = true
-		}
+		covered[DaemonNode(pod)] = true
 	}
-	return cluster.Where(state, func(node *v1.Node) bool {
-		return !covered[node.Name] && rules.DaemonShouldRun(klog.Background(), set, node)
-	})
+	return slices.DeleteFunc(DaemonNodes(state, set), func(node string) bool { return covered[node] })
 }
 
-func addStatefulClaims(state *cluster.State, set *appsv1.StatefulSet, pod *v1.Pod) {
-	pod.Labels = labels.Merge(pod.Labels, labels.Set{appsv1.StatefulSetPodNameLabel: pod.Name})
-	for _, template := range set.Spec.VolumeClaimTemplates {
-		claim := template.DeepCopy()
-		claim.Namespace, claim.Name = pod.Namespace, template.Name+"-"+pod.Name
-		addIfMissing(state, claim)
-		pod.Spec.Volumes = append(slices.DeleteFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == template.Name }), v1.Volume{
-			Name: template.Name, VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name}},
-		})
+// DaemonNode returns the node that a DaemonSet's pod was made for, or "" for any other pod.
+func DaemonNode(pod *v1.Pod) string {
+	if rules.DaemonSetRef(pod) == nil {
+		return ""
 	}
-}
-
-// addOwnClaims makes the claims that controllers make for each pod: ephemeral volumes, and devices by template.
-func addOwnClaims(state *cluster.State, pod *v1.Pod) {
-	own := func(name string) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: pod.Namespace, Name: name, OwnerReferences: ownedBy(pod)}
-	}
-	for i, volume := range pod.Spec.Volumes {
-		if source := volume.Ephemeral; source != nil && source.VolumeClaimTemplate != nil {
-			name := ephemeral.VolumeClaimName(pod, &pod.Spec.Volumes[i])
-			addIfMissing(state, &v1.PersistentVolumeClaim{ObjectMeta: own(name), Spec: *source.VolumeClaimTemplate.Spec.DeepCopy()})
-		}
-	}
-	if len(pod.Status.ResourceClaimStatuses) > 0 {
-		return
-	}
-	for _, wanted := range pod.Spec.ResourceClaims {
-		template := cluster.Get[*resourcev1.ResourceClaimTemplate](state, pod.Namespace, ptr.Deref(wanted.ResourceClaimTemplateName, ""))
-		status := v1.PodResourceClaimStatus{Name: wanted.Name}
-		if template != nil {
-			status.ResourceClaimName = new(pod.Name + "-" + wanted.Name)
-			addIfMissing(state, &resourcev1.ResourceClaim{ObjectMeta: own(*status.ResourceClaimName), Spec: *template.Spec.Spec.DeepCopy()})
-		} else if wanted.ResourceClaimTemplateName == nil || !state.Hides("resourceclaimtemplates.resource.k8s.io") {
-			continue
-		}
-		pod.Status.ResourceClaimStatuses = append(pod.Status.ResourceClaimStatuses, status)
-	}
-}
-
-func addIfMissing(state *cluster.State, object cluster.Object) {
-	if state.Find(object) == nil {
-		objectfile.Default(object)
-		cluster.MarkDraft(object)
-		state.Put(object)
-	}
-}
-
-// ExpandDrafts expands each hand-written workload that has no pods in the state.
-func ExpandDrafts(state *cluster.State) {
-	var drafts []cluster.Object
-	for _, kind := range cluster.Kinds {
-		if _, isRC := kind.Example.(*v1.ReplicationController); !isRC && Template(kind.Example) == nil {
-			continue
-		}
-		for _, object := range state.OfKind(kind) {
-			if cluster.IsDraft(object) && Controller(state, object) == nil && len(PodsOf(state, object)) == 0 {
-				drafts = append(drafts, object)
-			}
-		}
-	}
-	for _, draft := range drafts {
-		if _, err := Expand(state, draft); err != nil {
-			state.Notef("%v, so it is left out", err)
-		}
-	}
+	node, _ := daemonutil.GetTargetNodeName(pod) // With an error, it is empty.
+	return node
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/kubectl/admit"
 	"berth.dev/berth/internal/kubectl/cluster"
 )
 
@@ -20,12 +21,19 @@ func Recreated(state *cluster.State, pod *v1.Pod) *v1.Pod {
 	if controller == nil {
 		return pod
 	}
-	// What Berth wrote with the binding does not carry over.
+	revert(pod, Template(controller))
+	objectfile.Default(pod)
+	admit.SetDefaultLimits(state, pod)
+	return pod
+}
+
+// revert takes off a pod what it has gained since it was made from a template: a resize, and what Berth wrote with its binding.
+func revert(pod *v1.Pod, template *v1.PodTemplateSpec) {
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool {
-		return strings.HasPrefix(key, "berth.dev/") && !metav1.HasAnnotation(Template(controller).ObjectMeta, key)
+		return strings.HasPrefix(key, "berth.dev/") && !metav1.HasAnnotation(template.ObjectMeta, key)
 	})
-	template := Template(controller).Spec.DeepCopy()
-	written := slices.Concat(template.InitContainers, template.Containers)
+	spec := template.Spec.DeepCopy()
+	written := slices.Concat(spec.InitContainers, spec.Containers)
 	for _, containers := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
 		for i, container := range containers {
 			if j := slices.IndexFunc(written, func(c v1.Container) bool { return c.Name == container.Name }); j >= 0 {
@@ -33,10 +41,5 @@ func Recreated(state *cluster.State, pod *v1.Pod) *v1.Pod {
 			}
 		}
 	}
-	pod.Spec.Resources = template.Resources
-	objectfile.Default(pod)
-	for _, limits := range cluster.Where(state, func(limits *v1.LimitRange) bool { return limits.Namespace == pod.Namespace }) {
-		applyLimitRange(state, pod, limits)
-	}
-	return pod
+	pod.Spec.Resources = spec.Resources
 }

@@ -30,6 +30,8 @@ func Template(object cluster.Object) *v1.PodTemplateSpec {
 		return &w.Spec.Template
 	case *batchv1.Job:
 		return &w.Spec.Template
+	case *batchv1.CronJob:
+		return &w.Spec.JobTemplate.Spec.Template
 	case *v1.ReplicationController:
 		return w.Spec.Template
 	}
@@ -53,14 +55,14 @@ func Controller(state *cluster.State, object cluster.Object) cluster.Object {
 	return nil
 }
 
-// Owner returns the object in which to change a pod: its Deployment, its other controller, or the pod itself.
+// Owner returns the object in which to change a pod: its Deployment or CronJob, its other controller, or the pod itself.
 func Owner(state *cluster.State, pod *v1.Pod) cluster.Object {
 	controller := Controller(state, pod)
 	if controller == nil {
 		return pod
 	}
-	if deployment := Controller(state, controller); deployment != nil {
-		return deployment
+	if above := Controller(state, controller); above != nil {
+		return above
 	}
 	return controller
 }
@@ -71,9 +73,17 @@ func PodsOf(state *cluster.State, workload cluster.Object) []*v1.Pod {
 		if pod.Namespace != workload.GetNamespace() || podutil.IsPodTerminal(pod) {
 			return false
 		}
-		controller := Controller(state, pod)
-		return controller != nil && (controller == workload || Controller(state, controller) == workload)
+		return Owns(state, workload, pod)
 	})
+}
+
+// Owns reports whether a workload controls a pod, directly or through a ReplicaSet or a Job.
+func Owns(state *cluster.State, workload cluster.Object, pod *v1.Pod) bool {
+	if metav1.IsControlledBy(pod, workload) {
+		return true
+	}
+	controller := Controller(state, pod)
+	return controller != nil && metav1.IsControlledBy(controller, workload)
 }
 
 // Waiting reports whether the pod is one for a scheduler to place.
@@ -116,7 +126,7 @@ func Likeness(pod *v1.Pod) string {
 	// These types always encode.
 	key, _ := json.Marshal([]any{
 		pod.Namespace, owner.UID, labels, spec.SchedulerName, spec.NodeName, pod.Status.NominatedNodeName, spec.SchedulingGates,
-		spec.NodeSelector, spec.Affinity, spec.Tolerations, Claims(pod), pod.Status.ResourceClaimStatuses,
+		spec.NodeSelector, spec.Affinity, spec.Tolerations, Claims(pod), pod.Status.ResourceClaimStatuses, RefusalOf(pod) == nil,
 		resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}),
 	})
 	return string(key)

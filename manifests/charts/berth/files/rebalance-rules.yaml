@@ -10,6 +10,7 @@
   - persistentvolumes
   - pods
   - replicationcontrollers
+  - resourcequotas
   - services
   verbs:
   - list
@@ -32,6 +33,7 @@
 - apiGroups:
   - batch
   resources:
+  - cronjobs
   - jobs
   verbs:
   - list

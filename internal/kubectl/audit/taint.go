@@ -1,0 +1,139 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/admit"
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
+)
+
+// mayTaint reports whether a change to a node shuts out no pod that needs the node. If it does, the finding says what has
+// to come first.
+func (a *auditor) mayTaint(f *Finding, before, after *v1.Node) bool {
+	added := slices.IndexFunc(after.Spec.Taints, func(taint v1.Taint) bool {
+		return !slices.ContainsFunc(before.Spec.Taints, func(had v1.Taint) bool { return had.ToString() == taint.ToString() })
+	})
+	if added < 0 {
+		return true
+	}
+	taint := after.Spec.Taints[added]
+	var belonging, others []*v1.Pod
+	for _, pod := range a.shutOutBy(taint, after) {
+		if a.belongsOn(pod, after) {
+			belonging = append(belonging, pod)
+		} else {
+			others = append(others, pod)
+		}
+	}
+	names := func(pods []*v1.Pod) string { return text.List(kube.FullNames(pods)) }
+	if len(belonging) > 0 {
+		f.Fix = fmt.Sprintf("Don't taint it yet: without a toleration for %s, %s could not start there again. Add that first, then audit again",
+			taint.ToString(), names(belonging))
+		f.Cautions = nil
+		for _, pod := range belonging {
+			a.addToleration(f, pod, taint)
+		}
+		return false
+	}
+	// An outsider has to leave a pool in any case, and has a finding of its own.
+	if !a.ControlPlane.Has(after) || len(others) == 0 {
+		return true
+	}
+	if stranded := a.withNowhereElse(others, after); len(stranded) > 0 {
+		f.Fix = fmt.Sprintf("Don't taint it yet: no other node has room for %s, which could not start there again. Add a worker first, or have Berth schedule its pods",
+			names(stranded))
+		f.Cautions = nil
+		return false
+	}
+	f.caution(fmt.Sprintf("the taint evicts nothing, so %s will leave only on a restart", names(others)))
+	return true
+}
+
+// shutOutBy returns the node's pods whose replacements a taint would keep off it, in order of name.
+func (a *auditor) shutOutBy(taint v1.Taint, node *v1.Node) []*v1.Pod {
+	var pods []*v1.Pod
+	server := admit.New(a.State)
+	for _, resident := range a.Node(node.Name).GetPods() {
+		pod := resident.GetPod()
+		if rules.IsStatic(pod) || pod.DeletionTimestamp != nil || tolerates(pod.Spec.Tolerations, taint) {
+			continue
+		}
+		// Admission may give a new pod a toleration or another scheduler, and its template may have changed.
+		next, _ := server.Prepare(workload.Replacement(pod))
+		owner := workload.Owner(a.State, pod)
+		if template := workload.Template(owner); template != nil && !a.tolerated.Has(owner.GetUID()) {
+			next.Spec.Tolerations = append(next.Spec.Tolerations, template.Spec.Tolerations...)
+		}
+		lifted := a.IsBerth(next.Spec.SchedulerName) && rules.DaemonSetRef(pod) == nil &&
+			(a.ControlPlane.Lifts(node, &taint) || a.Membership(next).Lifts(a.Pools.PoolsOf(node), &taint))
+		if !lifted && !tolerates(next.Spec.Tolerations, taint) {
+			pods = append(pods, pod)
+		}
+	}
+	slices.SortFunc(pods, func(x, y *v1.Pod) int { return cluster.ByName(x, y) })
+	return pods
+}
+
+func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
+	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, false)
+}
+
+// belongsOn reports whether a pod is meant for the node: it is pinned there by more than its priority, or is a member of
+// the node's pool.
+func (a *auditor) belongsOn(pod *v1.Pod, node *v1.Node) bool {
+	ordinary := *pod
+	ordinary.Spec.Priority, ordinary.Spec.PriorityClassName = nil, ""
+	return a.ControlPlane.Pinned(&ordinary) != "" || slices.ContainsFunc(a.Membership(pod).Own, func(pool *pools.Pool) bool { return pool.Selects(node) })
+}
+
+// withNowhereElse returns the pods that would be Pending if they were all made again once the node is tainted.
+func (a *auditor) withNowhereElse(pods []*v1.Pod, tainted *v1.Node) []*v1.Pod {
+	undo := a.Put(tainted)
+	defer func() { undo() }()
+	var stranded []*v1.Pod
+	for _, pod := range pods {
+		undo = undo.Then(a.Remove(pod))
+		node, unplace := a.Place(workload.Replacement(pod))
+		undo = undo.Then(unplace)
+		if node == "" {
+			stranded = append(stranded, pod)
+		}
+	}
+	return stranded
+}
+
+// addToleration adds the command that lets a pod's workload past a taint, unless an earlier finding has it.
+func (a *auditor) addToleration(f *Finding, pod *v1.Pod, taint v1.Taint) {
+	owner := workload.Owner(a.State, pod)
+	_, isJob := owner.(*batchv1.Job)
+	var tolerations []v1.Toleration
+	switch template := workload.Template(owner); {
+	case isJob:
+		// Its template is fixed, and it will end by itself.
+		return
+	case template != nil:
+		tolerations = template.Spec.Tolerations
+	case len(pod.OwnerReferences) > 0:
+		f.caution(fmt.Sprintf("%s %s makes %s, so add the toleration there", pod.OwnerReferences[0].Kind, pod.OwnerReferences[0].Name, pod.Name))
+		return
+	default:
+		owner = a.State.Find(pod)
+		tolerations = owner.(*v1.Pod).Spec.Tolerations
+	}
+	if !tolerates(tolerations, taint) {
+		a.tolerated.Insert(owner.GetUID())
+		a.patch(f, owner, fix.Edited(owner, fix.Tolerate(taint)))
+	}
+}

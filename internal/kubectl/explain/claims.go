@@ -1,0 +1,194 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	"k8s.io/component-helpers/storage/volume"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/admit"
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/text"
+)
+
+// claims words what is wrong with the pod's claims, on any node.
+func (t *attempt) claims() []Reason {
+	var reasons []Reason
+	for _, name := range workload.Claims(t.pod) {
+		switch claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name); {
+		case claim == nil:
+			reasons = append(reasons, t.missingClaim(name))
+		case claim.DeletionTimestamp != nil:
+			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s is being deleted", name)})
+		case claim.Status.Phase == v1.ClaimLost:
+			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s has lost its volume %s", name, claim.Spec.VolumeName)})
+		case claim.Status.Phase != v1.ClaimBound && (claim.Spec.VolumeName != "" || !admit.WaitsForConsumer(t.classOf(claim))):
+			reasons = append(reasons, t.unboundClaim(claim))
+		case claim.Spec.VolumeName == "":
+		case cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName) == nil:
+			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s is bound to volume %s, which does not exist", name, claim.Spec.VolumeName)})
+		case !metav1.HasAnnotation(claim.ObjectMeta, volume.AnnBindCompleted):
+			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s is still being bound to volume %s", name, claim.Spec.VolumeName), Temporary: true})
+		}
+	}
+	return reasons
+}
+
+// staleClaims words the claims that are marked for a node which is gone. No other node may then make their volumes.
+func (t *attempt) staleClaims() []Reason {
+	var reasons []Reason
+	for _, claim := range t.markedClaims() {
+		if node := claim.Annotations[volume.AnnSelectedNode]; t.Node(node) == nil {
+			reasons = append(reasons, Reason{
+				Rule: volumebinding.Name, remedies: just(releaseClaim(claim, plugin.CostSlip)),
+				Text: fmt.Sprintf("claim %s is marked for node %s, which is gone, by its annotation %s", claim.Name, node, volume.AnnSelectedNode),
+			})
+		}
+	}
+	return reasons
+}
+
+// markedClaims returns the pod's claims that have no volume yet, and for which a scheduler has chosen a node.
+func (t *attempt) markedClaims() []*v1.PersistentVolumeClaim {
+	var marked []*v1.PersistentVolumeClaim
+	for _, name := range workload.Claims(t.pod) {
+		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
+		if claim != nil && claim.Spec.VolumeName == "" && claim.Annotations[volume.AnnSelectedNode] != "" {
+			marked = append(marked, claim)
+		}
+	}
+	return marked
+}
+
+func releaseClaim(claim *v1.PersistentVolumeClaim, cost float64) plugin.Remedy {
+	return plugin.Editing(plugin.Remedy{
+		Kind: ReleaseClaim, Subject: claim.Name, Cost: cost, Summary: fmt.Sprintf("remove annotation %s from claim %s", volume.AnnSelectedNode, claim.Name),
+	}, claim, func(c *v1.PersistentVolumeClaim) { delete(c.Annotations, volume.AnnSelectedNode) })
+}
+
+// putEdited is Put, and gives a claim the volume that it would then get at once.
+func (e *Explainer) putEdited(object cluster.Object) offline.Undo {
+	claim, isClaim := object.(*v1.PersistentVolumeClaim)
+	if !isClaim || claim.Spec.VolumeName != "" {
+		return e.Put(object)
+	}
+	undo := offline.Nothing
+	admit.New(e.State).Claim(claim, func(object cluster.Object) { undo = undo.Then(e.Put(object)) })
+	return undo
+}
+
+func (t *attempt) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
+	return cluster.Get[*storagev1.StorageClass](t.State, "", volume.GetPersistentVolumeClaimClass(claim))
+}
+
+func (t *attempt) missingClaim(name string) Reason {
+	msg := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
+	meant, slipped := text.NearMiss(name, kube.Names(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
+	if !slipped {
+		return Reason{Text: msg, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
+	}
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
+		Kind: CorrectClaim, Subject: name, Cost: plugin.CostSlip, Summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
+		EditPod: func(p *v1.PodTemplateSpec) {
+			for _, mounted := range p.Spec.Volumes {
+				if source := mounted.PersistentVolumeClaim; source != nil && source.ClaimName == name {
+					source.ClaimName = meant
+				}
+			}
+		},
+	})}
+}
+
+func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
+	named, class, classes := volume.GetPersistentVolumeClaimClass(claim), t.classOf(claim), cluster.All[*storagev1.StorageClass](t.State)
+	reason := Reason{Text: fmt.Sprintf("claim %s is unbound: ", claim.Name), advice: "The claim's events say more: " + t.kubectl.On("describe", claim)}
+	meant, slipped := text.NearMiss(named, kube.Names(classes))
+	switch {
+	case claim.Spec.VolumeName != "":
+		reason.Text += "it waits for volume " + claim.Spec.VolumeName
+		reason.Temporary = cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName) != nil
+		return reason
+	case class != nil && !admit.MayServe(t.State, class, claim, true):
+		reason.Text += fmt.Sprintf("it asks for ReadWriteMany, and %s makes volumes for one node only", class.Provisioner)
+	case class != nil && class.Provisioner != volume.NotSupportedProvisioner:
+		reason.Text, reason.Temporary = reason.Text+fmt.Sprintf("%s has not yet made its volume", class.Provisioner), true
+		return reason
+	case class != nil:
+		reason.Text += fmt.Sprintf("no volume of class %s matches it, and the class makes none", named)
+		return reason
+	case named == "":
+		reason.Text += "it has no storage class, and no volume matches it"
+	case slipped:
+		reason.Text += fmt.Sprintf("StorageClass %s does not exist; did you mean %s?", named, meant)
+	case len(classes) == 0:
+		reason.Text += fmt.Sprintf("StorageClass %s does not exist, nor does any other", named)
+	default:
+		reason.Text += fmt.Sprintf("StorageClass %s does not exist; the cluster has %s", named, text.List(kube.Names(classes)))
+	}
+	if class == nil {
+		reason.advice = "" // Its events would only say the same.
+	}
+	reason.remedies = func() []plugin.Remedy {
+		var steps []plugin.Remedy
+		for _, class := range classes {
+			s := plugin.Remedy{Kind: SetStorageClass, Subject: claim.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("give claim %s the class %s", claim.Name, class.Name)}
+			if class.Name == meant {
+				s.Cost = plugin.CostSlip
+			} else if class == admit.DefaultClass(t.State) {
+				s.Cost = plugin.CostSmall
+			}
+			// A class that can't give the claim its access modes would leave it as unbound as before.
+			if admit.MayServe(t.State, class, claim, class.Name == meant) {
+				steps = append(steps, t.setClass(s, claim, class.Name))
+			}
+		}
+		return steps
+	}
+	if len(classes) > 0 && !slices.ContainsFunc(classes, func(c *storagev1.StorageClass) bool { return admit.MayServe(t.State, c, claim, c.Name == meant) }) {
+		reason.advice = fmt.Sprintf("Claim %s asks for ReadWriteMany, which no StorageClass here is known to give. It needs a shared file system, such as NFS.", claim.Name)
+	}
+	return reason
+}
+
+// setClass completes the step that gives a claim a class, in whatever the claim is made from.
+func (t *attempt) setClass(s plugin.Remedy, claim *v1.PersistentVolumeClaim, class string) plugin.Remedy {
+	for i, source := range t.pod.Spec.Volumes {
+		if source.Ephemeral == nil || ephemeral.VolumeClaimName(t.pod, &t.pod.Spec.Volumes[i]) != claim.Name {
+			continue
+		}
+		s.Summary = fmt.Sprintf("give ephemeral volume %s the class %s", source.Name, class)
+		s.EditPod = func(p *v1.PodTemplateSpec) {
+			for _, written := range p.Spec.Volumes {
+				if written.Name == source.Name && written.Ephemeral != nil && written.Ephemeral.VolumeClaimTemplate != nil {
+					written.Ephemeral.VolumeClaimTemplate.Spec.StorageClassName = &class
+				}
+			}
+		}
+		return s
+	}
+	if set, isSet := t.owner.(*appsv1.StatefulSet); isSet {
+		for i, template := range set.Spec.VolumeClaimTemplates {
+			if workload.StatefulClaimName(&template, t.pod) == claim.Name {
+				s.Summary = fmt.Sprintf("give claim template %s the class %s", template.Name, class)
+				return plugin.Editing(s, set, func(set *appsv1.StatefulSet) { set.Spec.VolumeClaimTemplates[i].Spec.StorageClassName = &class })
+			}
+		}
+	}
+	if claim.Spec.StorageClassName != nil {
+		s.Recreate = true
+		s.Caution = fmt.Sprintf("a claim's class is fixed, so this saves a new claim to %s, checks it, and then deletes the old one, which has no volume and so no data",
+			fix.SavedAs(claim))
+	}
+	return plugin.Editing(s, claim, func(c *v1.PersistentVolumeClaim) { c.Spec.StorageClassName = &class })
+}

@@ -1,0 +1,223 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/kubectl/rollout"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/text"
+)
+
+// maxRounds is how many times a fix that places only some of the pods is added to.
+const maxRounds = 4
+
+// Fix is a set of changes that the API server would accept, and with which the workload's rollout placed its pods.
+type Fix struct {
+	Kinds   []Kind `json:"kinds"`
+	Summary string `json:"summary"`
+	// Node is where the first pod went.
+	Node string `json:"node"`
+	// Placed is how many pods found a node, of the Tried that needed one.
+	Placed int `json:"placed"`
+	Tried  int `json:"tried"`
+	// Truncated is set if the workload has more pods, which were not followed.
+	Truncated bool         `json:"truncated,omitempty"`
+	Cautions  []string     `json:"cautions,omitempty"`
+	Changes   []fix.Change `json:"changes,omitempty"`
+
+	cost     float64
+	keys     sets.Set[string]
+	reserved bool
+	// whole is set if it leaves none of the workload's pods waiting.
+	whole bool
+}
+
+func (f Fix) partial() bool { return f.Placed < f.Tried }
+
+// proof is a rollout with some steps applied.
+type proof struct {
+	*rollout.Result
+	steps  []plugin.Remedy
+	served bool
+	// further holds steps that may place more of the pods.
+	further []plugin.Remedy
+}
+
+func (p *proof) gain() int { return p.Placed - p.Lost }
+
+func keysOf(steps []plugin.Remedy) sets.Set[string] {
+	keys := sets.New[string]()
+	for _, step := range steps {
+		keys.Insert(step.Key())
+	}
+	return keys
+}
+
+// proveAll returns the candidates that work.
+func (s *search) proveAll() []Fix {
+	var proved []Fix
+	tried := sets.New[string]()
+	// What holds all of a cheaper fix is not among the smallest.
+	redundant := func(keys sets.Set[string]) bool {
+		return slices.ContainsFunc(proved, func(f Fix) bool { return !f.partial() && keys.IsSuperset(f.keys) })
+	}
+	for _, c := range s.found {
+		if len(proved) == maxCandidates || tried.Has(summarize(c.steps)) || redundant(keysOf(c.steps)) {
+			continue
+		}
+		tried.Insert(summarize(c.steps))
+		p := s.complete(s.roll(c.steps))
+		if f, works := s.fixOf(p); works && !redundant(f.keys) {
+			f.reserved = c.reserved
+			proved = append(proved, f)
+		}
+	}
+	return proved
+}
+
+// roll makes the steps in memory, and follows the workload's rollout to its end.
+func (s *search) roll(steps []plugin.Remedy) *proof {
+	undo := s.changeCluster(steps)
+	result, restore := rollout.Run(s.Scheduler, s.plan(steps))
+	defer undo.Then(restore)()
+	p := &proof{Result: result, steps: steps}
+	p.served = result.First == nil || has(steps, UseScheduler) || s.Unserved(result.First) == ""
+	if !p.Finished() {
+		p.further = s.further(p)
+	}
+	return p
+}
+
+// further returns what may take a stalled rollout on: a way past its old pods, or more of what has helped so far.
+func (s *search) further(p *proof) []plugin.Remedy {
+	var steps []plugin.Remedy
+	if p.OldLeft > 0 {
+		steps = s.pastOldPods()
+	}
+	if p.Placed == 0 {
+		return steps
+	}
+	for _, step := range p.steps {
+		if step.Stronger != nil {
+			steps = append(steps, step.Stronger(float64(p.Tried)/float64(p.Placed))...)
+		}
+	}
+	if p.Stuck == nil || (!has(p.steps, Uncordon) && !has(p.steps, LabelNode)) {
+		return steps
+	}
+	groups := s.survey([]*v1.Pod{p.Stuck})
+	for _, group := range groups[:min(len(groups), groupsAdvised)] {
+		if len(group.Reasons) > 0 && group.Reasons[0].remedies != nil && !group.ControlPlane {
+			steps = append(steps, slices.DeleteFunc(group.Reasons[0].remedies(), func(step plugin.Remedy) bool {
+				return step.Object == nil || !has(p.steps, step.Kind)
+			})...)
+		}
+	}
+	return steps
+}
+
+// complete adds to a proof that leaves pods waiting, for as long as that helps.
+func (s *search) complete(best *proof) *proof {
+	for range maxRounds {
+		from := best
+		for _, step := range from.further {
+			steps := with(from.steps, step)
+			if best.Finished() || len(steps) > maxSteps {
+				continue
+			}
+			if p := s.roll(steps); p.Finished() || p.gain() > best.gain() {
+				best = p
+			}
+		}
+		if best == from {
+			break
+		}
+	}
+	return best
+}
+
+// fixOf words a proof, and reports whether it is one to offer.
+func (s *search) fixOf(p *proof) (Fix, bool) {
+	helps := p.gain() > 0 || (p.Finished() && (p.Placed > 0 || has(p.steps, ScaleDown)))
+	harms := slices.ContainsFunc(p.Victims, func(victim *v1.Pod) bool { return s.ControlPlane.Pinned(victim) != "" })
+	if !helps || harms || !p.served {
+		return Fix{}, false
+	}
+	f := Fix{
+		Summary: summarize(p.steps), Placed: p.Placed, Tried: p.Tried, Truncated: p.Truncated, cost: costOf(p.steps), keys: keysOf(p.steps),
+		whole: p.Finished() && !p.Truncated && !has(p.steps, RemoveGates) && s.pods[0].Spec.NodeName == "" &&
+			(p.ChangesTemplate() || workload.DaemonNode(s.pods[0]) == ""),
+	}
+	if len(p.Nodes) > 0 {
+		f.Node = p.Nodes[0]
+	}
+	if f.partial() {
+		f.Summary = fmt.Sprintf("for only %d of the %d pods: %s", f.Placed, f.Tried, f.Summary)
+	}
+	for _, step := range p.steps {
+		f.Kinds = append(f.Kinds, step.Kind)
+		f.caution(step.Caution)
+	}
+	if len(p.Victims) > 0 {
+		f.caution("this preempts " + text.List(kube.FullNames(p.Victims)))
+	}
+	return f, s.write(&f, p)
+}
+
+func (f *Fix) caution(cautions ...string) {
+	for _, caution := range cautions {
+		if caution != "" && !slices.Contains(f.Cautions, caution) {
+			f.Cautions = append(f.Cautions, caution)
+		}
+	}
+}
+
+func summarize(steps []plugin.Remedy) string {
+	var summaries []string
+	for _, step := range steps {
+		summaries = append(summaries, step.Summary)
+	}
+	if len(steps) == 1 {
+		return summaries[0]
+	}
+	return fmt.Sprintf("make %d changes together: %s", len(steps), strings.Join(summaries, "; and "))
+}
+
+// write adds the changes that make the steps, and reports whether the API server would take them.
+func (s *search) write(f *Fix, p *proof) bool {
+	for _, step := range p.steps {
+		if step.Object == nil || s.editsOwner(step) {
+			continue
+		}
+		before, change := s.State.Find(step.Object), s.kubectl.Patch
+		if step.Recreate {
+			change = s.kubectl.Recreate
+		}
+		if before == nil {
+			return false // It came with the rollout.
+		}
+		made, err := change(before, fix.Changed(before, step.EditObject))
+		if err != nil || workload.IsMadeUp(before) {
+			return false
+		}
+		f.Changes = append(f.Changes, made)
+		f.caution(fix.Ownership(before))
+	}
+	// What admission added to the pod is not in its template, and would be added again.
+	plan := s.plan(p.steps)
+	if !plan.InPlace && s.pods[0].Spec.NodeName == "" && slices.ContainsFunc(plan.Edits, func(edit fix.PodEdit) bool { return !edit.Alters(s.owner) }) {
+		return false
+	}
+	commands, err := p.Commands(s.kubectl)
+	f.Changes = append(f.Changes, commands.Changes...)
+	f.caution(commands.Cautions...)
+	return err == nil && (len(f.Changes)+len(commands.Cautions) > 0 || has(p.steps, AddNode))
+}

@@ -1,0 +1,94 @@
+package explain
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
+)
+
+const (
+	maxFixes = 3
+
+	workerRole      = "node-role.kubernetes.io/worker"
+	systemPoolTaint = "CriticalAddonsOnly"
+)
+
+// best orders fixes, and keeps the few worth reading. Those that place every pod come first, and among them those that
+// keep off reserved nodes.
+func (s *search) best(fixes []Fix) []Fix {
+	slices.SortStableFunc(fixes, func(a, b Fix) int {
+		return cmp.Or(compareBools(a.partial(), b.partial()), compareBools(a.reserved, b.reserved), cmp.Compare(a.cost, b.cost))
+	})
+	var kept []Fix
+	for _, f := range fixes {
+		first := fixes[0]
+		switch {
+		// Beside a small fix, drastic ones are noise.
+		case f.cost > first.cost+plugin.CostPolicy, f.reserved && !first.reserved && first.cost <= plugin.CostSlip:
+		case f.partial() && !first.partial() && f.cost >= first.cost:
+		case slices.ContainsFunc(kept, func(better Fix) bool {
+			return f.keys.IsSuperset(better.keys) || (f.partial() && better.keys.Equal(f.keys))
+		}):
+		case len(kept) < maxFixes:
+			kept = append(kept, f)
+		case len(kept) == maxFixes && !s.berthSeen() && s.toleratesMaster(f) && !slices.ContainsFunc(kept, s.toleratesMaster):
+			// With no Berth, it is the only way onto a control-plane node.
+			kept = append(kept, f)
+		}
+	}
+	return kept
+}
+
+// berthSeen reports whether anything shows Berth to be there. Files are otherwise given the benefit of the doubt.
+func (e *Explainer) berthSeen() bool {
+	return (e.State.Observed || e.State.Berth.Deployment != nil) && e.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: e.Berth.Name}}) == ""
+}
+
+func (s *search) toleratesMaster(f Fix) bool {
+	return f.reserved && !slices.Contains(f.Kinds, UseScheduler) && slices.ContainsFunc(s.ControlPlane.Taints, func(key string) bool {
+		return f.keys.Has(plugin.Remedy{Kind: AddToleration, Subject: key + ":" + string(v1.TaintEffectNoSchedule)}.Key())
+	})
+}
+
+var acceleratorName = regexp.MustCompile(`(?i)gpu|nvidia|\btpu\b|neuron|gaudi|accelerator`)
+
+func hasAccelerator(node *v1.Node) bool {
+	for name, quantity := range node.Status.Allocatable {
+		if !quantity.IsZero() && acceleratorName.MatchString(string(name)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return acceleratorName.MatchString(taint.Key + "=" + taint.Value) })
+}
+
+// isKept reports whether a node is for the control plane, for system add-ons, or for accelerators that the pod has no use for.
+func (t *attempt) isKept(node *v1.Node, accelerated bool) bool {
+	if _, alsoWorker := node.Labels[workerRole]; t.ControlPlane.Has(node) && !alsoWorker {
+		return true
+	}
+	return node.Labels["kubernetes.azure.com/mode"] == "system" || (!accelerated && hasAccelerator(node)) ||
+		slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == systemPoolTaint })
+}
+
+// isReserved reports whether a node is kept for other pods, where the pod's own selector would settle for one that is not.
+func (t *attempt) isReserved(node *v1.Node) bool {
+	accelerated := len(t.pod.Spec.ResourceClaims) > 0
+	for name := range resourcehelper.PodRequests(t.pod, resourcehelper.PodResourcesOptions{}) {
+		accelerated = accelerated || acceleratorName.MatchString(string(name))
+	}
+	if workload.DaemonNode(t.pod) != "" || !t.isKept(node, accelerated) {
+		return false
+	}
+	required := nodeaffinity.GetRequiredNodeAffinity(t.pod)
+	return slices.ContainsFunc(t.nodes, func(other *v1.Node) bool {
+		allowed, _ := required.Match(other) // An invalid term matches nothing.
+		return allowed && !t.isKept(other, accelerated)
+	})
+}
