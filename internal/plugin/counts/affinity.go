@@ -34,7 +34,12 @@ func (x *Index) Affinity(pod *v1.Pod, args *config.InterPodAffinityArgs, namespa
 	if err != nil {
 		return nil, false
 	}
-	theirs, preferences := x.termsMatching(pod, namespaces), len(own.PreferredAffinityTerms)+len(own.PreferredAntiAffinityTerms)
+	var namespaceLabels labels.Set
+	// One that is not known has no labels, as in InterPodAffinity.
+	if namespace, err := namespaces.Get(pod.Namespace); err == nil {
+		namespaceLabels = namespace.Labels
+	}
+	theirs, preferences := x.termsMatching(pod, namespaceLabels), len(own.PreferredAffinityTerms)+len(own.PreferredAntiAffinityTerms)
 	if len(own.RequiredAffinityTerms)+len(own.RequiredAntiAffinityTerms)+preferences+len(theirs) > maxTerms {
 		return nil, false
 	}
@@ -75,24 +80,6 @@ func (x *Index) Affinity(pod *v1.Pod, args *config.InterPodAffinityArgs, namespa
 		}
 	}
 	return a, true
-}
-
-// termsMatching returns the running pods' terms that apply to the pod.
-func (x *Index) termsMatching(pod *v1.Pod, namespaces corelisters.NamespaceLister) (matching []*term) {
-	x.trackTerms()
-	var namespaceLabels labels.Set
-	// One that is not known has no labels, as in InterPodAffinity.
-	if namespace, err := namespaces.Get(pod.Namespace); err == nil {
-		namespaceLabels = namespace.Labels
-	}
-	for _, namespace := range slices.Compact([]string{pod.Namespace, v1.NamespaceAll}) {
-		for _, t := range x.terms[namespace] {
-			if t.Matches(pod, namespaceLabels) {
-				matching = append(matching, t)
-			}
-		}
-	}
-	return matching
 }
 
 // resolve replaces each term's namespace selector with the namespaces that it matches now.

@@ -25,9 +25,8 @@ type Index struct {
 	updates     int64
 
 	selections map[string]*selection
-	// terms holds running pods' affinity terms by the one namespace that they apply to, or else by NamespaceAll. It is
-	// nil until they are first needed.
-	terms      map[string]map[termKey]*term
+	// terms holds running pods' affinity terms. It is nil until they are first needed.
+	terms      map[audience]map[termKey]*term
 	partitions map[partitionKey]*partition
 	// tallied has a group once for each of its tallies.
 	tallied []*group
