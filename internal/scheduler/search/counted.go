@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 )
 
@@ -34,8 +33,23 @@ func (a *attempt) takeShortcut() {
 	}
 }
 
+// yieldToOverriders leaves the shortcut if a plugin has its own answer for the pod. That is known only after PreFilter.
+func (a *attempt) yieldToOverriders(ctx context.Context) error {
+	if a.shortcut == nil {
+		return nil
+	}
+	for _, overrider := range a.shortcut.overriders {
+		if _, overrides := overrider.Overrides(a.state, a.pod); overrides {
+			err := a.completeState(ctx)
+			a.shortcut, a.presumes = nil, false
+			return err
+		}
+	}
+	return nil
+}
+
 func (a *attempt) fitsByCounts(position int32) bool {
-	return (a.shortcut.affinity.filter == nil || a.affinity.Fits(position)) && (a.shortcut.spread.filter == nil || a.spread.Fits(position))
+	return (!a.shortcut.affinity.filters || a.affinity.Fits(position)) && (!a.shortcut.spread.filters || a.spread.Fits(position))
 }
 
 func (a *attempt) scoreByCounts(ctx context.Context, feasible []int32) {
@@ -55,11 +69,8 @@ func (a *attempt) completeState(ctx context.Context) error {
 		return nil
 	}
 	a.completed, a.filters = true, a.profile
-	for _, left := range []fwk.PreFilterPlugin{a.shortcut.affinity.filter, a.shortcut.spread.filter} {
-		if left == nil {
-			continue
-		}
-		// Neither narrows the nodes, and neither refuses a pod that the counts cover.
+	for _, left := range a.shortcut.leftOut {
+		// None of them narrows the nodes, or refuses a pod whose terms the counts could parse.
 		if _, status := left.PreFilter(ctx, a.state, a.pod, a.nodes); status.IsSkip() {
 			a.state.GetSkipFilterPlugins().Insert(left.Name())
 		} else if !status.IsSuccess() {

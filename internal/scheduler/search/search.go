@@ -160,6 +160,9 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 	if !status.IsSuccess() {
 		return scheduler.ScheduleResult{}, status.AsError()
 	}
+	if err := a.yieldToOverriders(ctx); err != nil {
+		return scheduler.ScheduleResult{}, err
+	}
 	if !allowed.AllNodes() {
 		fitErr.Diagnosis.NodeToStatus.SetAbsentNodesStatus(fwk.NewStatus(fwk.UnschedulableAndUnresolvable,
 			fmt.Sprintf("node(s) didn't satisfy plugin(s) %v", sets.List(restrictors))))

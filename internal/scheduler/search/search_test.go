@@ -21,6 +21,7 @@ import (
 
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 func workers(count int) []runtime.Object {
@@ -168,6 +169,28 @@ func TestANominatedPodsAntiAffinityHolds(t *testing.T) {
 	c.Nominate(kit.Pod("next", "", "").Label("noisy", "yes").Obj(), "w0")
 	if unfit := c.Try(pod.Obj()).Unfit; unfit == nil || !strings.Contains(unfit.Error(), "anti-affinity") {
 		t.Errorf("got %v, want a refusal for anti-affinity", unfit)
+	}
+}
+
+// The counts would take the shared zone for an empty domain, and stop at one pod in each of the pool's.
+func TestARequiredPoolLimitsTheDomains(t *testing.T) {
+	nodes := workers(3)
+	for _, node := range nodes[:2] {
+		node.(*v1.Node).Labels["pool"] = "default"
+	}
+	c := kit.New(t, kit.Options{}, append(nodes, kit.Pool("default", v1alpha1.PlacementRequired, ""))...)
+	perNode := map[string]int{}
+	for i := range 6 {
+		pod := kit.Pod(fmt.Sprint("p", i), "1", "").Label("app", "web")
+		shapes["spread"](pod)
+		bound := c.Place(pod.Obj())
+		if bound == nil {
+			t.Fatalf("pod %d waits: %v", i, c.Try(pod.Obj()).Unfit)
+		}
+		perNode[bound.Spec.NodeName]++
+	}
+	if want := map[string]int{"w0": 3, "w1": 3}; !maps.Equal(perNode, want) {
+		t.Errorf("pods by node: got %v, want %v", perNode, want)
 	}
 }
 

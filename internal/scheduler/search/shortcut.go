@@ -9,6 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
@@ -28,6 +29,10 @@ type shortcut struct {
 	framework.Framework
 	affinity, spread counted
 	affinityArgs     *config.InterPodAffinityArgs
+	// overriders change a stock plugin's answer for some pods, which then can't take the shortcut.
+	overriders []plugin.Overrider
+	// leftOut holds the PreFilters of those and of the two counted plugins, in the profile's order.
+	leftOut []fwk.PreFilterPlugin
 	// spreadsByDefault is set if PodTopologySpread has constraints for pods with none of their own.
 	spreadsByDefault bool
 	// countable is unset if a feature gate changes what matchLabelKeys means.
@@ -44,8 +49,8 @@ type shortcut struct {
 
 // counted is how a profile runs a plugin that the counts stand in for.
 type counted struct {
-	// filter is nil, and weight 0, where the profile turns that half off.
-	filter fwk.PreFilterPlugin
+	filters bool
+	// weight is 0 if it gives no scores.
 	weight int64
 }
 
@@ -65,13 +70,7 @@ func newShortcut(ctx context.Context, profile framework.Framework, settings *con
 		hostsAreNodes: gates.Enabled(features.InterPodAffinityHostnameFastPath),
 		scorers:       map[string]scorer{},
 	}
-	var err error
-	s.affinity, err = takeOut(profile, enabled, names.InterPodAffinity)
-	if err != nil {
-		return nil, err
-	}
-	s.spread, err = takeOut(profile, enabled, names.PodTopologySpread)
-	if err != nil {
+	if err := s.leaveOut(profile, enabled); err != nil {
 		return nil, err
 	}
 	s.affinityArgs, _ = args[names.InterPodAffinity].(*config.InterPodAffinityArgs)
@@ -110,27 +109,35 @@ func newShortcut(ctx context.Context, profile framework.Framework, settings *con
 	}
 	berths := schedconfig.Registry()
 	s.unbatchedFilters, s.unbatchedScores = unlisted(kept.Filter, reusableFilters, berths), unlisted(kept.Score, reusableScores, berths)
+	var err error
 	s.Framework, err = frameworkruntime.NewFramework(ctx, registry, &config.KubeSchedulerProfile{SchedulerName: profile.ProfileName(), Plugins: kept},
 		frameworkruntime.WithSnapshotSharedLister(profile.SnapshotSharedLister()), frameworkruntime.WithLogger(logr.Discard()))
 	return s, err
 }
 
-// takeOut removes a plugin from the lists.
-func takeOut(profile framework.Framework, enabled *config.Plugins, name string) (counted, error) {
-	runsAt := func(set config.PluginSet) bool { return plugin.IndexOf(set.Enabled, name) >= 0 }
-	if runsAt(enabled.Filter) && !runsAt(enabled.PreFilter) || runsAt(enabled.Score) && !runsAt(enabled.PreScore) {
-		return counted{}, fmt.Errorf("%s runs without its PreFilter or its PreScore", name)
+// leaveOut takes the counted plugins and the overriders off the lists.
+func (s *shortcut) leaveOut(profile framework.Framework, enabled *config.Plugins) error {
+	s.overriders = plugin.All[plugin.Overrider](profile)
+	left := sets.New[string]()
+	for name, how := range map[string]*counted{names.InterPodAffinity: &s.affinity, names.PodTopologySpread: &s.spread} {
+		runsAt := func(set config.PluginSet) bool { return plugin.IndexOf(set.Enabled, name) >= 0 }
+		if runsAt(enabled.Filter) != runsAt(enabled.PreFilter) || runsAt(enabled.Score) && !runsAt(enabled.PreScore) {
+			return fmt.Errorf("%s is only partly enabled", name)
+		}
+		*how = counted{filters: runsAt(enabled.Filter), weight: weightOf(enabled.Score, name)}
+		left.Insert(name)
 	}
-	taken := counted{weight: weightOf(enabled.Score, name)}
-	if runsAt(enabled.PreFilter) != runsAt(enabled.Filter) {
-		return counted{}, fmt.Errorf("%s runs without its Filter", name)
-	} else if runsAt(enabled.Filter) {
-		taken.filter, _ = plugin.Named[fwk.PreFilterPlugin](profile, name)
+	for _, listed := range enabled.PreFilter.Enabled {
+		instance, _ := plugin.Named[fwk.PreFilterPlugin](profile, listed.Name)
+		if _, overrides := instance.(plugin.Overrider); overrides || left.Has(listed.Name) {
+			left.Insert(listed.Name)
+			s.leftOut = append(s.leftOut, instance)
+		}
 	}
 	for _, set := range []*config.PluginSet{&enabled.PreFilter, &enabled.Filter, &enabled.PreScore, &enabled.Score} {
-		set.Enabled = slices.DeleteFunc(set.Enabled, func(other config.Plugin) bool { return other.Name == name })
+		set.Enabled = slices.DeleteFunc(set.Enabled, func(listed config.Plugin) bool { return left.Has(listed.Name) })
 	}
-	return taken, nil
+	return nil
 }
 
 func weightOf(scores config.PluginSet, name string) int64 {
