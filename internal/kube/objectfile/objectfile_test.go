@@ -202,7 +202,7 @@ func TestBadInput(t *testing.T) {
 		text, want  string
 		wantObjects int
 	}{
-		"tab":               {nodeYAML("a") + "---\nspec:\n\tx: 1\n", "stdin:6: bad YAML", 1},
+		"tab":               {nodeYAML("a") + "---\nspec:\n\tx: 1\n", `stdin:6: bad YAML: found character that cannot start any token in "\tx: 1"`, 1},
 		"tab after a value": {"a: 1\n\tb: 2\n", "stdin:2: bad YAML: found a tab", 0},
 		"stray indent":      {nodeYAML("a") + "---\n---\nspec:\n  a: 1\n  b:\n    c: 1\n   d: 2\n", "stdin:10: bad YAML: did not find expected key", 1},
 		"no colon":          {"a: 1\nb\nc: 2\n", "stdin:3: bad YAML: could not find expected ':'", 0},

@@ -112,6 +112,10 @@ func toJSON(position Position, text []byte) ([]byte, error) {
 			line++
 		}
 		position.Line += line - 2
+		// The character is often a tab, or another that doesn't show.
+		if lines := bytes.Split(text, []byte("\n")); strings.HasPrefix(problem, "found character") && line <= len(lines) {
+			problem += fmt.Sprintf(" in %.40q", lines[line-1])
+		}
 	}
 	if bytes.Contains(text, []byte("{{")) {
 		problem += "; is this a template that is yet to be rendered, as by helm template?"
