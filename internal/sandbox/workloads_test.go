@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/kubelet"
@@ -124,6 +125,24 @@ func TestWorkloads(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestKubeletResizes(t *testing.T) {
+	t.Parallel()
+	cluster := sandboxtest.Start(t, sandbox.Options{Kubelet: true})
+	pod := boundPod("p", "n")
+	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
+	check(t, cluster.Apply(t.Context(), node("n"), pod))
+	actual := func(pod corev1.Pod) string {
+		if statuses := pod.Status.ContainerStatuses; len(statuses) > 0 && statuses[0].Resources != nil {
+			return statuses[0].Resources.Requests.Memory().String()
+		}
+		return ""
+	}
+	awaitPods(t, cluster, "", actual, "1Gi")
+	patch := []byte(`{"spec": {"containers": [{"name": "c", "resources": {"requests": {"memory": "2Gi"}}}]}}`)
+	must(cluster.Client.CoreV1().Pods(metav1.NamespaceDefault).Patch(t.Context(), "p", types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize"))(t)
+	awaitPods(t, cluster, "", actual, "2Gi")
 }
 
 func TestKubeletAddresses(t *testing.T) {

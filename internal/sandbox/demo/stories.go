@@ -34,6 +34,11 @@ var stories = []Story{
 		"A database fills the worker. Each of the reports asks for 1 CPU. debug-shell is small but privileged.",
 	},
 	{
+		"memory-cap", "A pod with no memory limit lands on a master",
+		"The worker is full. leaky requests 100Mi and has no limit, so it could grow until the API server stalls. " +
+			"bounded has a limit of its own. Both tolerate the master's taint.",
+	},
+	{
 		"small-pod-cidr", "A master whose pod CIDR is a /30",
 		"master-1 has one address for pods. The web servers tolerate the masters' taint.",
 	},

@@ -32,7 +32,28 @@ func running(pod *corev1.Pod, node *corev1.Node, addresses []netip.Addr) *corev1
 		status.PodIP = addresses[0].String()
 		status.PodIPs = append(status.PodIPs, corev1.PodIP{IP: address.String()})
 	}
+	setResources(pod)
 	return pod
+}
+
+// resized returns a copy of a running pod whose spec has changed, with any resize carried out.
+func resized(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	setResources(pod)
+	return pod
+}
+
+// setResources reports each container's resources. Without them, the API server takes the node for one that can't resize.
+func setResources(pod *corev1.Pod) {
+	pod.Status.ObservedGeneration = pod.Generation
+	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
+		for _, statuses := range [][]corev1.ContainerStatus{pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses} {
+			if i, found := podutil.GetIndexOfContainerStatus(statuses, container.Name); found {
+				statuses[i].Resources = &corev1.ResourceRequirements{Requests: container.Resources.Requests, Limits: container.Resources.Limits}
+				statuses[i].AllocatedResources = container.Resources.Requests
+			}
+		}
+	}
 }
 
 func succeeded(pod *corev1.Pod) *corev1.Pod {

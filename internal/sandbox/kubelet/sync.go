@@ -44,6 +44,8 @@ func (k *kubelet) syncPod(ctx context.Context, name key) error {
 		return k.finishDeletion(ctx, pod)
 	case pod.Status.Phase == corev1.PodPending:
 		return k.startPod(ctx, pod)
+	case pod.Status.Phase == corev1.PodRunning && pod.Status.ObservedGeneration > 0 && pod.Status.ObservedGeneration < pod.Generation:
+		return k.report(ctx, resized(pod))
 	case pod.Status.Phase == corev1.PodRunning && belongsToJob(pod) && pod.Status.StartTime != nil:
 		if left := jobRunTime - time.Since(pod.Status.StartTime.Time); left > 0 {
 			k.queue.AddAfter(name, left)
