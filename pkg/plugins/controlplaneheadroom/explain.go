@@ -1,6 +1,7 @@
 package controlplaneheadroom
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -85,7 +86,27 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, v.account, v.charge)...)
 		}
 	}
+	if len(refusals) > 0 && !s.terms().hasWorkers {
+		for i, refusal := range refusals {
+			refusals[i].Advice = cmp.Or(adviceWithNoWorkers(refusal.Reason, pod), refusal.Advice)
+		}
+	}
 	return refusals
+}
+
+// adviceWithNoWorkers names the arg behind a refusal. The defaults assume that the pod has a worker to wait for.
+func adviceWithNoWorkers(reason string, pod *v1.Pod) string {
+	const format = "This cluster has no workers, so you may want %s in Berth's args. The chart's values-no-workers.yaml has such args."
+	requests := rules.AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), asKubelet))
+	switch {
+	case reason == reasonSecurity:
+		return fmt.Sprintf(format, "podSecurity: privileged")
+	case reason == reasonHeadroom && (requests.MilliCPU == 0 || requests.Memory == 0):
+		return fmt.Sprintf(format, "a smaller unsizedPod and a higher maxUtilizationPercent")
+	case reason == reasonHeadroom:
+		return fmt.Sprintf(format, "a higher maxUtilizationPercent")
+	}
+	return ""
 }
 
 func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.Pod, info fwk.NodeInfo, account account, charge rules.Amount) []plugin.Refusal {
