@@ -41,6 +41,20 @@ type Input struct {
 	Redact func(kube.Object)
 }
 
+// ProfileAware is a plugin that needs to know the scheduler's profiles, which are built after it.
+type ProfileAware interface {
+	SetProfiles(profiles map[string]framework.Framework)
+}
+
+// SetProfiles tells each plugin that asks about all the profiles. Call it before the scheduler runs.
+func SetProfiles(profiles map[string]framework.Framework) {
+	for _, profile := range profiles {
+		for _, aware := range All[ProfileAware](profile) {
+			aware.SetProfiles(profiles)
+		}
+	}
+}
+
 // All returns a profile's filters of type T, in the order that they run.
 func All[T any](profile framework.Framework) []T {
 	var all []T

@@ -17,6 +17,12 @@ type Explainer interface {
 	Explain(ctx context.Context, cluster Cluster, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) []Refusal
 }
 
+// Advisor is a plugin that knows more about a node that is too full for a pod, though its own Filter lets the pod in.
+type Advisor interface {
+	fwk.Plugin
+	Advise(ctx context.Context, cluster Cluster, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) []Refusal
+}
+
 // AddressChecker is a plugin that knows when a bound pod will get no IP address.
 type AddressChecker interface {
 	fwk.Plugin

@@ -59,7 +59,7 @@ func (p *Profile) settle(name string) bool {
 	plugins := p.Plugins
 	switch {
 	case !p.RunsAt(plugins.Filter, name), Disables(plugins.PreFilter, name) && IndexOf(plugins.PreFilter.Enabled, name) < 0:
-		for _, set := range []*config.PluginSet{&plugins.PreFilter, &plugins.Filter, &plugins.PreScore, &plugins.Score, &plugins.Reserve, &plugins.PreBind, &plugins.PostBind} {
+		for _, set := range []*config.PluginSet{&plugins.PreFilter, &plugins.Filter, &plugins.PostFilter, &plugins.PreScore, &plugins.Score, &plugins.Reserve, &plugins.PreBind, &plugins.PostBind} {
 			set.Enabled = slices.DeleteFunc(set.Enabled, func(plugin config.Plugin) bool { return plugin.Name == name })
 		}
 		TurnOff(&plugins.MultiPoint, name)

@@ -33,6 +33,11 @@ func scaled(quantity resource.Quantity, scale resource.Scale) int64 {
 	}
 }
 
+// NewAmount takes figures that the scheduler has added up, where one that is negative has overflowed.
+func NewAmount(milliCPU, memory int64) Amount {
+	return Amount{int64(min(uint64(milliCPU), ceiling)), int64(min(uint64(memory), ceiling))}
+}
+
 // Plus returns a + b.
 func (a Amount) Plus(b Amount) Amount {
 	return Amount{a.MilliCPU + b.MilliCPU, a.Memory + b.Memory}

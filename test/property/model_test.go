@@ -34,12 +34,42 @@ type pod struct {
 	hostNetwork        bool
 	tolerates          string
 	replica            bool
+	priority           int
 }
 
 type pool struct {
 	name, label          string
 	teams                []string
 	required, lastResort bool
+	// needsMemory narrows the members to the pods that request some.
+	needsMemory bool
+	// terms is nil for a pool that lends all to anyone, or not at all.
+	terms *terms
+}
+
+type terms struct {
+	// teams is nil for everyone.
+	teams    []string
+	percent  int
+	reclaims bool
+}
+
+func (l pool) hasMember(p *pod) bool {
+	return slices.Contains(l.teams, p.team) && (!l.needsMemory || p.memory+p.limit > 0)
+}
+
+func (l pool) lendsTo(n *node, p *pod) bool {
+	if l.terms == nil {
+		return l.lastResort
+	}
+	cpu, memory := p.cpu, p.memory
+	for _, other := range n.pods {
+		if !l.hasMember(other) {
+			cpu, memory = cpu+other.cpu, memory+other.memory
+		}
+	}
+	return (l.terms.teams == nil || slices.Contains(l.terms.teams, p.team)) &&
+		(p.cpu == 0 || cpu*100 <= n.cpu*l.terms.percent) && (p.memory == 0 || memory*100 <= n.memory*l.terms.percent)
 }
 
 type model struct {
@@ -90,12 +120,12 @@ func (m *model) tier(n *node, p *pod) int {
 	}
 	selected, own, confined, pastTaint := false, false, false, n.taint == "" || n.taint == p.tolerates
 	for _, candidate := range m.pools {
-		member := slices.Contains(candidate.teams, p.team)
+		member := candidate.hasMember(p)
 		confined = confined || (member && candidate.required)
 		if !slices.Contains(n.labels, candidate.label) {
 			continue
 		}
-		if !member && !candidate.lastResort {
+		if !member && !candidate.lendsTo(n, p) {
 			return noRoom
 		}
 		selected, own, pastTaint = true, own || member, pastTaint || n.taint == candidate.name
@@ -122,4 +152,32 @@ func (m *model) bestTier(p *pod) int {
 		best = min(best, m.tier(n, p))
 	}
 	return best
+}
+
+// borrowers returns the pods that p may evict from the node.
+func (m *model) borrowers(n *node, p *pod) []*pod {
+	return slices.DeleteFunc(slices.Clone(n.pods), func(other *pod) bool {
+		borrows := false
+		for _, l := range m.pools {
+			switch {
+			case !slices.Contains(n.labels, l.label):
+			case l.hasMember(other) && !l.hasMember(p):
+				return true
+			case l.hasMember(p) && !l.hasMember(other):
+				borrows = borrows || (l.terms != nil && l.terms.reclaims)
+			}
+		}
+		return !borrows
+	})
+}
+
+func (m *model) fitsWithout(n *node, p *pod, victims []*pod) bool {
+	emptier := *n
+	emptier.pods = slices.DeleteFunc(slices.Clone(n.pods), func(other *pod) bool { return slices.Contains(victims, other) })
+	return m.tier(&emptier, p) == 1
+}
+
+// reclaims reports whether p can get into its pool, and only by evicting borrowers.
+func (m *model) reclaims(p *pod) bool {
+	return m.bestTier(p) != 1 && slices.ContainsFunc(m.nodes, func(n *node) bool { return m.fitsWithout(n, p, m.borrowers(n, p)) })
 }

@@ -37,7 +37,7 @@ func (n *node) object() *v1.Node {
 
 func (p *pod) object() *v1.Pod {
 	object := kit.Pod(p.name, amount(p.cpu, "m"), amount(p.memory, "Mi")).Namespace(p.team)
-	object.Spec.HostNetwork = p.hostNetwork
+	object.Spec.HostNetwork, object.Spec.Priority = p.hostNetwork, new(int32(p.priority))
 	if p.limit > 0 {
 		object.Spec.Containers[0].Resources.Limits = v1.ResourceList{v1.ResourceMemory: resource.MustParse(amount(p.limit, "Mi"))}
 	}
@@ -53,8 +53,20 @@ func (p *pod) object() *v1.Pod {
 func (p pool) object() *v1alpha1.DedicatedPool {
 	object := kit.Pool(p.name, "", "")
 	object.Spec.NodeSelector, object.Spec.Members = *kit.Selector(p.label + "=yes"), nil
-	for _, team := range p.teams {
-		object.Spec.Members = append(object.Spec.Members, v1alpha1.Member{NamespaceSelector: kit.Selector("team=" + team)})
+	for _, member := range entries(p.teams) {
+		if p.needsMemory {
+			member.Requests = []v1.ResourceName{v1.ResourceMemory}
+		}
+		object.Spec.Members = append(object.Spec.Members, member)
+	}
+	if p.terms != nil {
+		object.Spec.Lending = &v1alpha1.Lending{MaxPercent: new(int32(p.terms.percent))}
+		if p.terms.teams != nil {
+			object.Spec.Lending.Borrowers = entries(p.terms.teams)
+		}
+		if !p.terms.reclaims {
+			object.Spec.Lending.Reclaim = v1alpha1.ReclaimNever
+		}
 	}
 	if p.required {
 		object.Spec.Placement = v1alpha1.PlacementRequired
@@ -63,4 +75,12 @@ func (p pool) object() *v1alpha1.DedicatedPool {
 		object.Spec.Outsiders = v1alpha1.OutsidersLastResort
 	}
 	return object
+}
+
+func entries(teams []string) []v1alpha1.Member {
+	all := []v1alpha1.Member{}
+	for _, team := range teams {
+		all = append(all, v1alpha1.Member{NamespaceSelector: kit.Selector("team=" + team)})
+	}
+	return all
 }

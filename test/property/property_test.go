@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"berth.dev/berth/internal/plugin"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 )
 
@@ -23,6 +24,9 @@ type world struct {
 	shapes   []pod
 	bound    map[*pod]*v1.Pod
 	serial   int
+	// stockSearch is set where a member spills before it reclaims.
+	stockSearch bool
+	reclaimed   int
 }
 
 func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
@@ -53,7 +57,7 @@ func (w *world) remove(object runtime.Object) {
 func newWorld(t *testing.T, seed uint64, nodes int, options ...kit.Options) *world {
 	w := &world{T: t, random: rand.New(rand.NewPCG(seed, 1)), model: model{pools: map[string]pool{}}, bound: map[*pod]*v1.Pod{}}
 	for _, option := range options {
-		w.clusters = append(w.clusters, kit.New(t, option))
+		w.clusters, w.stockSearch = append(w.clusters, kit.New(t, option)), option.StockSearch
 	}
 	for _, team := range names {
 		set := kit.ReplicaSet("web")
@@ -69,7 +73,7 @@ func newWorld(t *testing.T, seed uint64, nodes int, options ...kit.Options) *wor
 	for range 6 {
 		w.shapes = append(w.shapes, pod{
 			team: pick(w, names...), cpu: pick(w, 0, 300, 700, 1500), memory: pick(w, 0, 256, 1024), limit: pick(w, 0, 0, 1536),
-			hostNetwork: w.oneIn(8), tolerates: pick(w, "", "", "a", "b"), replica: w.oneIn(2),
+			hostNetwork: w.oneIn(8), tolerates: pick(w, "", "", "a", "b"), replica: w.oneIn(2), priority: pick(w, 0, 0, 1000),
 		})
 	}
 	return w
@@ -96,7 +100,12 @@ func (w *world) changePool() {
 		w.remove(old.object())
 		return
 	}
-	w.pools[name] = pool{name: name, label: pick(w, names...), teams: w.some(), required: w.oneIn(5), lastResort: w.oneIn(2)}
+	changed := pool{name: name, label: pick(w, names...), teams: w.some(), required: w.oneIn(5), lastResort: !w.oneIn(3), needsMemory: w.oneIn(6)}
+	if changed.lastResort && !w.oneIn(4) {
+		changed.teams = append(changed.teams, pick(w, names...))
+		changed.terms = &terms{teams: pick(w, nil, nil, w.some()), percent: pick(w, 100, 100, 50, 75), reclaims: !w.oneIn(5)}
+	}
+	w.pools[name] = changed
 	w.put(w.pools[name].object())
 }
 
@@ -122,14 +131,18 @@ func (w *world) step() int {
 	case roll < 25:
 		w.deletePods(n, min(len(n.pods), 1))
 	default:
-		return w.place()
+		p := new(pick(w, w.shapes...))
+		p.name = w.name("p")
+		return w.place(p, 0)
 	}
 	return 0
 }
 
-func (w *world) place() int {
-	p := new(pick(w, w.shapes...))
-	p.name = w.name("p")
+// place schedules a pod that is at the end of a chain of so many evictions.
+func (w *world) place(p *pod, chain int) int {
+	if !w.stockSearch && w.reclaims(p) {
+		return w.reclaim(p, chain)
+	}
 	want := w.bestTier(p)
 
 	chosen := w.clusters[0].Try(p.object())
@@ -137,6 +150,9 @@ func (w *world) place() int {
 		if twin := other.Try(p.object()); twin.Node != chosen.Node || twin.Scored != chosen.Scored {
 			w.Fatalf("%+v went to %q, best of %d, in a batch; alone it went to %q, best of %d", *p, chosen.Node, chosen.Scored, twin.Node, twin.Scored)
 		}
+	}
+	if plan := plugin.ReclaimOf(chosen.State); plan != nil && plan.Node != "" {
+		w.Fatalf("%+v would evict pods from %s, which the model forbids, under %+v", *p, plan.Node, w.pools)
 	}
 	if chosen.Node == "" {
 		if want != noRoom {
@@ -160,21 +176,26 @@ func (w *world) place() int {
 
 func run(t *testing.T, sizes []int, options ...kit.Options) {
 	var outcomes [noRoom + 1]int
+	reclaimed := 0
 	for seed, nodes := range sizes {
 		t.Run(fmt.Sprintf("seed %d, %d nodes", seed, nodes), func(t *testing.T) {
 			w := newWorld(t, uint64(seed), nodes, options...)
 			for range 200 + 5*nodes {
 				outcomes[w.step()]++
 			}
+			reclaimed += w.reclaimed
 		})
 	}
 	if slices.Min(outcomes[:]) < 50 {
 		t.Errorf("the worlds hardly reach some outcome: %v for other steps, each tier, and waiting", outcomes)
 	}
+	if reclaimed < 50 && !options[0].StockSearch {
+		t.Errorf("only %d members reclaimed", reclaimed)
+	}
 }
 
-// Every pod takes the best tier that has room, no node passes its limits, and batching changes no choice. The last
-// means that it changes neither tiers nor spread.
+// Every pod takes the best tier that has room or that it can reclaim, no node passes its limits, and batching changes
+// no choice. The last means that it changes neither tiers nor spread.
 func TestPlacementFollowsTheModel(t *testing.T) {
 	before := kit.Batched(t)
 	// Above 100 nodes only a sample is scored.

@@ -123,3 +123,12 @@
     pkg/controller/deployment/util/deployment_util.go: [NewRSNewReplicas]
     pkg/controller/statefulset/stateful_set_control.go: [defaultStatefulSetControl.updateStatefulSet]
     pkg/controller/daemon/update.go: [DaemonSetsController.rollingUpdate]
+- review: [internal/scheduler/engine/podgroup.go]
+  upstream:
+    pkg/scheduler/framework/preemption/podgrouppreemption.go: [PodGroupEvaluator.Preempt, PodGroupEvaluator.isPreemptionAllowed]
+    pkg/scheduler/framework/preemption/types.go: [newDomainForWorkloadPreemption, getCrossNodesVictims]
+    pkg/scheduler/backend/cache/snapshot.go: [Snapshot.StartMutations]
+- review: [pkg/plugins/dedicatedpool/victims.go, pkg/plugins/dedicatedpool/reclaim.go]
+  upstream:
+    pkg/scheduler/framework/plugins/defaultpreemption/default_preemption.go: [DefaultPreemption.SelectVictimsOnNode]
+    pkg/scheduler/framework/preemption/executor.go: [Executor.prepareCandidateAsync]

@@ -133,7 +133,7 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 // Outcomes explains pods that have been through PlaceAll. The stuck ones come first.
 func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) []Explanation {
 	outcomeKey := func(pod *v1.Pod) string {
-		return fmt.Sprint(e.likeness(pod, outcomes[pod]), outcomes[pod].Node == "", outcomes[pod].Victims == nil,
+		return fmt.Sprint(e.likeness(pod, outcomes[pod]), outcomes[pod].Node == "", outcomes[pod].Victims == nil, outcomes[pod].Reclaimed,
 			pod.DeletionTimestamp == nil, progress(pod), e.HasNoAddress(pod))
 	}
 	var stuck, rest []Explanation
@@ -200,7 +200,11 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 	x.Verdict, x.Summary = Fits, "fits on "+text.List(slices.Compact(nodes))
 	x.Hints = e.hints(pods[0])
 	if len(victims) > 0 {
-		x.Verdict, x.Summary = Preempts, x.Summary+" by preempting "+text.List(victims)
+		how := " by preempting "
+		if outcomes[pods[0]].Reclaimed {
+			how = " by taking its pool back from "
+		}
+		x.Verdict, x.Summary = Preempts, x.Summary+how+text.List(victims)
 		return
 	}
 	if said := lastRefusal(pods[0]); said != "" {

@@ -64,6 +64,9 @@ func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 		if target := s.Node(cmp.Or(workload.DaemonNode(s.pods[0]), group.Names[0])); target != nil {
 			s.extend(first, target.Node())
 		}
+		for _, remedy := range advisedRemedies(group.Reasons) {
+			s.found = append(s.found, candidate{steps: with(first, remedy)})
+		}
 	}
 	slices.SortStableFunc(s.found, func(a, b candidate) int {
 		return cmp.Or(compareBools(a.reserved, b.reserved), cmp.Compare(costOf(a.steps), costOf(b.steps)))
@@ -85,6 +88,7 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 	t := s.try(pod)
 	t.owner = s.owner
 	blockers, reasons := t.blockers(), t.reasons(s.Node(node.Name))
+	reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.aside })
 	if has(steps, UseScheduler) {
 		// The step's caution has said so if that scheduler is not running.
 		blockers = slices.DeleteFunc(blockers, func(r Reason) bool { return r.Rule == ruleSchedulerName })

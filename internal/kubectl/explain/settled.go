@@ -50,6 +50,7 @@ func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
 	case rank != rules.TierOwnPool && !e.IsDaemonOrStatic(pod) && len(e.Membership(pod).Own) > 0:
 		x.Hints = append(x.Hints, "That is outside its pool. kubectl berth rebalance says whether it can go back.")
 	}
+	x.Hints = append(x.Hints, e.borrowersInTheWay(pod, node)...)
 }
 
 // progress returns how far a pod has got, much as kubectl's STATUS column does.

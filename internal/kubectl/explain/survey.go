@@ -35,6 +35,8 @@ type Reason struct {
 	bySibling bool
 	// outgoing is set if it would pass once those pods had been made again like this one.
 	outgoing bool
+	// aside is set for what an advisor adds. It refuses nothing.
+	aside bool
 	// advice is what to look into, where no change can be proved.
 	advice string
 	// remedies returns steps, each of which may remove the reason. It can be nil.
@@ -138,6 +140,9 @@ func (t *attempt) reasons(info fwk.NodeInfo) []Reason {
 		if len(reasons) > 0 || !t.isBlockedAlready(status) {
 			all = append(all, withRule(status, reasons)...)
 		}
+	}
+	if len(all) > 0 && allTemporary(all) {
+		all = append(all, t.advice(info)...)
 	}
 	// A slip holds on every node too.
 	return slices.DeleteFunc(all, func(r Reason) bool {

@@ -26,12 +26,15 @@ type Outcome struct {
 	Node string
 	// Victims is the pods that it preempted.
 	Victims []*v1.Pod
+	// Reclaimed is set if they were borrowers in its pool.
+	Reclaimed bool
 }
 
-// Place schedules a pod and, if a node has room, binds it there in place of any pod of its name.
+// Place schedules a pod and, if a node has room, binds it there in place of any pod of its name. A pool's
+// member makes room by evicting borrowers, if the pool's terms allow it.
 func (s *Scheduler) Place(pod *v1.Pod) (string, Undo) {
-	node, undo, _ := s.place(pod, framework.NewCycleState())
-	return node, undo
+	outcome, undo := s.PlaceOrReclaim(pod)
+	return outcome.Node, undo
 }
 
 func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Undo, *framework.FitError) {
@@ -103,9 +106,9 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 // PlaceOrPreempt is Place, and takes other pods off a node if that is the only way.
 func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) (Outcome, Undo) {
 	state := framework.NewCycleState()
-	node, undo, unfit := s.place(pod, state)
+	outcome, undo, unfit := s.placeOrReclaim(pod, state)
 	if unfit == nil {
-		return Outcome{Node: node}, undo
+		return outcome, undo
 	}
 	nominated, victims := s.victims(unfit, state)
 	if len(victims) == 0 {
@@ -117,7 +120,7 @@ func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) (Outcome, Undo) {
 	}
 	pod = pod.DeepCopy()
 	pod.Status.NominatedNodeName = nominated
-	node, undo = s.Place(pod)
+	node, undo := s.Place(pod)
 	if node == "" {
 		restore()
 		return Outcome{}, Nothing

@@ -100,6 +100,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	}
 	s.cache, s.search = sched.Cache, search.New(ctx, s.snapshot, berth)
 
+	plugin.SetProfiles(sched.Profiles)
 	for i, configured := range both.Profiles {
 		stock := i == len(berth.Profiles)
 		profile := newProfile(ctx, sched.Profiles[configured.SchedulerName])

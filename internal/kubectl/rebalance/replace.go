@@ -52,8 +52,7 @@ func (p *planner) beginMove(move Move) (*v1.Pod, offline.Undo) {
 // tryMove makes the move if Berth would give the pod's replacement a better node. If not, the outcome has no node.
 func (p *planner) tryMove(move Move) (offline.Outcome, offline.Undo) {
 	replacement, undo := p.beginMove(move)
-	node, unplace := p.Place(replacement)
-	outcome := offline.Outcome{Node: node}
+	outcome, unplace := p.PlaceOrReclaim(replacement)
 	undo = undo.Then(unplace)
 	if !p.improves(move, replacement, outcome.Node) {
 		undo()

@@ -277,8 +277,7 @@ func (r *run) schedule(pod *v1.Pod) (offline.Outcome, offline.Undo) {
 	if r.plan.Preempt {
 		return r.scheduler.PlaceOrPreempt(pod)
 	}
-	node, undo := r.scheduler.Place(pod)
-	return offline.Outcome{Node: node}, undo
+	return r.scheduler.PlaceOrReclaim(pod)
 }
 
 // successor returns the pod that the controller would make in place of one.

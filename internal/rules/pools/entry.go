@@ -2,6 +2,8 @@ package pools
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,22 +36,46 @@ func (list entries) match(pod *v1.Pod, namespace labels.Set) bool {
 	})
 }
 
+func (list entries) matchNamespace(namespace labels.Set) bool {
+	return slices.ContainsFunc(list, func(e entry) bool { return e.namespaces.Matches(namespace) })
+}
+
 // Requests reports whether the pod, or any of its containers, asks for some of the resource. As in the API server's
 // defaulting, a limit stands in for a request that is left out.
 func Requests(pod *v1.Pod, name v1.ResourceName) bool {
-	asks := func(resources *v1.ResourceRequirements) bool {
+	for resources := range resourcesOf(pod) {
 		quantity, stated := resources.Requests[name]
 		if !stated {
 			quantity = resources.Limits[name]
 		}
-		return quantity.Sign() > 0
-	}
-	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
-		if asks(&container.Resources) {
+		if quantity.Sign() > 0 {
 			return true
 		}
 	}
-	return pod.Spec.Resources != nil && asks(pod.Spec.Resources)
+	return false
+}
+
+// RequestedNames returns the resources that the pod Requests, in order.
+func RequestedNames(pod *v1.Pod) []v1.ResourceName {
+	var names []v1.ResourceName
+	for resources := range resourcesOf(pod) {
+		names = slices.AppendSeq(slices.AppendSeq(names, maps.Keys(resources.Requests)), maps.Keys(resources.Limits))
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name v1.ResourceName) bool { return !Requests(pod, name) })
+}
+
+func resourcesOf(pod *v1.Pod) iter.Seq[*v1.ResourceRequirements] {
+	return func(yield func(*v1.ResourceRequirements) bool) {
+		for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
+			if !yield(&container.Resources) {
+				return
+			}
+		}
+		if pod.Spec.Resources != nil {
+			yield(pod.Spec.Resources)
+		}
+	}
 }
 
 func compileEntries(members []v1alpha1.Member, path *field.Path) (entries, field.ErrorList) {

@@ -111,6 +111,11 @@ func (m *Membership) In(pool *Pool) bool {
 	return slices.Contains(m.Own, pool)
 }
 
+// Reclaims reports whether one of the pod's pools evicts its borrowers.
+func (m *Membership) Reclaims() bool {
+	return slices.ContainsFunc(m.Own, func(pool *Pool) bool { return pool.Reclaims })
+}
+
 // TierIn returns the pod's tier in one pool: OwnPool, LastResort or Closed.
 func (m *Membership) TierIn(pool *Pool) rules.Tier {
 	switch {

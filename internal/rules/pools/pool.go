@@ -111,12 +111,17 @@ func (p *Pool) HasMember(pod *v1.Pod, namespace labels.Set) bool {
 
 // HasNamespace reports whether some pods of a namespace with these labels can be members.
 func (p *Pool) HasNamespace(namespace labels.Set) bool {
-	return slices.ContainsFunc(p.members, func(e entry) bool { return e.namespaces.Matches(namespace) })
+	return p.members.matchNamespace(namespace)
 }
 
 // LendsTo reports whether the pool admits the pod as an outsider.
 func (p *Pool) LendsTo(pod *v1.Pod, namespace labels.Set) bool {
 	return p.LastResort && p.MaxPercent > 0 && p.borrowers.match(pod, namespace)
+}
+
+// LendsToNamespace reports whether some pods of a namespace with these labels can borrow.
+func (p *Pool) LendsToNamespace(namespace labels.Set) bool {
+	return p.LastResort && p.MaxPercent > 0 && p.borrowers.matchNamespace(namespace)
 }
 
 // Share returns how much of a node's allocatable resources outsiders may request.

@@ -71,10 +71,11 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 		pace.enter(ctx)()
 		return next(logger)
 	}
+	plugin.SetProfiles(sched.Profiles)
 	for name, profile := range sched.Profiles {
 		plugin.RegisterMetrics(name)
 		GuardPreemption(ctx, profile)
-		sched.Profiles[name] = newBinder(profile, pace)
+		sched.Profiles[name] = newBinder(guardGroups(profile), pace)
 	}
 	// The profiles share the slice, and keep the plain extenders.
 	sched.Extenders = slices.Clone(sched.Extenders)
@@ -91,17 +92,21 @@ func GuardPreemption(ctx context.Context, profile framework.Framework) {
 		return
 	}
 	stock.IsEligiblePod = func(info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
-		for _, pod := range victim.Pods() {
-			shields := func(guard plugin.PreemptionGuard) bool {
-				return !guard.MayEvict(ctx, preemptor, pod.GetPod(), info.Node())
-			}
-			// A pod group's members may be on several nodes, and each node is asked about in turn.
-			if pod.GetPod().Spec.NodeName == info.Node().Name && slices.ContainsFunc(guards, shields) {
-				return false
-			}
-		}
-		return true
+		return mayEvict(ctx, guards, info, victim, preemptor)
 	}
+}
+
+func mayEvict(ctx context.Context, guards []plugin.PreemptionGuard, info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
+	for _, pod := range victim.Pods() {
+		shields := func(guard plugin.PreemptionGuard) bool {
+			return !guard.MayEvict(ctx, preemptor, pod.GetPod(), info.Node())
+		}
+		// A pod group's members may be on several nodes, and each node is asked about in turn.
+		if pod.GetPod().Spec.NodeName == info.Node().Name && slices.ContainsFunc(guards, shields) {
+			return false
+		}
+	}
+	return true
 }
 
 // Run schedules pods until ctx ends, with no leader election and no HTTP server.

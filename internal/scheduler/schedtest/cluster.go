@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
@@ -111,6 +112,8 @@ func (c *Cluster) Put(objects ...runtime.Object) {
 			c.must(apps.DaemonSets().Informer().GetStore().Add(object))
 		case *appsv1.ReplicaSet:
 			c.must(apps.ReplicaSets().Informer().GetStore().Add(object))
+		case *policyv1.PodDisruptionBudget:
+			c.must(c.informers.Policy().V1().PodDisruptionBudgets().Informer().GetStore().Add(object))
 		case *v1.PersistentVolumeClaim:
 			c.must(core.PersistentVolumeClaims().Informer().GetStore().Add(object))
 		case *storagev1.StorageClass:

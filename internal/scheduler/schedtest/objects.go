@@ -87,6 +87,13 @@ func Pool(name string, placement v1alpha1.Placement, outsiders v1alpha1.Outsider
 	}}
 }
 
+// Lender returns a Pool that lends on these terms.
+func Lender(name string, terms v1alpha1.Lending) *v1alpha1.DedicatedPool {
+	pool := Pool(name, "", v1alpha1.OutsidersLastResort)
+	pool.Spec.Lending = &terms
+	return pool
+}
+
 // Team returns a namespace labelled team=name.
 func Team(name string) *v1.Namespace {
 	return &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"team": name}}}

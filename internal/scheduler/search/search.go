@@ -169,17 +169,29 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 	}
 
 	defer a.observe()
-	if result, placed := a.tryNominated(ctx); placed {
-		return result, nil
-	}
-	a.batch = a.batchFor(ctx, queued.PodSignature)
 	tiers, err := a.tiers(allowed)
 	if err != nil {
 		return scheduler.ScheduleResult{}, err
 	}
+	result, err := a.find(ctx, tiers, queued.PodSignature, fitErr)
+	if err == nil {
+		a.markIfSpilled(tiers, result.SuggestedHost)
+	}
+	return result, err
+}
+
+// find returns the best node of the first tier that has one, or else fitErr.
+func (a *attempt) find(ctx context.Context, tiers tiers, signature fwk.PodSignature, fitErr *framework.FitError) (scheduler.ScheduleResult, error) {
+	if result, placed := a.tryNominated(ctx); placed {
+		return result, nil
+	}
+	a.batch = a.batchFor(ctx, signature)
 	// Closed nodes are filtered too, last of all, so that the pod's status and preemption have every node's reason.
 	for t := rules.TierOwnPool; t <= rules.TierClosed; t++ {
 		result, err := a.tryTier(ctx, tiers[t])
+		if t == rules.TierOwnPool && err == nil && result.SuggestedHost == "" {
+			result, err = a.tryReclaim(ctx, tiers[t], fitErr)
+		}
 		if err != nil || result.SuggestedHost != "" {
 			return result, err
 		}
@@ -190,7 +202,7 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 			return result, err
 		}
 	}
-	trace.Step("Computing predicates done")
+	a.trace.Step("Computing predicates done")
 	a.diagnose(&fitErr.Diagnosis)
 	return scheduler.ScheduleResult{}, fitErr
 }

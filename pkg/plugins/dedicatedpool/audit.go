@@ -20,11 +20,10 @@ import (
 
 func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
 	set, _ := pl.poolsNow(ctx) // A report's pools are always loaded.
-	var untainted, breached, unusable []plugin.Finding
+	var breached, unusable []plugin.Finding
 	var nodes []*v1.Node
 	for _, info := range cluster.Nodes() {
 		nodes = append(nodes, info.Node())
-		untainted = append(untainted, auditTaints(info.Node(), set.PoolsOf(info.Node()))...)
 		breached = append(breached, pl.auditOutsiders(cluster, set, info)...)
 	}
 	for _, pool := range set.All() {
@@ -37,30 +36,7 @@ func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []pl
 			unusable = append(unusable, emptyPool(cluster, pool, nodes))
 		}
 	}
-	return slices.Concat(untainted, breached, unusable)
-}
-
-func auditTaints(node *v1.Node, nodePools pools.NodePools) []plugin.Finding {
-	var findings []plugin.Finding
-	for i, pool := range nodePools.Pools {
-		// A node holds one value for a key, so pools that share a key make do with one's taint.
-		sharesKey := func(other *pools.Pool) bool { return other.Taint.MatchTaint(&pool.Taint) }
-		tainted := slices.ContainsFunc(nodePools.Pools, func(other *pools.Pool) bool {
-			return sharesKey(other) && slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.ToString() == other.Taint.ToString() })
-		})
-		if tainted || pool.Broken != nil || slices.ContainsFunc(nodePools.Pools[:i], sharesKey) {
-			continue
-		}
-		findings = append(findings, plugin.Finding{
-			Check: "UntaintedPoolNode", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node},
-			Text: fmt.Sprintf("%s is in pool %s without its taint, so other schedulers can put anyone there", node.Name, pool.Name),
-			Fix:  "Taint it, or run berth-controller to keep it tainted",
-			Edit: plugin.Edit(func(node *v1.Node) {
-				node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.MatchTaint(&pool.Taint) }), pool.Taint)
-			}),
-		})
-	}
-	return findings
+	return slices.Concat(auditTaints(set, nodes), breached, unusable)
 }
 
 // auditOutsiders leaves out those that a LastResort pool has let in.

@@ -2,42 +2,238 @@ package dedicatedpool
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"slices"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/cache"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
 )
 
 func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
-		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(pod *v1.Pod, before, after *v1.Node) bool {
+		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint|fwk.UpdateNodeAllocatable, func(pod *v1.Pod, before, after *v1.Node) bool {
 			return pl.isSchedulableAfterNodeChange(ctx, pod, before, after)
 		}),
-		plugin.Hint(fwk.TargetPod, fwk.Update, plugin.MembershipChanged),
+		plugin.HintFor(fwk.AssignedPod, fwk.Delete|fwk.UpdatePodLabel|fwk.UpdatePodScaleDown, func(pod, before, after *v1.Pod) bool {
+			return pl.isSchedulableAfterResidentChange(ctx, pod, before, after)
+		}),
+		plugin.Hint(fwk.TargetPod, fwk.Update, func(before, after *v1.Pod) bool {
+			return plugin.MembershipChanged(before, after) || (before != nil && after != nil && shrank(before, after))
+		}),
 	}, nil
 }
 
-func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
+// membershipNow is nil while the pools or the pod's namespace are missing. Their arrival wakes the pod.
+func (pl *dedicatedPool) membershipNow(ctx context.Context, pod *v1.Pod) (*pools.Set, *pools.Membership) {
 	set, err := pl.poolsNow(ctx)
 	if err != nil {
-		return false // Loading the pools wakes every pod.
+		return nil, nil
 	}
-	membership, err := pl.membership(set, pod)
-	if err != nil {
-		return false // So does seeing its namespace.
-	}
-	admits := func(node *v1.Node) bool { return node != nil && membership.Tier(set.PoolsOf(node)) != rules.TierClosed }
-	return admits(after) && !admits(before)
+	membership, _ := pl.membership(set, pod)
+	return set, membership
 }
 
-func wakeOnNamespaceChange(namespaces cache.SharedInformer, requeuer *plugin.Requeuer) error {
-	return plugin.OnChange(namespaces, func(before, after *v1.Namespace) {
-		if after != nil && (before == nil || !maps.Equal(before.Labels, after.Labels)) {
-			requeuer.WakeNamespace(after.Name)
+func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
+	set, membership := pl.membershipNow(ctx, pod)
+	if membership == nil || after == nil {
+		return false
+	}
+	now := set.PoolsOf(after)
+	if open := membership.Tier(now) != rules.TierClosed; !open || before == nil {
+		return open
+	}
+	// A node that was open already may have left a pool that limits the pod, or joined one that the pod can reclaim.
+	return set.PoolsOf(before).Key() != now.Key() ||
+		(slices.ContainsFunc(now.Pools, func(pool *pools.Pool) bool { return limitsOutsider(pool, membership) }) &&
+			rules.AmountOf(after.Status.Allocatable).Exceeds(rules.AmountOf(before.Status.Allocatable)))
+}
+
+// isSchedulableAfterResidentChange looks for an outsider that gives up some of a pool's share, and for a member
+// that becomes a borrower.
+func (pl *dedicatedPool) isSchedulableAfterResidentChange(ctx context.Context, pod, before, after *v1.Pod) bool {
+	set, membership := pl.membershipNow(ctx, pod)
+	if membership == nil || before == nil {
+		return false
+	}
+	nodePools := pl.poolsOfNode(set, plugin.NodeOf(before))
+	return membership.Tier(nodePools) != rules.TierClosed && slices.ContainsFunc(nodePools.Pools, func(pool *pools.Pool) bool {
+		if membership.In(pool) {
+			// New labels may also take a borrower out of its disruption budget.
+			return pool.Reclaims && after != nil && !maps.Equal(before.Labels, after.Labels) && pl.isOutsider(pool, after)
 		}
+		return limitsOutsider(pool, membership) && pl.isOutsider(pool, before) &&
+			(after == nil || !pl.isOutsider(pool, after) || shrank(before, after))
 	})
+}
+
+func shrank(before, after *v1.Pod) bool {
+	return amountOf(requestsOf(before)).Exceeds(amountOf(requestsOf(after)))
+}
+
+func (pl *dedicatedPool) poolsOfNode(set *pools.Set, name string) pools.NodePools {
+	node, err := pl.nodes.Get(name)
+	if err != nil {
+		return pools.NodePools{}
+	}
+	return poolIndex{pl, set}.nodePools(node)
+}
+
+// watch retries pods after the changes that raise no scheduler event.
+func (pl *dedicatedPool) watch(ctx context.Context) error {
+	go pl.watchPools(ctx)
+	informers := pl.handle.SharedInformerFactory()
+	return errors.Join(
+		plugin.OnChange(informers.Core().V1().Namespaces().Informer(), func(before, after *v1.Namespace) { pl.wakeAfterNamespaceChange(ctx, before, after) }),
+		plugin.OnChange(informers.Core().V1().Pods().Informer(), func(before, after *v1.Pod) { pl.wakeAfterNomination(ctx, before, after) }),
+		plugin.OnChange(informers.Policy().V1().PodDisruptionBudgets().Informer(), func(before, after *policyv1.PodDisruptionBudget) {
+			pl.wakeAfterBudgetChange(ctx, before, after)
+		}),
+	)
+}
+
+// signalPools has watchPools look again. It never blocks.
+func (pl *dedicatedPool) signalPools() {
+	select {
+	case pl.poolsChanged <- struct{}{}:
+	default:
+	}
+}
+
+func (pl *dedicatedPool) watchPools(ctx context.Context) {
+	known, _ := pl.pools.Current(ctx) // The pods that an error holds are woken when it ends.
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-pl.poolsChanged:
+		}
+		set, err := pl.poolsNow(ctx)
+		if err != nil {
+			continue
+		}
+		if pl.holdsPods.Swap(false) {
+			pl.requeuer.WakeRefused("the dedicated pools can be read", nil)
+		}
+		pl.afterPoolChanges(pools.Diff(known, set))
+		known = set
+	}
+}
+
+func (pl *dedicatedPool) afterPoolChanges(changes []pools.Change) {
+	if len(changes) == 0 {
+		return
+	}
+	anyChange := func(frees func(pools.Change, *v1.Pod, labels.Set) bool) func(*v1.Pod) bool {
+		return func(pod *v1.Pod) bool {
+			namespace, err := pl.namespaces.Get(pod.Namespace)
+			return err == nil && slices.ContainsFunc(changes, func(change pools.Change) bool { return frees(change, pod, namespace.Labels) })
+		}
+	}
+	pl.requeuer.WakeRefused("a dedicated pool changed", anyChange(pools.Change.MayAdmit))
+	pl.requeuer.WakeWaiting("a dedicated pool changed", anyChange(pools.Change.MayClearWay))
+	for _, change := range changes {
+		if change.After == nil {
+			reclaimedPods().DeleteLabelValues(pl.handle.ProfileName(), change.Before.Name)
+		}
+	}
+}
+
+func (pl *dedicatedPool) wakeAfterNamespaceChange(ctx context.Context, before, after *v1.Namespace) {
+	if after == nil {
+		pl.poolsByNamespace.Trim(0)
+		return
+	}
+	inNamespace := func(pod *v1.Pod) bool { return pod.Namespace == after.Name }
+	if before == nil {
+		pl.requeuer.WakeRefused("the pod's namespace was seen", inNamespace)
+		return
+	}
+	if maps.Equal(before.Labels, after.Labels) {
+		return
+	}
+	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	affected := slices.DeleteFunc(slices.Clone(set.All()), func(pool *pools.Pool) bool { return pool.TreatsAlike(before.Labels, after.Labels) })
+	if len(affected) == 0 {
+		return
+	}
+	pl.requeuer.WakeWaiting("the pod's namespace was relabelled", inNamespace)
+	// The namespace's running pods may have become members, or borrowers.
+	pl.requeuer.WakeRefused("a namespace joined or left a pool", func(pod *v1.Pod) bool {
+		return slices.ContainsFunc(affected, func(pool *pools.Pool) bool {
+			if pl.isMember(pool, pod) {
+				return pool.Reclaims
+			}
+			return pool.MaxPercent < 100
+		})
+	})
+}
+
+// wakeAfterNomination retries the outsiders that a member's nomination kept off a node. The scheduler retries only
+// those of the member's priority or lower.
+func (pl *dedicatedPool) wakeAfterNomination(ctx context.Context, before, after *v1.Pod) {
+	if before == nil || before.Spec.NodeName != "" || before.Status.NominatedNodeName == "" {
+		return
+	}
+	node := before.Status.NominatedNodeName
+	if after != nil && after.Spec.NodeName == "" && after.Status.NominatedNodeName == node {
+		return
+	}
+	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	for _, pool := range pl.poolsOfNode(set, node).Pools {
+		if pool.Reclaims && pl.isMember(pool, before) {
+			pl.requeuer.WakeRefused("a member no longer waits for a node", func(pod *v1.Pod) bool {
+				_, membership := pl.membershipNow(ctx, pod)
+				return membership != nil && !pl.isMember(pool, pod) && membership.TierIn(pool) == rules.TierLastResort
+			})
+		}
+	}
+}
+
+// wakeAfterBudgetChange retries the members of the pools in which the budget may have kept a borrower.
+func (pl *dedicatedPool) wakeAfterBudgetChange(ctx context.Context, before, after *policyv1.PodDisruptionBudget) {
+	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	if before == nil || !slices.ContainsFunc(set.All(), func(pool *pools.Pool) bool { return pool.Reclaims }) {
+		return
+	}
+	if after != nil && equality.Semantic.DeepEqual(before.Spec.Selector, after.Spec.Selector) &&
+		(after.Status.DisruptionsAllowed == 0 || equality.Semantic.DeepEqual(before.Status, after.Status)) {
+		return
+	}
+	lenders := sync.OnceValue(func() []*pools.Pool { return pl.lendersTo(set, before) })
+	pl.requeuer.WakeRefused("a disruption budget changed", func(pod *v1.Pod) bool {
+		return slices.ContainsFunc(lenders(), func(pool *pools.Pool) bool { return pl.isMember(pool, pod) })
+	})
+}
+
+// lendersTo returns the pools that could reclaim from the budget's pods.
+func (pl *dedicatedPool) lendersTo(set *pools.Set, budget *policyv1.PodDisruptionBudget) []*pools.Pool {
+	pods, _ := pl.pods.Pods(budget.Namespace).List(selectorOf(budget)) // A lister's List can't fail.
+	var lenders []*pools.Pool
+	for _, pod := range pods {
+		for _, pool := range pl.poolsOfNode(set, pod.Spec.NodeName).Pools {
+			if pool.Reclaims && !slices.Contains(lenders, pool) && pl.isOutsider(pool, pod) {
+				lenders = append(lenders, pool)
+			}
+		}
+	}
+	return lenders
+}
+
+// wakeAfterEviction retries the members that a recent eviction may have held back, in every profile.
+func (pl *dedicatedPool) wakeAfterEviction(ctx context.Context) {
+	for _, peer := range pl.peers {
+		peer.requeuer.WakeRefused("an eviction was settled", func(pod *v1.Pod) bool {
+			_, membership := peer.membershipNow(ctx, pod)
+			return membership != nil && membership.Reclaims()
+		})
+	}
 }

@@ -13,20 +13,29 @@ import (
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 func (pl *dedicatedPool) Explain(_ context.Context, cluster plugin.Cluster, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
-	if err != nil || s.check(info.Node()) == "" {
+	if err != nil {
 		return nil
+	}
+	switch v := s.check(info); v.reason {
+	case "":
+		return nil
+	case reasonAwaited:
+		return []plugin.Refusal{{Reason: v.reason, Temporary: true, Text: fmt.Sprintf("is being taken back for a member of pool %s", v.awaited.Name)}}
+	case reasonShare:
+		return s.explainLoans(info, v.exceeded)
 	}
 	var refusals []plugin.Refusal
 	nodePools := s.nodePools(info.Node())
 	for _, pool := range nodePools.Pools {
 		// With any pool object, PreFilter has seen the namespace.
 		if namespace, err := pl.namespaces.Get(pod.Namespace); err == nil && s.membership.TierIn(pool) == rules.TierClosed {
-			refusals = append(refusals, outsider(cluster, pool, namespace))
+			refusals = append(refusals, outsider(cluster, pool, pod, namespace))
 		}
 	}
 	for _, taint := range nodePools.Taints {
@@ -54,7 +63,7 @@ func required(pool *pools.Pool) plugin.Refusal {
 	}
 }
 
-func outsider(cluster plugin.Cluster, pool *pools.Pool, namespace *v1.Namespace) plugin.Refusal {
+func outsider(cluster plugin.Cluster, pool *pools.Pool, pod *v1.Pod, namespace *v1.Namespace) plugin.Refusal {
 	refusal := plugin.Refusal{Reason: reasonOutsider, Text: fmt.Sprintf("is in pool %s, which has no members", pool.Name)}
 	if pool.Broken != nil {
 		refusal.Text = fmt.Sprintf("is in pool %s, which admits no one because it can't be evaluated: %v", pool.Name, pool.Broken)
@@ -66,10 +75,17 @@ func outsider(cluster plugin.Cluster, pool *pools.Pool, namespace *v1.Namespace)
 		if i == 0 || selects(member.NamespaceSelector, namespace.Labels) {
 			refusal.Text = fmt.Sprintf("is in pool %s, which is for %s", pool.Name, describeMember(member))
 		}
-		refusal.Remedies = append(refusal.Remedies, join(pool.Name, member, namespace, ask)...)
+		if !slices.ContainsFunc(member.Requests, func(name v1.ResourceName) bool { return !pools.Requests(pod, name) }) {
+			refusal.Remedies = append(refusal.Remedies, join(pool.Name, member, namespace, ask)...)
+		}
 	}
 	if len(pool.Object.Spec.Members) > 1 {
 		refusal.Text += ", among others"
+	}
+	if pool.LastResort {
+		refusal.Text += ", and " + describeBorrowers(pool)
+		refusal.Remedies = append(refusal.Remedies, lendTo(pool, namespace, ask)...)
+		return refusal
 	}
 	refusal.Remedies = append(refusal.Remedies, plugin.Editing(plugin.Remedy{
 		Kind: "OpenPool", Subject: pool.Name, Cost: plugin.CostPolicy + plugin.CostSlip, Caution: ask,
@@ -84,14 +100,26 @@ func selects(selector *v1alpha1.Selector, set labels.Set) bool {
 }
 
 func describeMember(member v1alpha1.Member) string {
-	text := "namespaces with " + metav1.FormatLabelSelector(member.NamespaceSelector.LabelSelector())
+	namespaces := "namespaces with " + metav1.FormatLabelSelector(member.NamespaceSelector.LabelSelector())
 	if len(member.NamespaceSelector.MatchLabels)+len(member.NamespaceSelector.MatchExpressions) == 0 {
-		text = "any namespace"
+		namespaces = "any namespace"
 	}
+	pods := "pods"
 	if member.PodSelector != nil {
-		text = fmt.Sprintf("pods with %s in %s", metav1.FormatLabelSelector(member.PodSelector.LabelSelector()), text)
+		pods += " with " + metav1.FormatLabelSelector(member.PodSelector.LabelSelector())
 	}
-	return text
+	var resources []string
+	for _, name := range member.Requests {
+		resources = append(resources, string(name))
+	}
+	switch {
+	case len(resources) > 0:
+		return fmt.Sprintf("%s that request %s, in %s", pods, text.List(resources), namespaces)
+	case member.PodSelector != nil:
+		return pods + " in " + namespaces
+	default:
+		return namespaces
+	}
 }
 
 // wanted returns the labels that a selector asks for by value.

@@ -1,20 +1,25 @@
 // Package dedicatedpool is the scheduler plugin that draws pods to their own node pools and keeps them out of
-// other people's.
+// other people's, unless a pool lends to them. It takes back what was lent when a member needs it.
 package dedicatedpool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	policylisters "k8s.io/client-go/listers/policy/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/plugin"
@@ -24,40 +29,66 @@ import (
 )
 
 type dedicatedPool struct {
-	handle      fwk.Handle
-	pools       feed.Feed[*pools.Set]
-	nodes       corelisters.NodeLister
-	namespaces  corelisters.NamespaceLister
-	daemonPods  *plugin.DaemonPods
-	notices     *plugin.EventSender
-	poolsByNode plugin.Memo[nodePoolsInput, pools.NodePools]
+	handle     fwk.Handle
+	pools      feed.Feed[*pools.Set]
+	nodes      corelisters.NodeLister
+	namespaces corelisters.NamespaceLister
+	pods       corelisters.PodLister
+	budgets    policylisters.PodDisruptionBudgetLister
+	daemonPods *plugin.DaemonPods
+	notices    *plugin.EventSender
+
+	poolsByNode      plugin.Memo[nodePoolsInput, pools.NodePools]
+	poolsByNamespace plugin.Memo[namespacePoolsInput, *pools.Set]
+
+	requeuer     *plugin.Requeuer
+	poolsChanged chan struct{}
+	// holdsPods is set when a pod is refused because the pools can't be read.
+	holdsPods atomic.Bool
+
+	preemption *defaultpreemption.DefaultPreemption
+	evictions  *evictions
+	// peers is the plugin's instance in each profile that has one, this one included.
+	peers map[string]*dedicatedPool
+	// onlyPreemptor is set if the profile has no stock preemption.
+	runsPostFilter, onlyPreemptor bool
 }
 
 var (
 	_ fwk.SignPlugin        = &dedicatedPool{}
 	_ fwk.PreFilterPlugin   = &dedicatedPool{}
 	_ fwk.FilterPlugin      = &dedicatedPool{}
+	_ fwk.PostFilterPlugin  = &dedicatedPool{}
 	_ fwk.PreScorePlugin    = &dedicatedPool{}
 	_ fwk.ScorePlugin       = &dedicatedPool{}
 	_ fwk.PostBindPlugin    = &dedicatedPool{}
 	_ fwk.EnqueueExtensions = &dedicatedPool{}
 
 	_ plugin.Explainer        = &dedicatedPool{}
+	_ plugin.Advisor          = &dedicatedPool{}
+	_ plugin.NodeReader       = &dedicatedPool{}
 	_ plugin.ClusterReader    = &dedicatedPool{}
 	_ plugin.Auditor          = &dedicatedPool{}
 	_ plugin.PreemptionGuard  = &dedicatedPool{}
 	_ plugin.ReadinessChecker = &dedicatedPool{}
+	_ plugin.ProfileAware     = &dedicatedPool{}
+
+	_ plugin.Confiner  = &state{}
+	_ plugin.Reclaimer = &state{}
 )
 
 // Name is the plugin's name in a scheduler config.
 const Name = "DedicatedPool"
 
 const (
-	reasonOutsider  = "node(s) were in a dedicated pool that doesn't admit the pod"
-	reasonTainted   = "node(s) had the taint of a dedicated pool that the pod isn't in"
-	reasonConfined  = "node(s) were outside the dedicated pool that the pod is required to use"
-	reasonNotLoaded = "the scheduler can't read the dedicated pools; its log says why"
-	reasonNamespace = "the scheduler hasn't yet seen the pod's namespace, which decides its dedicated pools"
+	reasonOutsider   = "node(s) were in a dedicated pool that doesn't admit the pod"
+	reasonTainted    = "node(s) had the taint of a dedicated pool that the pod isn't in"
+	reasonConfined   = "node(s) were outside the dedicated pool that the pod is required to use"
+	reasonShare      = "node(s) were in a dedicated pool that has too little left to lend"
+	reasonAwaited    = "node(s) were in a dedicated pool whose member is waiting for the room"
+	reasonReclaiming = "node(s) were not tried, since the pod can make room in its dedicated pool"
+	reasonNotLoaded  = "the scheduler can't read the dedicated pools; its log says why"
+	reasonNamespace  = "the scheduler hasn't yet seen the pod's namespace, which decides its dedicated pools"
 
 	stateKey fwk.StateKey = "PreFilter" + Name
 )
@@ -66,7 +97,7 @@ const (
 var Definition = &plugin.Definition{
 	Name: Name, New: New, Args: plugin.NoArgs, Enable: plugin.RankingRule(Name, names.NodePorts),
 	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: poolKind, Verbs: []string{"get", "list", "watch"}}},
-	Gauges: []*plugin.Gauge{brokenPools, readablePools},
+	Gauges: append([]*plugin.Gauge{brokenPools, readablePools}, poolGauges...),
 }
 
 func (*dedicatedPool) Name() string { return Name }
@@ -82,6 +113,11 @@ type nodePoolsInput struct {
 	set  *pools.Set
 }
 
+type namespacePoolsInput struct {
+	namespace *v1.Namespace
+	set       *pools.Set
+}
+
 func (x poolIndex) nodePools(node *v1.Node) pools.NodePools {
 	if len(x.set.All()) == 0 && len(node.Spec.Taints) == 0 {
 		return pools.NodePools{}
@@ -94,8 +130,15 @@ func (x poolIndex) Class(node *v1.Node) string { return x.nodePools(node).Key() 
 // state is the plugin's view of one pod.
 type state struct {
 	poolIndex
+	pod        *v1.Pod
 	membership *pools.Membership
+	attempt    *plugin.Attempt
+	reclaims   bool
+	// requests is worked out only for a pod that meets a pool's lending terms.
+	requests func() fwk.Resource
 }
+
+func (s *state) need() rules.Amount { return amountOf(s.requests()) }
 
 func (s *state) Clone() fwk.StateData { return s }
 
@@ -116,29 +159,48 @@ func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 		{Key: "v1.Pod.Namespace", Value: pod.Namespace},
 		{Key: fwk.LabelsSignerName, Value: pod.Labels},
 		{Key: fwk.TolerationsSignerName, Value: fwk.TolerationsSigner(pod)},
+		{Key: "berth.dev/RequestedResources", Value: pools.RequestedNames(pod)},
 	}, nil
 }
 
 func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if pl.daemonPods.Has(pod) {
+	attempt := pl.requeuer.Begin(pod)
+	if pl.daemonPods.Has(pod) || plugin.IsDeferredResize(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	set, err := pl.pools.Current(ctx)
+	set, err := pl.poolsFor(ctx, pod)
 	if err != nil {
+		attempt.Refused()
+		pl.holdsPods.Store(true)
+		pl.signalPools() // They may have loaded just now.
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotLoaded)
 	}
 	membership, err := pl.membership(set, pod)
 	if err != nil {
+		attempt.Refused()
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNamespace)
 	}
 	pl.poolsByNode.Trim(len(nodes))
-	s := &state{poolIndex{pl, set}, membership}
+	s := &state{
+		poolIndex: poolIndex{pl, set}, pod: pod, membership: membership, attempt: attempt,
+		reclaims: pl.mayReclaim(cycleState, pod, membership), requests: sync.OnceValue(func() fwk.Resource { return requestsOf(pod) }),
+	}
 	cycleState.Write(stateKey, s)
 	plugin.AddRanker(cycleState, s)
 	return nil, nil
 }
 
-// applicant fails for a namespace that the informer hasn't seen: taking it as unlabelled would let it match NotIn.
+// poolsFor fails while the pools can't be read. Where Berth is the only scheduler, the pods that a cluster needs in
+// order to boot go by the pools that were last known.
+func (pl *dedicatedPool) poolsFor(ctx context.Context, pod *v1.Pod) (*pools.Set, error) {
+	set, err := pl.pools.Current(ctx)
+	if pl.handle.ProfileName() == v1.DefaultSchedulerName && rules.IsCritical(pod) {
+		return set, nil
+	}
+	return set, err
+}
+
+// membership fails for a namespace that the informer hasn't seen: taking it as unlabelled would let it match NotIn.
 func (pl *dedicatedPool) membership(set *pools.Set, pod *v1.Pod) (*pools.Membership, error) {
 	if len(set.All()) == 0 {
 		return set.MembershipOf(pod, nil), nil
@@ -147,10 +209,13 @@ func (pl *dedicatedPool) membership(set *pools.Set, pod *v1.Pod) (*pools.Members
 	if err != nil {
 		return nil, err
 	}
-	return set.MembershipOf(pod, namespace.Labels), nil
+	candidates := pl.poolsByNamespace.Get(namespace.Name, namespacePoolsInput{namespace, set}, func(in namespacePoolsInput) *pools.Set {
+		return in.set.InNamespace(in.namespace.Labels)
+	})
+	return candidates.MembershipOf(pod, namespace.Labels), nil
 }
 
-// PreFilterExtensions is nil because no other pod changes the answer.
+// PreFilterExtensions is nil because Filter reads the other pods from the node that it is given.
 func (*dedicatedPool) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
 func (*dedicatedPool) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
@@ -158,23 +223,33 @@ func (*dedicatedPool) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	if reason := s.check(info.Node()); reason != "" {
-		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
+	v := s.check(info)
+	if v.reason == "" {
+		return nil
 	}
-	return nil
+	s.attempt.Refused()
+	return fwk.NewStatus(v.code, v.reason)
 }
 
-// check returns why the node is closed to the pod, or "".
-func (s *state) check(node *v1.Node) string {
-	switch nodePools := s.nodePools(node); {
+// verdict is why a node is closed to a pod. Its reason is empty if the node is open.
+type verdict struct {
+	code   fwk.Code
+	reason string
+	// awaited goes with reasonAwaited, and exceeded with reasonShare.
+	awaited  *pools.Pool
+	exceeded []loan
+}
+
+func (s *state) check(info fwk.NodeInfo) verdict {
+	switch nodePools := s.nodePools(info.Node()); {
 	case s.membership.Tier(nodePools) != rules.TierClosed:
-		return ""
+		return s.checkTerms(info, nodePools)
 	case s.membership.PoolTier(nodePools) != rules.TierClosed:
-		return reasonConfined
+		return verdict{code: fwk.UnschedulableAndUnresolvable, reason: reasonConfined}
 	case len(nodePools.Taints) > 0:
-		return reasonTainted
+		return verdict{code: fwk.UnschedulableAndUnresolvable, reason: reasonTainted}
 	default:
-		return reasonOutsider
+		return verdict{code: fwk.UnschedulableAndUnresolvable, reason: reasonOutsider}
 	}
 }
 
@@ -238,7 +313,7 @@ func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod
 	if pl.daemonPods.Has(preemptor) {
 		return true
 	}
-	set, err := pl.pools.Current(ctx)
+	set, err := pl.poolsFor(ctx, preemptor)
 	if err != nil {
 		return false
 	}
@@ -273,15 +348,20 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	core := handle.SharedInformerFactory().Core().V1()
-	pl := &dedicatedPool{handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), notices: plugin.NewEventSender(ctx)}
+	informers := handle.SharedInformerFactory()
+	core := informers.Core().V1()
+	pl := &dedicatedPool{
+		handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), pods: core.Pods().Lister(),
+		budgets: informers.Policy().V1().PodDisruptionBudgets().Lister(), notices: plugin.NewEventSender(ctx),
+		requeuer: requeuer, poolsChanged: make(chan struct{}, 1),
+	}
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
 		return nil, err
 	}
-	if pl.pools, err = feed.Follow(ctx, handle.KubeConfig(), requeuer.Wake, poolSource(klog.FromContext(ctx))); err != nil {
+	if pl.pools, err = feed.Follow(ctx, handle.KubeConfig(), pl.signalPools, poolSource(klog.FromContext(ctx))); err != nil {
 		return nil, err
 	}
-	if err := wakeOnNamespaceChange(core.Namespaces().Informer(), requeuer); err != nil {
+	if err := errors.Join(pl.setUpReclaim(ctx), pl.watch(ctx)); err != nil {
 		return nil, err
 	}
 	return pl, nil

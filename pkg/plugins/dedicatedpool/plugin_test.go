@@ -86,6 +86,8 @@ func TestHints(t *testing.T) {
 		{"a shared node for a confined member", member(), nil, shared().Obj(), false},
 		{"a node leaves the pool", outsider(), inPool().Obj(), shared().Obj(), true},
 		{"a pool node for an outsider", outsider(), nil, inPool().Obj(), false},
+		{"an unrelated label on an open node", member(), inPool().Obj(), inPool().Label("a", "b").Obj(), false},
+		{"and on a closed one", outsider(), inPool().Obj(), inPool().Label("a", "b").Obj(), false},
 		{"a taint's pool ends", outsider(), shared().Taints(kit.Taints(ownTaint)).Obj(), shared().Obj(), true},
 	} {
 		if got := kit.Retries(c, dedicatedpool.Name, tc.pod.Obj(), tc.before, tc.after); got != tc.want {
@@ -107,7 +109,7 @@ func TestSignatureHoldsEveryInput(t *testing.T) {
 	base := c.Profile.SignPod(c.Ctx, outsider().Obj())
 	forged := kit.Of("DaemonSet", kit.DaemonSet("logs", nil), outsider())
 	forged.Obj().Labels = nil
-	for name, other := range map[string]*st.PodWrapper{"namespace": member(), "labels": outsider().Label("a", "b"), "tolerations": tolerator(), "DaemonSet": forged} {
+	for name, other := range map[string]*st.PodWrapper{"namespace": member(), "labels": outsider().Label("a", "b"), "tolerations": tolerator(), "DaemonSet": forged, "requests": kit.Pod("outsider", "1", "")} {
 		if bytes.Equal(base, c.Profile.SignPod(c.Ctx, other.Obj())) {
 			t.Errorf("the signature leaves out the %s", name)
 		}

@@ -1,0 +1,54 @@
+package explain
+
+import (
+	"fmt"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
+)
+
+// advice returns what plugins that let the pod in know of why the node is full.
+func (t *attempt) advice(info fwk.NodeInfo) []Reason {
+	var all []Reason
+	for _, advisor := range plugin.All[plugin.Advisor](t.diagnosis.Profile.Framework()) {
+		for _, refusal := range advisor.Advise(t.Context(), t.ForPlugins(t.kubectl), t.diagnosis.State, t.pod, info) {
+			reason := t.reasonOf(refusal, info.Node())
+			reason.Rule, reason.duplicate, reason.aside = advisor.Name(), true, true
+			all = append(all, reason)
+		}
+	}
+	return all
+}
+
+// advisedRemedies returns the remedies that leave a node full, and have the pod make its own room there.
+func advisedRemedies(reasons []Reason) []plugin.Remedy {
+	var remedies []plugin.Remedy
+	for _, reason := range reasons {
+		if reason.aside {
+			remedies = append(remedies, reason.remedies()...)
+		}
+	}
+	return remedies
+}
+
+// borrowersInTheWay says who has the room of a member that has spilled, on the first node of its pool that is lent.
+func (e *Explainer) borrowersInTheWay(pod *v1.Pod, node *v1.Node) []string {
+	if len(e.Membership(pod).Own) == 0 || e.Ranking(pod).Tier(node) == rules.TierOwnPool {
+		return nil
+	}
+	t := e.try(workload.Replacement(pod))
+	for _, info := range e.Nodes() {
+		if advice := t.advice(info); len(advice) > 0 && len(t.diagnosis.Refusals(info)) > 0 {
+			hint := fmt.Sprintf("In its pool, %s %s.", info.Node().Name, advice[0].Text)
+			for _, remedy := range advice[0].remedies() {
+				hint += " You could " + remedy.Summary + "."
+			}
+			return []string{hint}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
+
+	"berth.dev/berth/internal/plugin"
+)
+
+// groupGuard holds a pod group's preemption to the plugins' guards. That preemption has no hook, and goes by priority
+// alone. So while it runs, the snapshot shows each shielded pod with a priority that nothing exceeds.
+type groupGuard struct {
+	framework.Framework
+	guards    []plugin.PreemptionGuard
+	evaluator *preemption.Evaluator
+}
+
+func guardGroups(profile framework.Framework) framework.Framework {
+	guards := plugin.All[plugin.PreemptionGuard](profile)
+	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
+	if len(guards) == 0 || !preempts {
+		return profile
+	}
+	return groupGuard{profile, guards, stock.Evaluator}
+}
+
+func (g groupGuard) RunPodGroupPostFilterPlugins(ctx context.Context, state *framework.CycleState, group fwk.PodGroupInfo, schedule fwk.PodGroupSchedulingFunc) (*fwk.PodGroupPostFilterResult, *fwk.Status) {
+	nodes, err := g.MutableSnapshotSharedLister().NodeInfos().List()
+	if err != nil {
+		return nil, fwk.AsStatus(err)
+	}
+	shielded, err := g.shielded(ctx, nodes, group.GetUnscheduledPods())
+	if err != nil {
+		return nil, fwk.AsStatus(err)
+	}
+	for _, node := range nodes {
+		residents := node.GetPods()
+		for i, resident := range residents {
+			if shielded.Has(resident.GetPod().UID) {
+				residents[i] = outranking(resident)
+				// Preemption works on copies of the nodes, so these stay as they are until it ends.
+				defer func() { residents[i] = resident }()
+			}
+		}
+	}
+	return g.Framework.RunPodGroupPostFilterPlugins(ctx, state, group, schedule)
+}
+
+// shielded returns the pods that some preemptor may not evict, and those that could only be evicted with one of them.
+func (g groupGuard) shielded(ctx context.Context, nodes []fwk.NodeInfo, preemptors []*v1.Pod) (sets.Set[types.UID], error) {
+	shielded := sets.New[types.UID]()
+	for _, node := range nodes {
+		victims, err := g.evaluator.GetVictimsOnNode(ctx, node)
+		if err != nil {
+			return nil, err
+		}
+		for _, victim := range victims {
+			if slices.ContainsFunc(preemptors, func(preemptor *v1.Pod) bool { return !mayEvict(ctx, g.guards, node, victim, preemptor) }) {
+				for _, pod := range victim.Pods() {
+					shielded.Insert(pod.GetPod().UID)
+				}
+			}
+		}
+	}
+	return shielded, nil
+}
+
+// standIn is a PodInfo with an altered pod.
+type standIn struct {
+	fwk.PodInfo
+	pod *v1.Pod
+}
+
+func (s standIn) GetPod() *v1.Pod { return s.pod }
+
+func outranking(info fwk.PodInfo) fwk.PodInfo {
+	pod := *info.GetPod()
+	// A pod in a group would have the group's priority.
+	pod.Spec.Priority, pod.Spec.SchedulingGroup = new(int32(math.MaxInt32)), nil
+	return standIn{info, &pod}
+}

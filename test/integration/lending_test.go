@@ -1,0 +1,192 @@
+package integration
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	st "k8s.io/kubernetes/pkg/scheduler/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/sandbox"
+	"berth.dev/berth/internal/sandbox/sandboxtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/pkg/apis/v1alpha1"
+)
+
+// No kubelet runs here, so an evicted pod stays terminating until the test deletes it.
+func TestLending(t *testing.T) {
+	box := sandboxtest.Start(t, sandbox.Options{PoolCRD: true, APIServerFlags: []string{"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"}})
+	if err := box.Apply(t.Context(), kit.Team("search"), &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "high"}, Value: 1000}); err != nil {
+		t.Fatal(err)
+	}
+	for _, tc := range []struct {
+		name string
+		run  func(*cluster)
+	}{
+		{"a member takes its room back, and keeps it", memberReclaims},
+		{"a burst evicts no more than it needs", burstReclaims},
+		{"a burst keeps to a budget, and follows it", burstKeepsBudget},
+		{"new terms free a waiting member", termsArrive},
+		{"a borrower that can't be deleted holds no member up", evictionRefused},
+	} {
+		t.Run(tc.name, func(t *testing.T) { tc.run(connect(t, box.Config)) })
+	}
+}
+
+func lentNode(name string) *v1.Node { return kit.Node(name, "4", "8Gi").Label("pool", "search").Obj() }
+
+func borrowerOn(node, name, cpu string) *st.PodWrapper {
+	return kit.Pod(name, cpu, "").Node(node).Label("app", "build").TerminationGracePeriodSeconds(30)
+}
+
+func (c *cluster) fill(node string) []*v1.Pod {
+	pods := make([]*v1.Pod, 4)
+	for i := range pods {
+		pods[i] = borrowerOn(node, fmt.Sprint("on-", node, "-", i), "1").Obj()
+		c.create(pods[i])
+	}
+	return pods
+}
+
+func (c *cluster) members(count int) []*v1.Pod {
+	pods := make([]*v1.Pod, count)
+	for i := range pods {
+		pods[i] = kit.Pod(fmt.Sprint("member-", i), "1", "").Namespace("search").Obj()
+		c.create(pods[i])
+	}
+	return pods
+}
+
+// current returns those of the pods that exist and now pass the test.
+func (c *cluster) current(pods []*v1.Pod, test func(*v1.Pod) bool) []*v1.Pod {
+	var passed []*v1.Pod
+	for _, pod := range pods {
+		stored := &v1.Pod{}
+		err := c.objects.Get(c.Context(), client.ObjectKeyFromObject(pod), stored)
+		c.must(client.IgnoreNotFound(err))
+		if err == nil && test(stored) {
+			passed = append(passed, stored)
+		}
+	}
+	return passed
+}
+
+func terminating(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil }
+func nominated(pod *v1.Pod) bool   { return pod.Status.NominatedNodeName != "" }
+
+// finishEvictions waits for so many of the pods to be terminating, and ends them as a kubelet would.
+func (c *cluster) finishEvictions(pods []*v1.Pod, count int) {
+	c.Helper()
+	c.eventually(func() bool { return len(c.current(pods, terminating)) >= count }, fmt.Sprint(count, " evictions"))
+	for _, pod := range c.current(pods, terminating)[:count] {
+		c.delete(pod)
+	}
+}
+
+func (c *cluster) expectRunning(pods []*v1.Pod, want int) {
+	c.Helper()
+	if got := len(c.current(pods, func(pod *v1.Pod) bool { return !terminating(pod) })); got != want {
+		c.Errorf("%d borrowers are left, want %d", got, want)
+	}
+}
+
+func memberReclaims(c *cluster) {
+	hog, urgent := borrowerOn("s", "hog", "4").Obj(), kit.Pod("urgent", "3", "").Obj()
+	hog.Spec.PriorityClassName, urgent.Spec.PriorityClassName = "high", "high"
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), kit.Node("w", "2", "8Gi").Obj(), hog)
+	c.startBerth(c.config)
+	member := c.submitToWait(kit.Pod("member", "2", "").Namespace("search").Obj(), "reclaiming room")
+	if len(c.current([]*v1.Pod{member}, nominated)) == 0 {
+		c.Error("the member is not nominated")
+	}
+	c.eventually(func() bool {
+		events, err := c.typed.EventsV1().Events("default").List(c.Context(), metav1.ListOptions{FieldSelector: "reason=Reclaimed,regarding.name=hog"})
+		return err == nil && len(events.Items) == 1 && strings.Contains(events.Items[0].Note, "dedicated pool search")
+	}, "the borrower's event")
+	victim := c.current([]*v1.Pod{hog}, terminating)[0]
+	if _, condition := podutil.GetPodCondition(&victim.Status, v1.DisruptionTarget); condition == nil || *victim.DeletionGracePeriodSeconds != 30 {
+		c.Errorf("the borrower has %d s to go, and the condition %v", *victim.DeletionGracePeriodSeconds, condition)
+	}
+
+	c.submitToWait(urgent, "member is waiting")
+	c.delete(hog)
+	c.expectOn(member, "s")
+	c.expect([]*v1.Pod{urgent}, "2 Insufficient cpu")
+}
+
+func burstReclaims(c *cluster) {
+	large := borrowerOn("c", "large", "4").Obj()
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("a"), lentNode("b"), lentNode("c"), kit.Node("w", "64", "8Gi").Obj(), large)
+	borrowers, members := slices.Concat(c.fill("a"), c.fill("b"), []*v1.Pod{large}), c.members(11)
+	c.startBerth(c.config)
+	c.eventually(func() bool { return len(c.current(members, nominated)) == len(members) }, "every member to be nominated")
+	// Eight small borrowers make room for one member each, and the large one for the other three.
+	c.finishEvictions(borrowers, 9)
+	c.eventually(func() bool {
+		return len(c.current(members, func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && pod.Spec.NodeName != "w" })) == len(members)
+	}, "every member to be in the pool")
+
+	// One CPU is left over, which the next member has without evicting anyone.
+	c.submit(kit.Pod("last", "1", "").Namespace("search").Obj(), "c")
+}
+
+func burstKeepsBudget(c *cluster) {
+	budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: "builds", Namespace: "default"}, Spec: policyv1.PodDisruptionBudgetSpec{
+		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "build"}}, MaxUnavailable: new(intstr.FromInt32(2)),
+	}}
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), budget)
+	c.patchStatus(budget, `{"status": {"disruptionsAllowed": 2}}`)
+	borrowers, members := c.fill("s"), c.members(4)
+	c.startBerth(c.config)
+	c.finishEvictions(borrowers, 2)
+	c.expect(members, "Insufficient cpu", "s", "s")
+	c.expectRunning(borrowers, 2)
+
+	c.patchStatus(budget, `{"status": {"disruptionsAllowed": 1}}`)
+	c.finishEvictions(borrowers, 1)
+	c.expect(members, "Insufficient cpu", "s", "s", "s")
+	c.expectRunning(borrowers, 1)
+}
+
+func termsArrive(c *cluster) {
+	pool := kit.Pool("search", "", v1alpha1.OutsidersLastResort)
+	c.create(pool, lentNode("s"))
+	borrowers, members := c.fill("s"), c.members(1)
+	c.startBerth(c.config)
+	c.expect(members, "Insufficient cpu")
+	c.patch(pool, `{"spec": {"lending": {}}}`)
+	c.finishEvictions(borrowers, 1)
+	c.expect(members, "", "s")
+	c.expectRunning(borrowers, 3)
+}
+
+func evictionRefused(c *cluster) {
+	hog := borrowerOn("s", "hog", "4").Obj()
+	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: "keep"}, Spec: admissionv1.ValidatingAdmissionPolicySpec{
+		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
+			Operations: []admissionv1.OperationType{admissionv1.Delete}, Rule: admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+		}}}},
+		Validations: []admissionv1.Validation{{Expression: "!('keep' in oldObject.metadata.?labels.orValue({}))"}},
+	}}
+	hog.Labels["keep"] = "yes"
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), kit.Node("w", "2", "8Gi").Obj(), hog, policy, &admissionv1.ValidatingAdmissionPolicyBinding{
+		ObjectMeta: policy.ObjectMeta, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+	})
+	defer c.patch(hog, `{"metadata": {"labels": {"keep": null}}}`)
+	c.eventually(func() bool { return c.objects.Delete(c.Context(), hog, client.DryRunAll) != nil }, "the policy to apply")
+	c.startBerth(c.config)
+	members := c.members(1)
+	c.expect(members, "", "w")
+	if spilled := c.current(members, func(pod *v1.Pod) bool { return pod.Annotations[v1.PodDeletionCost] == "-100" }); len(spilled) == 0 {
+		c.Error("the member was bound with no deletion cost")
+	}
+}
