@@ -43,6 +43,7 @@ func TestOutput(t *testing.T) {
 		{"pools-wide", "pools -o wide" + onCluster, 0},
 		{"pools-detail", "pools search gpu" + onCluster, 0},
 		{"pools-yaml", "pools -o yaml" + onCluster, 0},
+		{"pools-suggest", "pools --suggest -f testdata/tainted.yaml", 0},
 		{"audit", "audit" + onCluster, 1},
 		{"rebalance", "rebalance" + onCluster, 0},
 		{"rebalance-yaml", "rebalance -n search -o yaml" + onCluster, 0},

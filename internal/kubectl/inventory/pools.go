@@ -23,6 +23,8 @@ type Pool struct {
 	Taint     string             `json:"taint"`
 	Placement v1alpha1.Placement `json:"placement"`
 	Outsiders v1alpha1.Outsiders `json:"outsiders"`
+	// Lending is set for a DedicatedPool that admits outsiders.
+	Lending *Lending `json:"lending,omitempty"`
 	// Broken says why the pool can't be evaluated.
 	Broken string   `json:"broken,omitempty"`
 	Nodes  []string `json:"nodes"`
@@ -38,6 +40,8 @@ type Pool struct {
 	Spilled []Placed `json:"spilled"`
 	// OutsidersInside is the pods on the pool's nodes that are not its members.
 	OutsidersInside []Placed `json:"outsidersInside"`
+	// Lent adds them up by namespace, the largest first, in a pool that admits outsiders.
+	Lent []Loan `json:"lent,omitempty"`
 }
 
 // Placed is a pod and its node.
@@ -53,6 +57,7 @@ type tally struct {
 	isMember   func(*pools.Membership) bool
 	nodes      sets.Set[string]
 	namespaces sets.Set[string]
+	loans      loans
 }
 
 // Pools returns a row for each pool of either kind, in order of name.
@@ -71,22 +76,23 @@ func Pools(s *offline.Scheduler) []Pool {
 		}
 		nodePools := s.Pools.PoolsOf(node)
 		for _, pod := range s.Guests(info) {
-			membership, placed := s.Membership(pod), Placed{pod.Namespace, pod.Name, node.Name}
+			membership := s.Membership(pod)
 			for _, t := range tallies {
-				t.count(membership, nodePools, placed)
+				t.count(pod, membership, nodePools)
 			}
 		}
 	}
 	rows := make([]Pool, len(tallies))
 	for i, t := range tallies {
-		t.Nodes, t.Namespaces = sets.List(t.nodes), sets.List(t.namespaces)
+		t.Nodes, t.Namespaces, t.Lent = sets.List(t.nodes), sets.List(t.namespaces), t.loans.largestFirst()
 		rows[i] = t.Pool
 	}
 	slices.SortStableFunc(rows, func(a, b Pool) int { return cmp.Compare(a.Name, b.Name) })
 	return rows
 }
 
-func (t *tally) count(membership *pools.Membership, nodePools pools.NodePools, placed Placed) {
+func (t *tally) count(pod *v1.Pod, membership *pools.Membership, nodePools pools.NodePools) {
+	placed := Placed{pod.Namespace, pod.Name, pod.Spec.NodeName}
 	member, inside := t.isMember(membership), t.nodes.Has(placed.Node)
 	if member {
 		t.namespaces.Insert(placed.Namespace)
@@ -96,6 +102,9 @@ func (t *tally) count(membership *pools.Membership, nodePools pools.NodePools, p
 		t.MembersInside++
 	case inside:
 		t.OutsidersInside = append(t.OutsidersInside, placed)
+		if t.Outsiders == v1alpha1.OutsidersLastResort {
+			t.loans.add(pod)
+		}
 	case member && membership.PoolTier(nodePools) != rules.TierOwnPool:
 		t.Spilled = append(t.Spilled, placed)
 	}
@@ -107,7 +116,7 @@ func newTally(name, source string, taint v1.Taint, isMember func(*pools.Membersh
 			Name: name, Source: source, Taint: taint.ToString(), Placement: v1alpha1.PlacementPreferred, Outsiders: v1alpha1.OutsidersRefuse,
 			Spilled: []Placed{}, OutsidersInside: []Placed{},
 		},
-		isMember: isMember, nodes: sets.New[string](), namespaces: sets.New[string](),
+		isMember: isMember, nodes: sets.New[string](), namespaces: sets.New[string](), loans: loans{},
 	}
 }
 
@@ -120,7 +129,7 @@ func findPools(s *offline.Scheduler) []*tally {
 			t.Placement = v1alpha1.PlacementRequired
 		}
 		if pool.LastResort {
-			t.Outsiders = v1alpha1.OutsidersLastResort
+			t.Outsiders, t.Lending = v1alpha1.OutsidersLastResort, lendingOf(s.State, pool)
 		}
 		if pool.Broken != nil {
 			t.Broken = pool.Broken.Error()

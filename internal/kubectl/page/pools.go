@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/internal/kubectl/inventory"
 	"berth.dev/berth/internal/text"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Pools writes a row for each pool, and then a few lines on each.
@@ -43,6 +44,7 @@ func (p *Page) Pools(pools []inventory.Pool) {
 		p.fewOf("NotReady", text.Red, pool.NotReady)
 		p.fewOf("Namespaces", text.Plain, pool.Namespaces)
 		p.fewOf("Spilled", text.Yellow, placedNames(pool.Spilled))
+		p.lent(pool.Lent)
 		p.fewOf("Outsiders", text.Yellow, placedNames(pool.OutsidersInside))
 	}
 }
@@ -55,6 +57,47 @@ func (p *Page) poolHeading(pool inventory.Pool) {
 	}
 	p.field("Taint", text.Plain, pool.Taint)
 	p.field("Policy", text.Plain, fmt.Sprintf("placement %s, outsiders %s", pool.Placement, pool.Outsiders))
+	if pool.Lending != nil {
+		p.field("Lends", text.Plain, describeTerms(pool.Lending))
+	}
+}
+
+func describeTerms(terms *inventory.Lending) string {
+	to, back := text.List(terms.Namespaces), "and takes it back"
+	switch {
+	case terms.Everyone:
+		to = "anyone"
+	case len(terms.Namespaces) == 0:
+		to = "no one"
+	}
+	if terms.Reclaim == v1alpha1.ReclaimNever {
+		back = "and does not take it back"
+	}
+	return fmt.Sprintf("up to %d%% of each node to %s, %s", terms.MaxPercent, to, back)
+}
+
+// lent writes how much of the pool outsiders have, and whose they are.
+func (p *Page) lent(loans []inventory.Loan) {
+	var cpu, memory int64
+	var borrowers []string
+	for _, loan := range loans {
+		cpu, memory = cpu+loan.MilliCPU, memory+loan.Memory
+		borrowers = append(borrowers, fmt.Sprintf("%s (%s)", loan.Namespace, text.Count(loan.Pods, "pod")))
+	}
+	if len(loans) > 0 {
+		p.field("Lent", text.Plain, fmt.Sprintf("%s CPU and %s of memory to %s", text.Need(v1.ResourceCPU, cpu), text.Need(v1.ResourceMemory, memory), text.List(borrowers)))
+	}
+}
+
+func (p *Page) loanTable(loans []inventory.Loan) {
+	var rows [][]text.Cell
+	for _, loan := range loans {
+		rows = append(rows, text.Row(text.Plain, loan.Namespace, strconv.Itoa(loan.Pods), text.Need(v1.ResourceCPU, loan.MilliCPU), text.Need(v1.ResourceMemory, loan.Memory)))
+	}
+	if len(rows) > 0 {
+		p.gap()
+		p.table([]string{"LENT TO", "PODS", "CPU", "MEMORY"}, rows)
+	}
 }
 
 // fewOf writes a field with the first few of its values, if it has any.
@@ -89,6 +132,7 @@ func (p *Page) PoolDetails(pools []inventory.Pool, nodes []inventory.Node) {
 			p.Nodes(slices.DeleteFunc(slices.Clone(nodes), func(node inventory.Node) bool { return !own.Has(node.Name) }))
 		}
 		p.placedTable("SPILLED MEMBER", pool.Spilled)
+		p.loanTable(pool.Lent)
 		p.placedTable("OUTSIDER", pool.OutsidersInside)
 	}
 }
