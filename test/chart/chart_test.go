@@ -224,3 +224,12 @@ func TestDisabledAlerts(t *testing.T) {
 		t.Errorf("got %d of %d alerts, want all but BerthNoLeader:\n%s", got, all, rule)
 	}
 }
+
+func TestNoControllerNoControllerAlerts(t *testing.T) {
+	for values, want := range map[string]bool{"{}": true, "{enabled: false}": false, "{replicas: 0}": false} {
+		rule := render(t, "{prometheusRule: {enabled: true}, controller: "+values+"}")["PrometheusRule/berth"]
+		if got := strings.Contains(rule, "BerthControllerDown"); got != want || !strings.Contains(rule, "BerthSchedulerDown") {
+			t.Errorf("controller: %s: its alerts are there: %v, want %v:\n%s", values, got, want, rule)
+		}
+	}
+}

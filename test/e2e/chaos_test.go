@@ -140,7 +140,7 @@ func TestBindingsFailAtRandom(t *testing.T) {
 			t.Error("the scheduler saw no binding fail")
 		}
 		// This scheduler has met everything that an alert is about, so each of their series exists.
-		t.Run("the alerts name real series", func(t *testing.T) { checkAlertsMatch(t, metrics) })
+		t.Run("the alerts name real series", func(t *testing.T) { checkAlertsMatch(t, "berth-scheduler", metrics) })
 	})
 }
 

@@ -13,13 +13,13 @@ import (
 
 var (
 	// Every selector in the rules starts with the job, which Prometheus adds and the scheduler does not export.
-	selectorPattern = regexp.MustCompile(`(\w+)\{job="berth-scheduler"([^}]*)\}`)
+	selectorPattern = regexp.MustCompile(`(\w+)\{job="berth-\w+"([^}]*)\}`)
 	matcherPattern  = regexp.MustCompile(`(\w+)(=~?)"([^"]*)"`)
 	metricPattern   = regexp.MustCompile(`\b(berth|scheduler|rest_client|leader_election)_\w+`)
 )
 
-// checkAlertsMatch fails for a selector in the alert rules that matches no series of the scrape.
-func checkAlertsMatch(t *testing.T, metrics harness.Metrics) {
+// checkAlertsMatch fails for a selector of the job in the alert rules that matches no series of the scrape.
+func checkAlertsMatch(t *testing.T, job string, metrics harness.Metrics) {
 	rules, err := os.ReadFile(chart.Path(t, "manifests/charts/berth/files/alerts.yaml"))
 	harness.Must(t, err)
 	selectors := slices.DeleteFunc(selectorPattern.FindAllStringSubmatch(string(rules), -1), func(s []string) bool { return s[1] == "up" })
@@ -27,6 +27,9 @@ func checkAlertsMatch(t *testing.T, metrics harness.Metrics) {
 		t.Fatalf("the rules name %d metrics, and %d of them start their selector with the job", len(named), len(selectors))
 	}
 	for _, selector := range selectors {
+		if !strings.Contains(selector[0], job) {
+			continue
+		}
 		samples := slices.Clone(metrics[selector[1]])
 		for _, matcher := range matcherPattern.FindAllStringSubmatch(selector[2], -1) {
 			pattern := matcher[3]
@@ -37,7 +40,7 @@ func checkAlertsMatch(t *testing.T, metrics harness.Metrics) {
 			samples = slices.DeleteFunc(samples, func(s harness.Sample) bool { return !value.MatchString(s.Labels[matcher[1]]) })
 		}
 		if len(samples) == 0 {
-			t.Errorf("the scheduler exports nothing that matches %s", selector[0])
+			t.Errorf("%s exports nothing that matches %s", job, selector[0])
 		}
 	}
 }

@@ -22,6 +22,13 @@ tests:
       - {series: 'rest_client_requests_total{job="berth-scheduler", code="404"}', values: 0+9x60}
       - {series: 'scheduler_schedule_attempts_total{job="berth-scheduler", profile="berth", result="scheduled"}', values: 0+99x60}
       - {series: 'scheduler_schedule_attempts_total{job="berth-scheduler", profile="berth", result="error"}', values: 0+1x60}
+      - {series: 'berth_controller_pools_readable{job="berth-controller"}', values: 1+0x60}
+      - {series: 'berth_controller_pool_enforced{job="berth-controller", pool="search"}', values: 0+0x3 1+0x57}
+      - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="idle"}', values: 0+1x60}
+      - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="error"}', values: 0+0x10 1+0x50}
+      - {series: 'berth_pool_spilled_pods{job="berth-scheduler", profile="berth", pool="search"}', values: 2+0x30 0+0x30}
+      - {series: 'berth_control_plane_overflow_pods{job="berth-scheduler", profile="berth", node="m"}', values: 0+0x60}
+      - {series: 'berth_control_plane_may_cap_memory{job="berth-scheduler", profile="berth"}', values: 1+0x60}
       - {series: 'scheduler_pending_pods{job="kube-scheduler", queue="unschedulable"}', values: 7+0x60}
     promql_expr_test:
       - {expr: 'count by (alertname) (ALERTS)', eval_time: 45m, exp_samples: []}
@@ -33,7 +40,31 @@ tests:
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 45m
-        exp_samples: [{labels: '{alertname="BerthSchedulerDown"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="BerthSchedulerDown"}', value: 1}
+          - {labels: '{alertname="BerthControllerDown"}', value: 1}
+
+  - name: pods stay out of place after the alert for their placement has cleared
+    interval: 1m
+    input_series:
+      - {series: 'up{job="berth-scheduler"}', values: 1+0x180}
+      - {series: 'berth_controller_pools_readable{job="berth-controller"}', values: 1+0x180}
+      - {series: 'berth_placements_total{job="berth-scheduler", profile="berth", tier="control-plane"}', values: 0+0x9 3+0x170}
+      - {series: 'berth_control_plane_overflow_pods{job="berth-scheduler", profile="berth", node="m", pod="a"}', values: 0+0x9 3+0x120 0+0x50}
+      - {series: 'berth_control_plane_overflow_pods{job="berth-scheduler", profile="berth", node="m", pod="b"}', values: 0+0x9 3+0x120 0+0x50}
+      - {series: 'berth_pool_spilled_pods{job="berth-scheduler", profile="berth", pool="search"}', values: 0+0x9 3+0x120 0+0x50}
+      - {series: 'berth_pool_spilled_pods{job="berth-scheduler", profile="other", pool="search"}', values: 0+0x9 3+0x120 0+0x50}
+      - {series: 'berth_pool_spilled_pods{job="berth-scheduler", profile="berth", pool="gpu"}', values: 0+0x180}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="BerthOverflowingToControlPlane"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="BerthPodsStayOnControlPlane"}', value: 1}
+          - {labels: '{alertname="BerthPodsStaySpilled"}', value: 1}
+      - {expr: 'count by (alertname) (ALERTS)', eval_time: 150m, exp_samples: []}
 
   - name: everything else is wrong, and two replicas or two resources make one alert
     interval: 1m
@@ -56,6 +87,12 @@ tests:
       - {series: 'rest_client_requests_total{job="berth-scheduler", code="403"}', values: 0+1x60}
       - {series: 'scheduler_schedule_attempts_total{job="berth-scheduler", profile="berth", result="scheduled"}', values: 0+3x60}
       - {series: 'scheduler_schedule_attempts_total{job="berth-scheduler", profile="berth", result="error"}', values: 0+1x60}
+      - {series: 'berth_controller_pools_readable{job="berth-controller"}', values: 0+0x60}
+      - {series: 'berth_controller_pool_enforced{job="berth-controller", pool="search"}', values: 1+0x20 0+0x40}
+      - {series: 'berth_controller_pool_enforced{job="berth-controller", pool="gpu"}', values: 1+0x60}
+      - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="idle"}', values: 4+0x60}
+      - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="error"}', values: 0+1x60}
+      - {series: 'berth_control_plane_may_cap_memory{job="berth-scheduler", profile="berth"}', values: 0+0x60}
       - {series: 'scheduler_pending_pods{job="berth-scheduler", queue="unschedulable"}', values: 7+0x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -72,3 +109,7 @@ tests:
           - {labels: '{alertname="BerthLiveUsageLost"}', value: 1}
           - {labels: '{alertname="BerthNodesOutOfPodIPs"}', value: 1}
           - {labels: '{alertname="BerthPodIPsLeaked"}', value: 1}
+          - {labels: '{alertname="BerthControllerDown"}', value: 1}
+          - {labels: '{alertname="BerthEnforcementLost"}', value: 1}
+          - {labels: '{alertname="BerthRebalanceFailing"}', value: 1}
+          - {labels: '{alertname="BerthGuestsUncapped"}', value: 1}

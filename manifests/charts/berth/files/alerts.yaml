@@ -1,4 +1,4 @@
-# A plain Prometheus rule file. It expects the scrape job to be named berth-scheduler, as the ServiceMonitor's is.
+# A plain Prometheus rule file. It expects scrape jobs named berth-scheduler and berth-controller, as the chart's are.
 # Every replica exports the gauges, so each rule folds them into one alert.
 groups:
   - name: berth
@@ -75,6 +75,27 @@ groups:
         annotations:
           summary: Pods are going to control-plane nodes.
           description: In the last hour, profile {{ $labels.profile }} had pods that fitted no worker.
+      - alert: BerthPodsStayOnControlPlane
+        expr: max by (node) (berth_control_plane_overflow_pods{job="berth-scheduler"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Pods that overflowed to a control-plane node are still there.
+          description: '{{ $labels.node }} runs {{ $value }} of them. Add workers if need be, then run kubectl berth rebalance.'
+      - alert: BerthPodsStaySpilled
+        expr: max by (pool) (berth_pool_spilled_pods{job="berth-scheduler"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Members of a pool are still outside it.
+          description: Pool {{ $labels.pool }} has {{ $value }} of its members elsewhere. Run kubectl berth rebalance.
+      - alert: BerthGuestsUncapped
+        expr: min by (profile) (berth_control_plane_may_cap_memory{job="berth-scheduler"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods go to control-plane nodes with no memory cap.
+          description: Berth may not resize pods, so one of them could starve an API server. Grant it pods/resize.
       - alert: BerthLiveUsageLost
         expr: |
           max by (profile, node) (berth_control_plane_live_usage{job="berth-scheduler"}) == 0
@@ -100,3 +121,28 @@ groups:
           description: >-
             On {{ $value }} of the nodes, addresses have leaked or the subnet is used up. kubectl berth audit names them, and says how
             to clear a leak. With host-local, delete the files in /var/lib/cni/networks/ for addresses that no pod has.
+      # The chart leaves out the rules below when it runs no controller.
+      - alert: BerthControllerDown
+        # Only the leader exports the gauge, so this also covers replicas that can't take the lease.
+        expr: absent(berth_controller_pools_readable{job="berth-controller"} == 1)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica of berth-controller is at work.
+          description: It is down, has no leader or can't read the pools. Pools' taints, policies and status go stale, and no pod is rebalanced.
+      - alert: BerthEnforcementLost
+        expr: max by (pool) (berth_controller_pool_enforced{job="berth-controller"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: A pool that asks for enforcement does not have it.
+          description: Other schedulers can put pods in pool {{ $labels.pool }}. Its Enforced condition says why.
+      - alert: BerthRebalanceFailing
+        expr: |
+          sum(increase(berth_rebalance_rounds_total{job="berth-controller", result="error"}[1h])) > 0
+            unless sum(increase(berth_rebalance_rounds_total{job="berth-controller", result=~"idle|planned"}[1h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Every round of rebalancing in the last hour has failed.
+          description: Pods are not being moved home. The controller's log says why.

@@ -2,11 +2,13 @@
 {{- $values := .Values.prometheusRule }}
 {{- $disabled := $values.disabledAlerts | default list }}
 {{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+{{- $controlled := and .Values.controller.enabled (gt (int .Values.controller.replicas) 0) }}
 {{- $names := list }}
 {{- $kept := list }}
 {{- range $group.rules }}
 {{- $names = append $names .alert }}
-{{- if not (has .alert $disabled) }}{{ $kept = append $kept . }}{{ end }}
+{{- $scraped := or $controlled (not (contains `job="berth-controller"` .expr)) }}
+{{- if and $scraped (not (has .alert $disabled)) }}{{ $kept = append $kept . }}{{ end }}
 {{- end }}
 {{- range $disabled }}
 {{- if not (has . $names) }}
