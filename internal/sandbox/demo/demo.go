@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -81,7 +82,7 @@ func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler 
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, object := range script.workloads {
+	for _, object := range slices.Concat(script.workloads, script.later) {
 		if deployment, ok := object.Value.(*appsv1.Deployment); ok {
 			deployment.Spec.Template.Spec.SchedulerName = scheduler.Profiles[0].SchedulerName
 		}
@@ -95,7 +96,7 @@ func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler 
 	}
 	// A scheduler that starts now cannot see a pod before it has seen every node.
 	stop := cluster.StartScheduler(scheduler)
-	outcomes, err := awaitOutcomes(ctx, cluster.Client)
+	outcomes, err := settle(ctx, cluster, script)
 	if err := errors.Join(err, stop()); err != nil {
 		return nil, nil, err
 	}
@@ -114,6 +115,18 @@ func setUp(ctx context.Context, cluster *sandbox.Cluster, script script) error {
 	return cluster.ApplyDecoded(ctx, append(script.recycled, script.workloads...))
 }
 
+// settle waits for the first workloads to be placed, and then for any later ones.
+func settle(ctx context.Context, cluster *sandbox.Cluster, script script) ([]Outcome, error) {
+	outcomes, err := awaitOutcomes(ctx, cluster.Client)
+	if err != nil || len(script.later) == 0 {
+		return outcomes, err
+	}
+	if err := cluster.ApplyDecoded(ctx, script.later); err != nil {
+		return nil, err
+	}
+	return awaitOutcomes(ctx, cluster.Client)
+}
+
 // tearDown deletes what a story added, but for namespaces, which are slow to go and do no harm.
 func tearDown(ctx context.Context, cluster *sandbox.Cluster, script script) error {
 	client, err := dynamic.NewForConfig(cluster.Config)
@@ -121,7 +134,7 @@ func tearDown(ctx context.Context, cluster *sandbox.Cluster, script script) erro
 		return err
 	}
 	core := cluster.Client.CoreV1()
-	for _, object := range append(script.workloads, script.cluster...) {
+	for _, object := range slices.Concat(script.later, script.workloads, script.cluster) {
 		name, options := object.Value.GetName(), metav1.DeleteOptions{}
 		namespace := cmp.Or(object.Value.GetNamespace(), metav1.NamespaceDefault)
 		switch object.Value.(type) {

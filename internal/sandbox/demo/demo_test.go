@@ -50,6 +50,13 @@ func TestStories(t *testing.T) {
 			podCounts{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Running search-1": {Count: 2}, "marketing/crawler Running worker-1": {Count: 1}},
 			podCounts{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Pending": {2, "dedicated pool"}, "marketing/crawler Running worker-1": {Count: 1}},
 		},
+		"lent-pool": {
+			podCounts{"ci/builds Running search-1": {Count: 4}, "ci/builds Running worker-1": {Count: 2}, "search/indexer Pending": {3, "Insufficient cpu"}},
+			podCounts{
+				"ci/builds Running search-1": {Count: 1}, "ci/builds Running worker-1": {Count: 2},
+				"ci/builds Pending": {3, "Insufficient cpu"}, "search/indexer Running search-1": {Count: 3},
+			},
+		},
 	}
 	var out strings.Builder
 	results, err := Run(t.Context(), stories, &out, nil)

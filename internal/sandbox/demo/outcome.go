@@ -88,6 +88,9 @@ func readOutcomes(ctx context.Context, client kubernetes.Interface) ([]Outcome, 
 }
 
 func outcomeOf(pod *corev1.Pod, noSandbox []corev1.Event) (_ Outcome, settled bool) {
+	if pod.DeletionTimestamp != nil || (pod.Spec.NodeName == "" && pod.Status.NominatedNodeName != "") {
+		return Outcome{}, false
+	}
 	if pod.Status.Phase == corev1.PodRunning {
 		outcome := Outcome{State: Running, Node: pod.Spec.NodeName}
 		if limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}); !limits.Memory().IsZero() {

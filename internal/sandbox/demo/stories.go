@@ -51,6 +51,10 @@ var stories = []Story{
 		"A DedicatedPool gives search-1 to the search namespace. The provider replaces the node, and its taint is lost. " +
 			"marketing's crawler has copied the search team's toleration.",
 	},
+	{
+		"lent-pool", "A pool is lent to CI, and taken back",
+		"The search team lends search-1. Six builds fill both nodes, and once they run, search starts three indexers of the same priority.",
+	},
 }
 
 // Stories returns the stories with the given names, or all of them.
@@ -83,6 +87,7 @@ type script struct {
 	cluster   []objectfile.Object
 	recycled  []objectfile.Object // Nodes that are deleted, and come back like this. Most stories have none.
 	workloads []objectfile.Object
+	later     []objectfile.Object // Workloads that arrive once the first have settled. Most stories have none.
 }
 
 func (s Story) load() (script, error) {
@@ -90,11 +95,16 @@ func (s Story) load() (script, error) {
 		contents, err := objectfile.ReadFS(manifests.FS, path.Join("examples", s.Name, file))
 		return contents.Objects, err
 	}
+	readIfThere := func(file string) ([]objectfile.Object, error) {
+		objects, err := read(file)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		}
+		return objects, err
+	}
 	cluster, clusterErr := read("cluster.yaml")
 	workloads, workloadsErr := read("workloads.yaml")
-	recycled, recycledErr := read("recycled.yaml")
-	if errors.Is(recycledErr, fs.ErrNotExist) {
-		recycledErr = nil
-	}
-	return script{cluster, recycled, workloads}, errors.Join(clusterErr, workloadsErr, recycledErr)
+	recycled, recycledErr := readIfThere("recycled.yaml")
+	later, laterErr := readIfThere("later.yaml")
+	return script{cluster, recycled, workloads, later}, errors.Join(clusterErr, workloadsErr, recycledErr, laterErr)
 }
