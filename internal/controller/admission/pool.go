@@ -70,17 +70,11 @@ func (p *Pool) validate() field.ErrorList {
 	check(field.NewPath("metadata", "name"), p.Name, validation.IsDNS1123Subdomain)
 	check(spec.Child("taint", "key"), p.Taint.Key, validation.IsQualifiedName)
 	check(spec.Child("taint", "value"), p.Taint.Value, validation.IsValidLabelValue)
-	if reserved(p.Taint.Key) {
+	if pools.IsReservedKey(p.Taint.Key) {
 		errs = append(errs, field.Forbidden(spec.Child("taint", "key"), "this taint guards a node's health or the control plane"))
 	}
 	return append(errs, rules.OneOf(spec.Child("enforcement"), p.Object.Spec.Enforcement,
 		v1alpha1.EnforcementNone, v1alpha1.EnforcementWarn, v1alpha1.EnforcementDeny)...)
-}
-
-// reserved reports whether the CRD refuses this key for a pool's taint.
-func reserved(key string) bool {
-	return strings.HasPrefix(key, "node.kubernetes.io/") || strings.HasPrefix(key, "node.cloudprovider.kubernetes.io/") ||
-		slices.Contains(rules.DefaultControlPlane().Taints, key)
 }
 
 // Enforced reports whether the pool asks for enforcement, or may do so in a field that could not be read.

@@ -6,6 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/rules/pools"
 )
 
 // RecordAnnotation lists the taints that Berth added to a node, as comma-separated key=value:NoSchedule. It is on
@@ -16,7 +18,7 @@ const RecordAnnotation = "berth.dev/added-taints"
 // is ignored for a taint that no pool could have.
 func Added(node *v1.Node, taint *v1.Taint) bool {
 	return taint.Effect == v1.TaintEffectNoSchedule &&
-		slices.Contains(strings.Split(node.Annotations[RecordAnnotation], ","), taint.ToString()) && !reserved(taint.Key)
+		slices.Contains(strings.Split(node.Annotations[RecordAnnotation], ","), taint.ToString()) && !pools.IsReservedKey(taint.Key)
 }
 
 // Retaint returns the node with the taints that the pools ask for, and the record of them. It removes only taints

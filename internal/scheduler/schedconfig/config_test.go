@@ -163,7 +163,8 @@ func TestStoredConfigLoads(t *testing.T) {
 	}
 	master := kit.WithCIDRs(kit.Node("n", "10", "10Gi").Label("example.com/role", "").Taints(kit.Taints("example.com/master:NoSchedule")), "10.0.0.0/24")
 	c := kit.New(t, kit.Options{Config: cfg}, master, kit.Team("infra"))
-	reading := plugin.All[plugin.NodeReader](c.Profile)[0].ReadNode(c.Ctx, c.Snapshot()[0])
+	reader, _ := plugin.Named[plugin.NodeReader](c.Profile, "ControlPlaneHeadroom")
+	reading := reader.ReadNode(c.Ctx, c.Snapshot()[0])
 	// 70% of the node, less a baseline of 1500m and 2Gi.
 	if want := map[v1.ResourceName]plugin.Usage{v1.ResourceCPU: {Total: 5500}, v1.ResourceMemory: {Total: 5 << 30}}; !cmp.Equal(want, reading.Usage) {
 		t.Errorf("the node lends %+v, want %+v", reading.Usage, want)

@@ -120,7 +120,8 @@ func (pl *dedicatedPool) watchPools(ctx context.Context) {
 		if err != nil {
 			continue
 		}
-		if pl.holdsPods.Swap(false) {
+		held := pl.holdsPods.Swap(false)
+		if held {
 			pl.requeuer.WakeRefused("the dedicated pools can be read", nil)
 		}
 		pl.afterPoolChanges(pools.Diff(known, set))
