@@ -80,3 +80,20 @@ func BenchmarkExplain(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkSimulate places a Deployment that is far too large for its cluster, up to the most replicas that are allowed.
+func BenchmarkSimulate(b *testing.B) {
+	for _, replicas := range []int{15_000, 150_000} {
+		b.Run(fmt.Sprint(replicas, "-replicas"), func(b *testing.B) {
+			command := "simulate - -f " + writeCluster(b, 5)
+			for b.Loop() {
+				if shown, code := run(b, command, workloadOf("Deployment", "web", replicas, "10m", "schedulerName: berth")); code != exitFindings {
+					b.Fatalf("exit code %d:\n%s", code, shown)
+				}
+			}
+			var memory runtime.MemStats
+			runtime.ReadMemStats(&memory)
+			b.ReportMetric(float64(memory.Sys)/(1<<20), "peak-MiB")
+		})
+	}
+}

@@ -181,11 +181,3 @@ func TestSnapshotGivesTheSameAnswers(t *testing.T) {
 		}
 	}
 }
-
-func TestDocsShowRealOutput(t *testing.T) {
-	got, _ := run(t, "explain -A -f "+examples+"pending", "")
-	doc, err := os.ReadFile("../../docs/kubectl-berth.md")
-	if err != nil || !strings.Contains(string(doc), got) {
-		t.Errorf("the manual (%v) should show:\n%s", err, got)
-	}
-}

@@ -10,41 +10,81 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/simulate"
+	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/text"
 )
 
 type simulateOptions struct {
 	base
-	without []string
-	compare bool
+	without                     []string
+	compare, eachNode, capacity bool
+}
+
+// simulation is the report. Each flag adds its own part.
+type simulation struct {
+	basis
+	Runs       []simulate.Run       `json:"runs"`
+	Lost       []string             `json:"lost,omitempty"`
+	Losses     []simulate.Loss      `json:"eachNode,omitempty"`
+	Capacities []simulate.Capacity  `json:"capacity,omitempty"`
+	Migrations []simulate.Migration `json:"migrations,omitempty"`
+}
+
+func (s *simulation) hasFindings() bool {
+	return len(s.Lost) > 0 || (len(s.Runs) > 0 && len(s.Runs[len(s.Runs)-1].Unplaced) > 0) ||
+		slices.ContainsFunc(s.Losses, func(loss simulate.Loss) bool { return !loss.Survived }) ||
+		slices.ContainsFunc(s.Migrations, func(m simulate.Migration) bool { return m.Stranded > 0 })
+}
+
+func (s *simulation) write(p *page.Page) {
+	if len(s.Runs) > 0 {
+		p.Simulation(s.Runs, s.Lost)
+	}
+	switch {
+	case s.Losses != nil:
+		p.Losses(s.Losses)
+	case s.Capacities != nil:
+		p.Capacities(s.Capacities)
+	case s.Migrations != nil:
+		p.Migrations(s.Migrations)
+	}
 }
 
 func newSimulate(env *Env) *cobra.Command {
 	o := &simulateOptions{base: base{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "simulate [WORKLOAD_FILE]...",
-		Short: "Show where workloads would land, or what losing a node would do, changing nothing",
+		Short: "Show where workloads would land, how many more would fit, or what losing a node would do",
 		Long: `Places the Pods, Deployments, StatefulSets, DaemonSets, ReplicaSets and Jobs of the files on a copy of the cluster.
 Nodes, pools and other objects among them are added first. A file may be a directory, or - for stdin.
 
 The workloads are arguments. -f is for the cluster itself, when there is no server to ask.`,
 		Example: `  kubectl berth simulate app.yaml
   helm template ./chart | kubectl berth simulate - --compare
+  kubectl berth simulate app.yaml --capacity
   kubectl berth simulate --without-node worker-2
+  kubectl berth simulate --each-node
+  kubectl berth simulate --compare
   kubectl berth simulate app.yaml -f snapshot.yaml`,
 		Args: cobra.ArbitraryArgs,
 	}, o.run)
 	cmd.Flags().StringSliceVar(&o.without, "without-node", nil, "Take this node away, and place its pods again; may be repeated")
-	cmd.Flags().BoolVar(&o.compare, "compare", false, "Place the pods with kube-scheduler and with Berth, whichever they name")
+	cmd.Flags().BoolVar(&o.compare, "compare", false, "Place the pods with kube-scheduler and with Berth; with no file, show what moving every workload would change")
+	cmd.Flags().BoolVar(&o.eachNode, "each-node", false, "Take each node away in turn, and say whether its pods find another")
+	cmd.Flags().BoolVar(&o.capacity, "capacity", false, "Say how many more pods of each workload fit, and what runs out first")
+	cmd.MarkFlagsMutuallyExclusive("compare", "each-node", "capacity")
 	utilruntime.Must(cmd.RegisterFlagCompletionFunc("without-node", completeNames(env, "nodes")))
 	return cmd
 }
 
 func (o *simulateOptions) run(ctx context.Context, files []string) error {
-	if len(files)+len(o.without) == 0 {
-		return errors.New("nothing to simulate: give workload files as arguments, or --without-node; -f is for the cluster itself")
+	changes := len(files)+len(o.without) > 0
+	if !changes && !o.compare && !o.eachNode && !o.capacity {
+		return errors.New("nothing to simulate: give workload files as arguments, or --without-node, --each-node, --capacity or --compare; " +
+			"-f is for the cluster itself")
 	}
 	if slices.Contains(files, "-") && slices.Contains(o.Files, "-") {
 		return errors.New("stdin can hold the cluster or the workloads, but not both")
@@ -62,26 +102,62 @@ func (o *simulateOptions) run(ctx context.Context, files []string) error {
 	if err != nil {
 		return err
 	}
+	if !changes {
+		workload.AddMissing(state, nil)
+	}
 
-	report := struct {
-		basis
-		Runs []simulate.Run `json:"runs"`
-		Lost []string       `json:"lost,omitempty"`
-	}{basis: basisOf(state), Lost: scenario.Lost}
+	report := &simulation{Runs: []simulate.Run{}, Lost: scenario.Lost}
 	schedulers := []simulate.Scheduler{simulate.AsWritten}
-	if o.compare {
+	if o.compare && changes {
 		schedulers = []simulate.Scheduler{simulate.Stock, simulate.Berth}
 	}
-	var run simulate.Run
-	for _, scheduler := range schedulers {
-		run, report.Notes, err = scenario.Run(ctx, scheduler, o.kubectl())
-		if err != nil {
+	for _, by := range schedulers {
+		if err := o.play(ctx, scenario, by, changes, report); err != nil {
 			return err
 		}
-		report.Runs = append(report.Runs, run)
 	}
 	o.Warn(report.Notes...)
-	return o.print(report, len(run.Unplaced)+len(report.Lost) > 0, func(p *page.Page) { p.Simulation(report.Runs, report.Lost) })
+	return o.print(report, report.hasFindings(), report.write)
+}
+
+// play makes the scenario's changes, if it has any, and then answers the question of the flags.
+func (o *simulateOptions) play(ctx context.Context, scenario *simulate.Scenario, by simulate.Scheduler, changes bool, report *simulation) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	scheduler, err := scenario.Start(ctx)
+	if err != nil {
+		return err
+	}
+	if changes {
+		report.Runs = append(report.Runs, scenario.Run(scheduler, by, o.kubectl()))
+	} else {
+		simulate.Settle(scheduler)
+	}
+	switch {
+	case o.eachNode:
+		report.Losses = simulate.EachNode(scheduler)
+		if len(report.Losses) == 0 {
+			err = errors.New("--each-node: the cluster has no node")
+		}
+	case o.capacity:
+		report.Capacities, err = o.measure(scheduler, scenario.Workloads)
+	case o.compare && !changes:
+		report.Migrations = simulate.Compare(scheduler, *o.Kube.Namespace, o.kubectl())
+	}
+	report.basis = basisOf(scheduler.State)
+	return err
+}
+
+// measure returns the capacity for the workloads that were given or, with none, for the cluster's own.
+func (o *simulateOptions) measure(scheduler *offline.Scheduler, given []cluster.Object) ([]simulate.Capacity, error) {
+	workloads := slices.DeleteFunc(slices.Clone(given), func(w cluster.Object) bool { return !simulate.CanGrow(w) })
+	if len(given) == 0 {
+		workloads = simulate.Replicated(scheduler.State, *o.Kube.Namespace)
+	}
+	if len(workloads) == 0 {
+		return nil, errors.New("--capacity: found no workload that can have more pods: give a file with a Deployment, StatefulSet, Job or Pod")
+	}
+	return simulate.Capacities(scheduler, workloads), nil
 }
 
 func (o *simulateOptions) read(state *cluster.State, files []string) ([]cluster.Object, error) {

@@ -37,8 +37,8 @@ type State struct {
 	Gaps []Gap
 	// Notes is whatever else a reader of the answer should know.
 	Notes []string
-	// PodsMade is how many pods have been made up from workloads' templates.
-	PodsMade int
+	// PodsMade is how many pods have been made up from workloads' templates, and BytesMade about how much memory they take.
+	PodsMade, BytesMade int
 
 	objects map[reflect.Type]map[types.NamespacedName]Object
 }

@@ -66,6 +66,7 @@ func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Und
 		unreserve()
 		return "", Nothing, nil
 	}
+	s.journal.record(unreserve)
 	return node, unreserve.Then(s.Put(s.bound(pod, node))), nil
 }
 

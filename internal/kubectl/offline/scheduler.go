@@ -58,6 +58,7 @@ type Scheduler struct {
 	search    *search.Search
 
 	assumeRunning bool
+	journal       journal
 }
 
 // New builds a scheduler that takes over the state, and works until ctx ends.
@@ -206,6 +207,13 @@ func (s *Scheduler) Remove(object cluster.Object) Undo {
 }
 
 func (s *Scheduler) announce(before, after cluster.Object) {
+	s.journal.record(func() {
+		if before == nil {
+			s.Remove(after)
+		} else {
+			s.Put(before)
+		}
+	})
 	if _, isPool := cmp.Or(before, after).(*v1alpha1.DedicatedPool); isPool {
 		s.Pools = s.State.Pools()
 	}

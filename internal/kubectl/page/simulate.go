@@ -83,11 +83,15 @@ const noAddress = "with no pod IP"
 
 // places counts pods by node. In a narrow cell, a remark on a node has a line to itself.
 func places(pods []simulate.Placement, narrow bool) text.Cell {
-	counts, pending := map[place]int{}, 0
+	counts, pending, refused, lost := map[place]int{}, 0, 0, 0
 	var victims []string
 	for _, pod := range pods {
 		victims = append(victims, pod.Preempts...)
 		switch {
+		case pod.NotCreated:
+			refused++
+		case pod.Lost:
+			lost++
 		case pod.Node == "":
 			pending++
 		case pod.NoAddress:
@@ -122,6 +126,12 @@ func places(pods []simulate.Placement, narrow bool) text.Cell {
 	}
 	if pending > 0 {
 		lines = append(lines, text.Line{Text: fmt.Sprintf("%d Pending", pending), Style: text.Red})
+	}
+	if refused > 0 {
+		lines = append(lines, text.Line{Text: fmt.Sprintf("%d not created", refused), Style: text.Red})
+	}
+	if lost > 0 {
+		lines = append(lines, text.Line{Text: fmt.Sprintf("%d preempted for good", lost), Style: text.Red})
 	}
 	return lines
 }

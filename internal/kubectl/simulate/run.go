@@ -4,14 +4,19 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
 )
 
 // Scheduler says who places the pods of a run.
@@ -47,39 +52,55 @@ type Placement struct {
 	// NoAddress is set if that node has no pod IP for it.
 	NoAddress bool     `json:"noAddress,omitempty"`
 	Preempts  []string `json:"preempts,omitempty"`
+	// NotCreated is set if the API server would refuse the pod.
+	NotCreated bool `json:"notCreated,omitempty"`
+	// Lost is set if it was preempted, and nothing made it again.
+	Lost bool `json:"lost,omitempty"`
 }
 
-// Run places the pods on a copy of the cluster. It also returns the copy's caveats.
-func (s *Scenario) Run(ctx context.Context, by Scheduler, kubectl fix.Kubectl) (Run, []string, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	scheduler, err := offline.New(ctx, s.state.Clone())
-	if err != nil {
-		return Run{}, nil, err
+func (p Placement) starts() bool { return p.Node != "" && !p.NoAddress }
+
+// nameFor returns the schedulerName that gives the pod to this Scheduler.
+func (by Scheduler) nameFor(s *offline.Scheduler, pod *v1.Pod) string {
+	switch {
+	case by == Stock:
+		return s.Stock.Framework().ProfileName()
+	case by == Berth && !s.IsBerth(pod.Spec.SchedulerName):
+		return s.Berth.Name
+	default:
+		return pod.Spec.SchedulerName
 	}
-	scheduler.AssumeRunning()
+}
+
+// Start builds a scheduler on a copy of the cluster. It works until ctx ends.
+func (s *Scenario) Start(ctx context.Context) (*offline.Scheduler, error) {
+	scheduler, err := offline.New(ctx, s.state.Clone())
+	if err == nil {
+		scheduler.AssumeRunning()
+	}
+	return scheduler, err
+}
+
+// Run places the pods, and leaves them in the scheduler's cluster.
+func (s *Scenario) Run(scheduler *offline.Scheduler, by Scheduler, kubectl fix.Kubectl) Run {
 	pods := make([]*v1.Pod, len(s.pods))
-	for i, pod := range s.pods {
-		pods[i] = cluster.Get[*v1.Pod](s.state, pod.Namespace, pod.Name).DeepCopy()
-		switch spec := &pods[i].Spec; {
-		case by == Stock:
-			spec.SchedulerName = scheduler.Stock.Framework().ProfileName()
-		case by == Berth && !scheduler.IsBerth(spec.SchedulerName):
-			spec.SchedulerName = scheduler.Berth.Name
-		}
-		scheduler.Put(pods[i])
+	for i, name := range s.pods {
+		pod := *cluster.Get[*v1.Pod](s.state, name.Namespace, name.Name) // A shallow copy keeps many replicas small.
+		pod.Spec.SchedulerName = by.nameFor(scheduler, &pod)
+		pods[i] = &pod
+		scheduler.Put(&pod)
 	}
 
 	// A node's DaemonSets are Ready before anything else comes, since a rule may wait for them.
-	served := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" && scheduler.Unserved(pod) != "" })
-	outcomes := scheduler.PlaceAll(slices.DeleteFunc(slices.Clone(served), func(pod *v1.Pod) bool { return !scheduler.IsDaemonOrStatic(pod) }))
+	queue := served(scheduler, pods)
+	outcomes := scheduler.PlaceAll(slices.DeleteFunc(slices.Clone(queue), func(pod *v1.Pod) bool { return !scheduler.IsDaemonOrStatic(pod) }))
 	for pod, outcome := range outcomes {
 		if ready := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name).DeepCopy(); ready != nil && outcome.Node != "" {
 			ready.Status.Conditions = append(ready.Status.Conditions, v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue})
 			scheduler.Put(ready)
 		}
 	}
-	maps.Copy(outcomes, scheduler.PlaceAll(slices.DeleteFunc(served, scheduler.IsDaemonOrStatic)))
+	maps.Copy(outcomes, scheduler.PlaceAll(slices.DeleteFunc(queue, scheduler.IsDaemonOrStatic)))
 
 	run, explainer := Run{Scheduler: by, Pods: []Placement{}}, explain.New(scheduler, kubectl)
 	var stuck []*v1.Pod
@@ -92,14 +113,87 @@ func (s *Scenario) Run(ctx context.Context, by Scheduler, kubectl fix.Kubectl) (
 		}
 		run.Pods = append(run.Pods, placement)
 	}
-	run.Unplaced = explainer.Outcomes(stuck, nil)
-	return run, scheduler.State.Caveats(), nil
+	run.Unplaced = explainer.Outcomes(fewKinds(scheduler.State, stuck), nil)
+	return run
+}
+
+// kindsExplained bounds the explanations for one workload. Each pod with a claim of its own needs one to itself.
+const kindsExplained = 10
+
+// fewKinds keeps the pods that are like one of the first few of their workload.
+func fewKinds(state *cluster.State, pods []*v1.Pod) []*v1.Pod {
+	kinds, cut := map[workloadKey]sets.Set[string]{}, sets.New[string]()
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+		if workload.DaemonNode(pod) != "" || workload.RefusalOf(pod) != nil {
+			return false // These are grouped by cause.
+		}
+		key, likeness := workloadKey{pod.Namespace, workloadOf(state, pod)}, workload.Likeness(pod)
+		if kinds[key] == nil {
+			kinds[key] = sets.New[string]()
+		}
+		if len(kinds[key]) == kindsExplained && !kinds[key].Has(likeness) {
+			cut.Insert(key.workload)
+			return true
+		}
+		kinds[key].Insert(likeness)
+		return false
+	})
+	if len(cut) > 0 {
+		state.Notef("only the first %d Pending pods are explained for %s", kindsExplained, text.List(sets.List(cut)))
+	}
+	return pods
+}
+
+// Settle places the cluster's own Pending pods, as their schedulers are about to.
+func Settle(s *offline.Scheduler) {
+	s.PlaceAll(served(s, cluster.Where(s.State, workload.Waiting)))
+}
+
+// served returns the pods that some scheduler would take up. Asking may search the whole cluster, so it asks once for
+// pods that are alike.
+func served(s *offline.Scheduler, pods []*v1.Pod) []*v1.Pod {
+	type key struct {
+		scheduler string
+		created   metav1.Time
+	}
+	unserved := map[key]bool{}
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool {
+		k := key{pod.Spec.SchedulerName, pod.CreationTimestamp}
+		if _, asked := unserved[k]; !asked {
+			unserved[k] = s.Unserved(pod) != ""
+		}
+		return pod.Spec.NodeName == "" && unserved[k]
+	})
+}
+
+// placementOf returns where a pod of the scheduler's cluster is.
+func placementOf(s *offline.Scheduler, pod *v1.Pod) Placement {
+	placement := Placement{Namespace: pod.Namespace, Name: pod.Name, Workload: workloadOf(s.State, pod)}
+	info := s.Node(pod.Spec.NodeName)
+	if info == nil {
+		return placement
+	}
+	_, noAddress := s.LacksAddress(pod)
+	placement.Node, placement.NoAddress = pod.Spec.NodeName, noAddress != nil
+	if !s.IsDaemonOrStatic(pod) {
+		placement.Tier = s.Ranking(pod).Tier(info.Node()).String()
+	}
+	return placement
+}
+
+// workloadOf goes by the owner reference where the state lacks the controller, as an export of pods alone does.
+func workloadOf(state *cluster.State, pod *v1.Pod) string {
+	owner := workload.Owner(state, pod)
+	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil && owner == cluster.Object(pod) && !rules.IsStatic(pod) {
+		return strings.ToLower(ref.Kind) + "/" + ref.Name
+	}
+	return cluster.Ref(owner)
 }
 
 func (s *Scenario) placement(scheduler *offline.Scheduler, pod *v1.Pod, outcome offline.Outcome) Placement {
 	placement := Placement{
-		Namespace: pod.Namespace, Name: pod.Name, Workload: cluster.Ref(workload.Owner(s.state, pod)),
-		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node,
+		Namespace: pod.Namespace, Name: pod.Name, Workload: workloadOf(s.state, pod),
+		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node, NotCreated: workload.RefusalOf(pod) != nil,
 	}
 	if outcome.Node != "" && !scheduler.IsDaemonOrStatic(pod) {
 		placement.Tier = scheduler.Ranking(pod).Tier(scheduler.Node(outcome.Node).Node()).String()

@@ -7,15 +7,12 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
-	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
 
@@ -24,6 +21,8 @@ type Scenario struct {
 	state *cluster.State
 	pods  []*v1.Pod
 	from  map[string]string
+	// Workloads is the workloads and pods that were given.
+	Workloads []cluster.Object
 	// Lost is the pods of a lost node that no controller would recreate.
 	Lost []string
 }
@@ -52,9 +51,17 @@ func Prepare(state *cluster.State, objects []cluster.Object, without []string) (
 			return nil, err
 		}
 	}
+	var replaced []string
 	for _, object := range workloads {
-		s.dropPodsOf(object)
+		if existing := state.Find(object); existing != nil {
+			replaced = append(replaced, cluster.Ref(object))
+			s.dropPodsOf(existing)
+		}
 	}
+	if len(replaced) > 0 {
+		state.Notef("the files replace what the cluster has under the same name: %s", text.List(replaced))
+	}
+	s.Workloads = workloads
 	if err := s.startDaemons(newNodes); err != nil {
 		return nil, err
 	}
@@ -87,31 +94,21 @@ func (s *Scenario) loseNode(name string) error {
 		return fmt.Errorf("--without-node: %w", text.NoSuch("node", name, kube.Names(cluster.All[*v1.Node](s.state))))
 	}
 	s.state.Remove(node)
-	for _, pod := range cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name }) {
+	residents := cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name })
+	for _, pod := range residents {
 		s.state.Remove(pod)
-		switch {
-		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, rules.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
-		case metav1.GetControllerOfNoCopy(pod) == nil:
-			s.Lost = append(s.Lost, cluster.NameOf(pod).String())
-		default:
-			replacement := workload.Replacement(pod)
-			if template := workload.Template(workload.Controller(s.state, pod)); template != nil {
-				replacement.Spec.NodeName = template.Spec.NodeName
-			}
-			s.state.Put(replacement)
-			s.pods, s.from[cluster.NameOf(pod).String()] = append(s.pods, replacement), name
-		}
+	}
+	replacements, lost := recreate(s.state, residents)
+	s.Lost = append(s.Lost, kube.FullNames(lost)...)
+	for _, pod := range replacements {
+		s.state.Put(pod)
+		s.pods, s.from[cluster.NameOf(pod).String()] = append(s.pods, pod), name
 	}
 	return nil
 }
 
 // dropPodsOf clears the way for a workload that is in the cluster already.
-func (s *Scenario) dropPodsOf(object cluster.Object) {
-	existing := s.state.Find(object)
-	if existing == nil {
-		return
-	}
-	s.state.Notef("%s is in the cluster already, so this shows it once it has been replaced", cluster.Ref(object))
+func (s *Scenario) dropPodsOf(existing cluster.Object) {
 	for _, old := range workload.PodsOf(s.state, existing) {
 		s.state.Remove(old)
 	}

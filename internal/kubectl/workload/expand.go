@@ -19,6 +19,9 @@ import (
 // maxPods is the most pods that Kubernetes supports in a cluster.
 const maxPods = 150_000
 
+// maxBytes bounds the memory of the pods that are made, so that a command fits in 4 GiB.
+const maxBytes = 1 << 30
+
 // Expand adds to the state the pods that a workload's controller would start with. They have yet to go through Admit.
 // A note says why a workload has none.
 func Expand(state *cluster.State, workload cluster.Object) ([]*v1.Pod, error) {
@@ -49,8 +52,13 @@ func missingPods(state *cluster.State, workload cluster.Object, count int, own [
 	case template == nil || len(template.Spec.Containers) == 0:
 		return nil, fmt.Errorf("%s has no containers in its pod template", cluster.Ref(workload))
 	}
-	state.PodsMade += count
 	maker := NewMaker(state, workload, Prototype(state, workload, own))
+	size := count * maker.podBytes()
+	if state.BytesMade+size > maxBytes {
+		return nil, fmt.Errorf("with the %d pods of %s and their claims, the workloads are over the limit of 1 GiB of memory: try %d or fewer",
+			count, cluster.Ref(workload), (maxBytes-state.BytesMade)/maker.podBytes())
+	}
+	state.PodsMade, state.BytesMade = state.PodsMade+count, state.BytesMade+size
 	if count > 0 {
 		state.Put(maker.Controller)
 	}

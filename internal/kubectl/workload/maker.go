@@ -122,6 +122,29 @@ func (m *Maker) On(node string) *v1.Pod {
 	return pod
 }
 
+// podBytes estimates the memory that each pod takes on its way through the scheduler, beside what the pods share.
+func (m *Maker) podBytes() int {
+	const object, perEncodedByte = 6 << 10, 16
+	spec := &m.first.Spec
+	claims, own := len(spec.ResourceClaims), 0
+	for _, volume := range spec.Volumes {
+		if volume.Ephemeral != nil {
+			claims, own = claims+1, own+volume.Size()
+		}
+	}
+	switch set := m.Controller.(type) {
+	case *appsv1.StatefulSet:
+		claims, own = claims+len(set.Spec.VolumeClaimTemplates), own+m.first.ObjectMeta.Size()
+		own += (&v1.PodSpec{Volumes: spec.Volumes}).Size() + (&v1.PersistentVolumeClaimList{Items: set.Spec.VolumeClaimTemplates}).Size()
+	case *appsv1.DaemonSet:
+		own += spec.Affinity.Size()
+	}
+	if admit.UsesLabelKeys(spec) {
+		own += m.first.Size()
+	}
+	return (1+claims)*object + own*perEncodedByte
+}
+
 func (m *Maker) named(name string) *v1.Pod {
 	pod := m.first
 	pod.Name = name

@@ -1,0 +1,154 @@
+package simulate
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/rules"
+)
+
+// Loss is what becomes of one node's pods if it goes. Pods are named as namespace/name.
+type Loss struct {
+	Node string `json:"node"`
+	// Survived is set if no pod is stranded or lost.
+	Survived bool `json:"survived"`
+	// Moved counts the pods that find another node.
+	Moved int `json:"moved"`
+	// Delayed is those of them that start only once the failed Node has been deleted. It is left out unless Survived.
+	Delayed []string `json:"delayed,omitempty"`
+	// Stranded is the pods that find no node, or get no IP address there.
+	Stranded []string `json:"stranded,omitempty"`
+	// Lost is the pods that no controller would recreate.
+	Lost      []string `json:"lost,omitempty"`
+	Preempted []string `json:"preempted,omitempty"`
+	// ControlPlaneAtRisk is set if the control-plane nodes that stay Ready are no majority.
+	ControlPlaneAtRisk bool `json:"controlPlaneAtRisk,omitempty"`
+}
+
+// EachNode takes away each node in turn, and leaves the cluster as it was.
+func EachNode(s *offline.Scheduler) []Loss {
+	nodes := cluster.All[*v1.Node](s.State)
+	masters := slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool { return !s.ControlPlane.Has(node) })
+	ready := slices.DeleteFunc(slices.Clone(masters), kube.IsNotReady)
+	residents := map[string][]*v1.Pod{}
+	for _, pod := range cluster.All[*v1.Pod](s.State) {
+		residents[pod.Spec.NodeName] = append(residents[pod.Spec.NodeName], pod)
+	}
+	losses := make([]Loss, len(nodes))
+	for i, node := range nodes {
+		var mayWait bool
+		losses[i], mayWait = afterDeletion(s, node, residents[node.Name])
+		if losses[i].Survived && mayWait {
+			losses[i].Delayed = waitForDeletion(s, node, residents[node.Name])
+		}
+		losses[i].ControlPlaneAtRisk = slices.Contains(ready, node) && 2*(len(ready)-1) <= len(masters)
+	}
+	return losses
+}
+
+// afterDeletion also reports whether a failed node that is still listed could hold any pod up.
+func afterDeletion(s *offline.Scheduler, node *v1.Node, residents []*v1.Pod) (loss Loss, mayWait bool) {
+	defer s.Trial()()
+	for _, pod := range residents {
+		s.Remove(pod)
+	}
+	s.Remove(node)
+	replacements, lost := recreate(s.State, residents)
+	loss = Loss{Node: node.Name, Lost: kube.FullNames(lost)}
+	outcomes := placeNew(s, replacements)
+	for _, pod := range replacements {
+		if starts(s, pod) {
+			loss.Moved++
+		} else {
+			loss.Stranded = append(loss.Stranded, cluster.NameOf(pod).String())
+		}
+		host := cluster.Get[*v1.Node](s.State, "", outcomes[pod].Node)
+		mayWait = mayWait || staysOnFailedNode(pod) || dependsOnOtherPods(pod) || (host != nil && s.ControlPlane.Has(host))
+		loss.Preempted = append(loss.Preempted, kube.FullNames(outcomes[pod].Victims)...)
+	}
+	loss.Survived = len(loss.Stranded)+len(loss.Lost) == 0
+	return loss, mayWait
+}
+
+func dependsOnOtherPods(pod *v1.Pod) bool {
+	return pod.Spec.Affinity != nil || len(pod.Spec.TopologySpreadConstraints)+len(pod.Spec.ResourceClaims)+len(workload.Claims(pod)) > 0
+}
+
+var unreachable = v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectNoExecute}
+
+// waitForDeletion returns the pods that don't start again while the node has failed and is still listed. It then
+// counts as a domain for spreading, and its pods stay Terminating.
+func waitForDeletion(s *offline.Scheduler, node *v1.Node, residents []*v1.Pod) []string {
+	defer s.Trial()()
+	failed := node.DeepCopy()
+	failed.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionUnknown}}
+	failed.Status.Allocatable = nil // A pod that tolerates every taint would not start there either.
+	kube.TaintIfNotReady(failed)
+	s.Put(failed)
+
+	replacements, _ := recreate(s.State, residents)
+	evicted := slices.DeleteFunc(slices.Clone(replacements), staysOnFailedNode)
+	for _, pod := range evicted {
+		// The replacement takes the pod's name.
+		terminating := s.State.Find(pod).(*v1.Pod).DeepCopy()
+		terminating.Name, terminating.UID, terminating.DeletionTimestamp = pod.Name+"/old", pod.UID+"/old", &metav1.Time{Time: s.State.Now}
+		s.Put(terminating)
+	}
+	placeNew(s, evicted)
+	return kube.FullNames(slices.DeleteFunc(replacements, func(pod *v1.Pod) bool { return !staysOnFailedNode(pod) && starts(s, pod) }))
+}
+
+// staysOnFailedNode reports whether the pod gets no replacement until its Node is deleted.
+func staysOnFailedNode(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return (owner.Kind == "StatefulSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String()) ||
+		slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool {
+			return t.TolerationSeconds == nil && t.ToleratesTaint(klog.Background(), &unreachable, false)
+		})
+}
+
+// recreate returns the pods that controllers would make in place of these, and those that nothing would bring back.
+// Pods that belong to their node, or that were ending anyway, are in neither.
+func recreate(state *cluster.State, pods []*v1.Pod) (replacements, lost []*v1.Pod) {
+	for _, pod := range pods {
+		switch {
+		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, rules.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
+		case metav1.GetControllerOfNoCopy(pod) == nil:
+			lost = append(lost, pod)
+		default:
+			replacement := workload.Replacement(pod)
+			if template := workload.Template(workload.Controller(state, pod)); template != nil {
+				replacement.Spec.NodeName = template.Spec.NodeName
+			}
+			replacements = append(replacements, replacement)
+		}
+	}
+	return replacements, lost
+}
+
+// placeNew adds the pods to the cluster, and schedules them.
+func placeNew(s *offline.Scheduler, pods []*v1.Pod) map[*v1.Pod]offline.Outcome {
+	for _, pod := range pods {
+		s.Put(pod)
+	}
+	return s.PlaceAll(pods)
+}
+
+// starts reports whether the cluster's pod of this name has a node, and an address on it.
+func starts(s *offline.Scheduler, like *v1.Pod) bool {
+	pod := cluster.Get[*v1.Pod](s.State, like.Namespace, like.Name)
+	if pod == nil || s.Node(pod.Spec.NodeName) == nil {
+		return false
+	}
+	_, noAddress := s.LacksAddress(pod)
+	return noAddress == nil
+}

@@ -1,0 +1,172 @@
+package simulate
+
+import (
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/explain"
+	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/workload"
+)
+
+// Migration is what would change if the other scheduler's workloads all moved to one Scheduler.
+type Migration struct {
+	To Scheduler `json:"to"`
+	// Workloads and Pods count what would move.
+	Workloads int `json:"workloads"`
+	Pods      int `json:"pods"`
+	// Changes has each workload whose pods would fare differently. Another node of the same tier is no difference.
+	Changes []Change `json:"changes"`
+	// Stranded and Started are the sums over Changes.
+	Stranded int `json:"stranded"`
+	Started  int `json:"started"`
+	// Unplaced says why pods are stranded.
+	Unplaced []explain.Explanation `json:"unplaced,omitempty"`
+}
+
+// Change is where one workload's pods are, and where they would be.
+type Change struct {
+	Namespace string      `json:"namespace"`
+	Workload  string      `json:"workload"`
+	Before    []Placement `json:"before"`
+	After     []Placement `json:"after"`
+	// Stranded is how many fewer of its pods would start, and Started how many more.
+	Stranded int `json:"stranded,omitempty"`
+	Started  int `json:"started,omitempty"`
+}
+
+// Compare moves the workloads of a namespace, or of all, to Berth and then, from the same start, to kube-scheduler.
+func Compare(s *offline.Scheduler, namespace string, kubectl fix.Kubectl) []Migration {
+	pods := cluster.Where(s.State, func(pod *v1.Pod) bool {
+		return !podutil.IsPodTerminal(pod) && pod.DeletionTimestamp == nil && workload.RefusalOf(pod) == nil
+	})
+	before := make([]Placement, len(pods))
+	for i, pod := range pods {
+		before[i] = placementOf(s, pod)
+	}
+	var migrations []Migration
+	for _, to := range []Scheduler{Berth, Stock} {
+		undo := s.Trial()
+		m := migrate(s, to, slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return namespace != "" && pod.Namespace != namespace }))
+		// There are no fixes, which would have to be written for a workload that has yet to move.
+		explainer := explain.New(s, kubectl)
+		for _, stranded := range m.addChanges(s, pods, before) {
+			x := explainer.Reasons(stranded[0])
+			x.Pods = kube.Names(stranded)
+			m.Unplaced = append(m.Unplaced, x)
+		}
+		undo()
+		migrations = append(migrations, m)
+	}
+	return migrations
+}
+
+// migrate replaces one pod at a time, as a rollout would. Each finds its own room free, so that only a rule can strand it.
+func migrate(s *offline.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !movesTo(s, to, pod) })
+	// A pod that is Pending must not take the room of one that runs.
+	pending := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !workload.Waiting(pod) })
+	replacements, _ := recreate(s.State, append(slices.DeleteFunc(pods, workload.Waiting), pending...))
+
+	m, workloads := Migration{To: to, Changes: []Change{}}, map[workloadKey]bool{}
+	var waiting, victims []*v1.Pod
+	for _, pod := range replacements {
+		if pod.Spec.NodeName != "" {
+			continue
+		}
+		m.Pods, workloads[workloadKey{pod.Namespace, workloadOf(s.State, pod)}] = m.Pods+1, true
+		pod.Spec.SchedulerName = to.nameFor(s, pod)
+		s.Put(pod)
+		outcome, _ := s.PlaceOrReclaim(pod)
+		victims = append(victims, outcome.Victims...)
+		if outcome.Node == "" {
+			waiting = append(waiting, pod)
+		}
+	}
+	m.Workloads = len(workloads)
+
+	for _, outcome := range s.PlaceAll(waiting) {
+		victims = append(victims, outcome.Victims...)
+	}
+	// A victim whose own turn came later has been replaced already.
+	victims = slices.DeleteFunc(victims, func(pod *v1.Pod) bool { return s.State.Find(pod) != nil })
+	slices.SortFunc(victims, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	again, _ := recreate(s.State, victims)
+	placeNew(s, again)
+	return m
+}
+
+// movesTo leaves out a third scheduler's pods, and Berth's own, which can't be placed by what they run.
+func movesTo(s *offline.Scheduler, to Scheduler, pod *v1.Pod) bool {
+	onBerth := s.IsBerth(pod.Spec.SchedulerName)
+	if to == Stock {
+		return onBerth
+	}
+	return !onBerth && pod.Spec.SchedulerName == v1.DefaultSchedulerName && pod.Labels["app.kubernetes.io/name"] != "berth"
+}
+
+type workloadKey struct{ namespace, workload string }
+
+// addChanges compares where the pods were with where they are now, and returns each workload's stranded pods.
+func (m *Migration) addChanges(s *offline.Scheduler, pods []*v1.Pod, before []Placement) (stranded [][]*v1.Pod) {
+	var order []workloadKey
+	positions := map[workloadKey][]int{}
+	for i, placement := range before {
+		key := workloadKey{placement.Namespace, placement.Workload}
+		if positions[key] == nil {
+			order = append(order, key)
+		}
+		positions[key] = append(positions[key], i)
+	}
+	for _, key := range order {
+		change := Change{Namespace: key.namespace, Workload: key.workload}
+		var stuck []*v1.Pod
+		gained := 0
+		for _, i := range positions[key] {
+			now, after := cluster.Get[*v1.Pod](s.State, pods[i].Namespace, pods[i].Name), before[i]
+			if now == nil {
+				after = Placement{Namespace: after.Namespace, Name: after.Name, Workload: after.Workload, Lost: true}
+			} else if now != pods[i] {
+				after = placementOf(s, now)
+			}
+			if after.starts() {
+				gained++
+			} else if now != nil {
+				stuck = append(stuck, now)
+			}
+			if before[i].starts() {
+				gained--
+			}
+			change.Before, change.After = append(change.Before, before[i]), append(change.After, after)
+		}
+		if maps.Equal(standings(change.Before), standings(change.After)) {
+			continue
+		}
+		change.Stranded, change.Started = max(-gained, 0), max(gained, 0)
+		m.Changes, m.Stranded, m.Started = append(m.Changes, change), m.Stranded+change.Stranded, m.Started+change.Started
+		if change.Stranded > 0 && len(stuck) > 0 {
+			stranded = append(stranded, stuck)
+		}
+	}
+	return stranded
+}
+
+// standings counts pods by how they fare, whatever their nodes are called.
+func standings(placements []Placement) map[standing]int {
+	counts := map[standing]int{}
+	for _, p := range placements {
+		counts[standing{p.Tier, p.starts(), p.NoAddress}]++
+	}
+	return counts
+}
+
+type standing struct {
+	tier              string
+	starts, noAddress bool
+}
