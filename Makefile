@@ -44,6 +44,16 @@ uninstall: ## Remove them again
 image: ## Build the image IMAGE with CONTAINER_TOOL (docker, podman or buildah); pass flags in ARGS
 	$(CONTAINER_TOOL) build --build-arg VERSION=$(VERSION) --tag $(IMAGE) $(ARGS) .
 
+ARCHITECTURES ?= amd64 arm64
+IMAGE_ARCHIVE ?= dist/berth-image.tar
+
+.PHONY: image-archive
+image-archive: ## Build the image IMAGE for ARCHITECTURES with Go alone, as the OCI archive dist/berth-image.tar
+	@for arch in $(ARCHITECTURES); do \
+		GOOS=linux GOARCH=$$arch $(MAKE) --no-print-directory berth-scheduler berth-controller BIN="$(BIN)/linux-$$arch" || exit; \
+	done
+	@go run -ldflags '-s -w' ./hack/imagearchive "$(IMAGE_ARCHIVE)" "$(IMAGE)" "$(BIN)" $(ARCHITECTURES)
+
 .PHONY: dist
 dist: $(TOOLS)/helm ## Put archives for PLATFORMS, the krew manifest, the chart and their checksums in dist/
 	@hack/dist.sh dist $(VERSION) $(IMAGE) '$(DOWNLOAD_URL)' $(TOOLS)/helm $(PLATFORMS)
@@ -74,6 +84,7 @@ e2e: berth-scheduler berth-controller kube-scheduler $(TOOLS)/helm ## Test the p
 	@$(E2E) $(ARGS)
 bench-leak: berth-scheduler $(TOOLS)/helm ## Measure the scheduler's heap and goroutines after 20,000 pods have come and gone
 	@$(E2E) -run '^$$' -bench Leak -benchtime 1x
+
 
 .PHONY: bench bench-plugins bench-perf
 bench: berth-sandbox berth-scheduler kube-scheduler ## Race the stock scheduler against Berth; pass flags in ARGS

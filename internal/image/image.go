@@ -1,0 +1,141 @@
+// Package image writes container images as archives, from local files and with no container engine.
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	registryv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// Image is a Linux image with one layer.
+type Image struct {
+	// Architecture is a value of GOARCH.
+	Architecture string
+	// Files maps paths in the image to the local files that they are copies of, and Links to their targets.
+	Files, Links map[string]string
+	Config       registryv1.Config
+}
+
+// Archive is one name for the images of several architectures.
+type Archive struct {
+	// Tag is the whole name, such as localhost/berth:0.1.0.
+	Tag    string
+	Images []Image
+	// Uncompressed saves time where the archive never leaves the machine.
+	Uncompressed bool
+}
+
+// Write writes an OCI archive, as `ctr images import` and skopeo read. The same files give the same digests.
+func (a Archive) Write(w io.Writer) (err error) {
+	tag, err := name.NewTag(a.Tag)
+	if err != nil {
+		return err
+	}
+	var index registryv1.ImageIndex = empty.Index
+	for _, image := range a.Images {
+		built, err := image.build(a.Uncompressed)
+		if err != nil {
+			return fmt.Errorf("image %s for %s: %w", a.Tag, image.Architecture, err)
+		}
+		platform := &registryv1.Platform{OS: "linux", Architecture: image.Architecture}
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: built, Descriptor: registryv1.Descriptor{Platform: platform}})
+	}
+
+	dir, err := os.MkdirTemp("", "image-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	root, err := layout.Write(dir, empty.Index)
+	if err != nil {
+		return err
+	}
+	// The kubelet asks containerd for the name in full, with docker.io where the library has index.docker.io.
+	names := map[string]string{"io.containerd.image.name": strings.Replace(tag.Name(), name.DefaultRegistry+"/", "docker.io/", 1), "org.opencontainers.image.ref.name": tag.TagStr()}
+	if err := root.AppendIndex(index, layout.WithAnnotations(names)); err != nil {
+		return err
+	}
+	archive := tar.NewWriter(w)
+	return errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close())
+}
+
+func (i Image) build(uncompressed bool) (registryv1.Image, error) {
+	files, err := i.tar()
+	if err != nil {
+		return nil, err
+	}
+	layer := static.NewLayer(files, types.OCIUncompressedLayer)
+	if !uncompressed {
+		if layer, err = tarball.LayerFromOpener(layer.Uncompressed, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching); err != nil {
+			return nil, err
+		}
+	}
+	base, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
+		&registryv1.ConfigFile{OS: "linux", Architecture: i.Architecture, Config: i.Config, RootFS: registryv1.RootFS{Type: "layers"}})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(base, layer)
+}
+
+func (i Image) tar() ([]byte, error) {
+	headers := map[string]*tar.Header{}
+	for link, target := range i.Links {
+		headers[link] = &tar.Header{Typeflag: tar.TypeSymlink, Linkname: target, Mode: 0o777}
+	}
+	for file, source := range i.Files {
+		info, err := os.Stat(source)
+		if err != nil {
+			return nil, err
+		}
+		// The image's user is not the owner, so the mode must not depend on the builder's umask.
+		headers[file] = &tar.Header{Typeflag: tar.TypeReg, Size: info.Size(), Mode: 0o644}
+		if info.Mode()&0o100 != 0 {
+			headers[file].Mode = 0o755
+		}
+	}
+	for _, file := range slices.Collect(maps.Keys(headers)) {
+		for dir := path.Dir(file); dir != path.Dir(dir); dir = path.Dir(dir) {
+			headers[dir] = &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
+		}
+	}
+
+	var layer bytes.Buffer
+	archive := tar.NewWriter(&layer)
+	for _, file := range slices.Sorted(maps.Keys(headers)) {
+		headers[file].Name = strings.TrimPrefix(file, "/")
+		if err := add(archive, headers[file], i.Files[file]); err != nil {
+			return nil, err
+		}
+	}
+	err := archive.Close()
+	return layer.Bytes(), err
+}
+
+func add(archive *tar.Writer, header *tar.Header, source string) error {
+	if err := archive.WriteHeader(header); err != nil || source == "" {
+		return err
+	}
+	content, err := os.ReadFile(source)
+	if err != nil {
+		return err
+	}
+	_, err = archive.Write(content)
+	return err
+}
