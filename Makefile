@@ -115,6 +115,7 @@ generate-chart: generate-api $(TOOLS)/helm
 	cp manifests/crds/*.yaml $(CHART)/files/
 	go run -ldflags '-s -w' ./hack/chartgen $(CHART)
 	hack/install-manifest.sh $(TOOLS)/helm $(CHART) >manifests/install.yaml
+	hack/only-scheduler-rights.sh $(CHART) >manifests/only-scheduler/rights.yaml
 
 .PHONY: verify
 verify: ## Fail if a generated file or go.mod is out of date

@@ -3,6 +3,7 @@ package plugin
 import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/informers"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -19,6 +20,16 @@ var DaemonSets = Input{Verbs: []string{"list", "watch"}, Kind: &kube.Kind{
 // DaemonPods recognises DaemonSet pods, which most rules leave alone.
 type DaemonPods struct {
 	sets appslisters.DaemonSetLister
+	// optional is nil unless the scheduler may run without the right to list DaemonSets.
+	optional *optionalDaemonSets
+}
+
+func newDaemonPods(factory informers.SharedInformerFactory) *DaemonPods {
+	sets := factory.Apps().V1().DaemonSets()
+	pods := &DaemonPods{sets: sets.Lister()}
+	// sets.Informer would wrap it. The lister has made one if there was none, so no constructor is needed.
+	pods.optional, _ = factory.InformerFor(&appsv1.DaemonSet{}, nil).(*optionalDaemonSets)
+	return pods
 }
 
 // NewDaemonPods also retries the pods that were seen before their DaemonSet was.
@@ -29,14 +40,17 @@ func NewDaemonPods(handle fwk.Handle, requeuer *Requeuer) (*DaemonPods, error) {
 			requeuer.WakeWaiting("a DaemonSet was created", func(pod *v1.Pod) bool { return rules.DaemonSetControls(after, pod) })
 		}
 	})
-	return &DaemonPods{sets: sets.Lister()}, err
+	return newDaemonPods(handle.SharedInformerFactory()), err
 }
 
-// Has reports whether a live DaemonSet controls the pod.
+// Has reports whether a live DaemonSet controls the pod. Where DaemonSets may not be listed, the pod's word is taken.
 func (e *DaemonPods) Has(pod *v1.Pod) bool {
 	owner := rules.DaemonSetRef(pod)
 	if owner == nil {
 		return false
+	}
+	if e.optional != nil && e.optional.forbidden() {
+		return true
 	}
 	set, err := e.sets.DaemonSets(pod.Namespace).Get(owner.Name)
 	return err == nil && rules.DaemonSetControls(set, pod)

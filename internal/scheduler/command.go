@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -34,6 +36,10 @@ func NewCommand() *cobra.Command {
 	opts.LeaderElection.ResourceName = schedconfig.LeaseName
 	opts.Flags.FlagSet("leader election").Lookup("leader-elect-resource-name").DefValue = schedconfig.LeaseName
 
+	asDefault := opts.Flags.FlagSet("misc").Bool("as-default-scheduler", filepath.Base(os.Args[0]) == "kube-scheduler",
+		"Take kube-scheduler's place: serve default-scheduler as well as berth, under the lease kube-scheduler. "+
+			"It is on by default when the program is run under the name kube-scheduler.")
+
 	cmd := &cobra.Command{
 		Use: "berth-scheduler",
 		Long: `Berth is a second Kubernetes scheduler, for pods with "schedulerName: berth". It steers them to
@@ -49,7 +55,7 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 				return err
 			}
 			ctx := server.SetupSignalContext()
-			if err := run(ctx, opts, cmd.Flags()); ctx.Err() == nil {
+			if err := run(ctx, opts, cmd.Flags(), *asDefault); ctx.Err() == nil {
 				return err
 			}
 			return nil
@@ -67,10 +73,13 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 	return cmd
 }
 
-func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet) error {
+func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDefault bool) error {
 	draft, err := schedconfig.Read(opts.ConfigFile)
 	if err != nil {
 		return err
+	}
+	if asDefault {
+		draft = draft.AsDefaultScheduler()
 	}
 	// The server's version decides the feature gates, and they decide the rest, the log format included.
 	server := newestServer

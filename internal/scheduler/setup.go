@@ -50,6 +50,11 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 		return nil, nil, err
 	}
 	completed := incomplete.Complete()
+	if draft.IsDefaultScheduler() {
+		if err := standInForKubeScheduler(&completed, draft); err != nil {
+			return nil, nil, err
+		}
+	}
 	var lease *lease
 	if completed.LeaderElection != nil {
 		// The election's metrics would otherwise go by kube-scheduler's name.

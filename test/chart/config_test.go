@@ -115,6 +115,7 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"scheduler: {pluginArgs: {DaemonSetGate: {daemonSets: [cilium]}}}":              "daemonSets/0",
 		"scheduler: {disabledPlugins: [PodCidr]}":                                       "disabledPlugins/0",
 		"scheduler: {disabledPlugins: [PodCIDR], config: {profiles: [{}]}}":             "move them into it",
+		"scheduler: {config: {profiles: [{}, {schedulerName: default-scheduler}]}}":     "would race kube-scheduler",
 		"scheduler: {config: {leaderElection: {leaderElect: false}}}":                   "only the timings",
 		"scheduler: {config: {leaderElection: {resourceName: kube-scheduler}}}":         "only the timings",
 		"controller: {exemptNamespaces: [\"a' || true\"]}":                              "exemptNamespaces/0",

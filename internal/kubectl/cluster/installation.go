@@ -21,17 +21,29 @@ type Installation struct {
 	Config string
 	// ConfigSource says where Config is from, or why there is none.
 	ConfigSource string
+	// OnlyScheduler is set where Berth runs in kube-scheduler's place.
+	OnlyScheduler bool
 }
 
 // SchedulerConfig parses the config.
 func (i Installation) SchedulerConfig() (*config.KubeSchedulerConfiguration, error) {
-	if i.Config == "" {
-		return schedconfig.Default()
+	draft, err := schedconfig.Read("")
+	if i.Config != "" {
+		draft, err = schedconfig.Decode(i.ConfigSource, []byte(i.Config))
 	}
-	return schedconfig.Parse(i.ConfigSource, []byte(i.Config))
+	if err != nil {
+		return nil, err
+	}
+	if i.OnlyScheduler {
+		draft = draft.AsDefaultScheduler()
+	}
+	return draft.Complete()
 }
 
 func findInstallation(s *State, configMap func(namespace, name string) (*v1.ConfigMap, error)) Installation {
+	if only, found := findOnlyScheduler(s); found {
+		return only
+	}
 	found := Where(s, func(d *appsv1.Deployment) bool {
 		return d.Labels["app.kubernetes.io/name"] == "berth" && d.Labels["app.kubernetes.io/component"] == "scheduler"
 	})

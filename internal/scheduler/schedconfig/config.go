@@ -32,6 +32,7 @@ const (
 type Draft struct {
 	source    string
 	versioned *configv1.KubeSchedulerConfiguration
+	asDefault bool
 }
 
 // Read decodes and checks a config file. An empty path stands for a config that sets nothing.

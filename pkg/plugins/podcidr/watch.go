@@ -17,6 +17,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/util"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
 )
 
 const (
@@ -25,8 +26,6 @@ const (
 	holdAfterPod = 5 * time.Minute
 	// loadTimeout bounds the first cycle's wait for the events.
 	loadTimeout = 10 * time.Second
-	// refusalsToBelieve is more than one, since a server that is starting may refuse what RBAC allows.
-	refusalsToBelieve = 2
 )
 
 var sandboxEvents = &kube.Kind{
@@ -56,7 +55,7 @@ func (f *failures) watch(ctx context.Context, client kubernetes.Interface, podsS
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 			return
 		}
-		if count := refusals.Add(1); count == refusalsToBelieve {
+		if count := refusals.Add(1); count == plugin.RefusalsToBelieve {
 			klog.FromContext(ctx).Info("Not allowed to list and watch events, so leaked pod IPs will go unnoticed", "err", err)
 		}
 	})
@@ -78,7 +77,7 @@ func (f *failures) watch(ctx context.Context, client kubernetes.Interface, podsS
 	return sync.OnceFunc(func() {
 		// Past the timeout pods are placed by count, as they are without the right.
 		_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, loadTimeout, true, func(context.Context) (bool, error) {
-			return podsSynced() && (eventsSynced() || refusals.Load() >= refusalsToBelieve), nil
+			return podsSynced() && (eventsSynced() || refusals.Load() >= plugin.RefusalsToBelieve), nil
 		})
 	}), nil
 }

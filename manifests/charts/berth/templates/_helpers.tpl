@@ -69,6 +69,12 @@ securityContext:
 {{- fail "scheduler.config.profiles replaces the profile that scheduler.pluginArgs and scheduler.disabledPlugins describe: move them into it" -}}
 {{- end -}}
 
+{{- range $overrides.profiles -}}
+{{- if eq (toString .schedulerName) "default-scheduler" -}}
+{{- fail "scheduler.config.profiles can't have the profile default-scheduler: Berth would race kube-scheduler for every pod, and with kube-scheduler off nothing could place Berth's own. To replace kube-scheduler, see docs/only-scheduler.md" -}}
+{{- end -}}
+{{- end -}}
+
 {{- $profile := dict "schedulerName" "berth" -}}
 {{- range $name, $args := $values.pluginArgs -}}
 {{- $_ := set $profile "pluginConfig" (append ($profile.pluginConfig | default list) (dict "name" $name "args" $args)) -}}
