@@ -85,6 +85,19 @@ e2e: berth-scheduler berth-controller kube-scheduler $(TOOLS)/helm ## Test the p
 bench-leak: berth-scheduler $(TOOLS)/helm ## Measure the scheduler's heap and goroutines after 20,000 pods have come and gone
 	@$(E2E) -run '^$$' -bench Leak -benchtime 1x
 
+REAL = kubernetes=$$(hack/e2e-tools.sh) && tools=$$(hack/real-tools.sh) && BERTH_E2E_TOOLS=$$kubernetes BERTH_REAL_TOOLS=$$tools \
+	go test -vet=off -count=1 -v -parallel 8 -timeout 30m -exec '"$(TOOLS)/rig" isolate' ./test/real
+
+.PHONY: check-real real-image test-real bench-real
+check-real: ## Say why this host can't run real nodes, if it can't
+	@go build -ldflags '-s -w' -o $(TOOLS)/rig ./test/real/rig
+	@$(TOOLS)/rig isolate $(TOOLS)/rig check
+real-image:
+	@$(MAKE) --no-print-directory image-archive ARCHITECTURES=$$(go env GOARCH) IMAGE_ARCHIVE=bin/berth-image.tar
+test-real: check-real real-image kubectl-berth $(TOOLS)/helm $(TOOLS)/metrics-server ## Test the image on real kubelets, as root on Linux; pass flags in ARGS
+	@$(REAL) $(ARGS)
+bench-real: check-real real-image $(TOOLS)/helm ## Measure the slowest API write beside a rogue guest, with and without the memory cap
+	@$(REAL) -run '^$$' -bench RogueGuest -benchtime 1x $(ARGS)
 
 .PHONY: bench bench-plugins bench-perf
 bench: berth-sandbox berth-scheduler kube-scheduler ## Race the stock scheduler against Berth; pass flags in ARGS
@@ -125,5 +138,6 @@ verify: ## Fail if a generated file or go.mod is out of date
 clean: ## Remove what the other targets built
 	rm -rf bin dist
 
+$(TOOLS)/metrics-server: hack/tools/metrics-server/main.go
 $(TOOLS)/%: hack/tools/%/go.mod
 	@hack/with-progress.sh "Building $*" go -C hack/tools/$* build -o $@ $$(awk '$$1 == "tool" {print $$2}' $<)

@@ -1,0 +1,132 @@
+//go:build linux
+
+package harness
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
+
+	"berth.dev/berth/test/chart"
+)
+
+const schedulerPatch = "/etc/kubernetes/patches/kube-scheduler.yaml"
+
+// bootstrap does what `kubeadm init` and `kubeadm join` would, by the phases that need no systemd.
+func (c *Cluster) bootstrap(t testing.TB) {
+	t.Helper()
+	version, err := chart.Output(t, "", released("kubeadm"), "version", "--output=short")
+	Must(t, err)
+	c.version = strings.TrimSpace(version)
+	master := c.Master
+	master.load(t, programImage(t, "etcd", "test", tool("etcd")))
+	c.loadComponent(t, "kube-apiserver")
+	c.loadComponent(t, "kube-controller-manager")
+	if c.OnlyScheduler {
+		master.loadBerth(t)
+		patch, err := os.ReadFile(chart.Path(t, "manifests/only-scheduler/kube-scheduler.yaml"))
+		Must(t, err)
+		master.WriteFile(t, schedulerPatch, string(patch))
+	} else {
+		c.loadComponent(t, "kube-scheduler")
+	}
+
+	master.WriteFile(t, "/etc/kubernetes/patches/etcd.yaml", render(t, "etcd-patch.yaml", master))
+	master.WriteFile(t, "/etc/kubernetes/kubeadm.yaml", render(t, "kubeadm.yaml", struct {
+		*Node
+		Version string
+	}{master, c.version}))
+	// The kubelet starts as soon as it has a kubeconfig, and by then its static pods should be there.
+	for _, phase := range []string{"certs all", "etcd local", "control-plane all", "kubeconfig all"} {
+		c.kubeadm(t, "init phase "+phase)
+	}
+
+	admin, err := os.ReadFile(master.Path("/etc/kubernetes/super-admin.conf"))
+	Must(t, err)
+	c.Kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
+	Must(t, os.WriteFile(c.Kubeconfig, admin, 0o600))
+	c.Config, err = clientcmd.RESTConfigFromKubeConfig(admin)
+	Must(t, err)
+	c.Config.QPS = -1
+	c.Client, err = kubernetes.NewForConfig(c.Config)
+	Must(t, err)
+	Eventually(t, func() error { return c.Client.CoreV1().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() })
+
+	ca, err := os.ReadFile(master.Path("/etc/kubernetes/pki/ca.crt"))
+	Must(t, err)
+	for _, worker := range []*Node{c.Worker, c.Narrow} {
+		worker.WriteFile(t, "/etc/kubernetes/pki/ca.crt", string(ca))
+		worker.WriteFile(t, "/etc/kubernetes/kubelet.conf", c.kubeadm(t, "kubeconfig user --org=system:nodes --client-name=system:node:"+worker.Name))
+	}
+	for _, node := range c.Nodes() {
+		c.register(t, node)
+	}
+	c.WaitForNodes(t)
+}
+
+func (c *Cluster) loadComponent(t testing.TB, name string) {
+	t.Helper()
+	c.Master.load(t, programImage(t, name, c.version, released(name)))
+}
+
+func (c *Cluster) kubeadm(t testing.TB, command string) string {
+	t.Helper()
+	return c.Master.Run(t, strings.Fields("kubeadm "+command+" --config=/etc/kubernetes/kubeadm.yaml")...)
+}
+
+// RestoreKubeScheduler takes the way back from Options.OnlyScheduler.
+func (c *Cluster) RestoreKubeScheduler(t testing.TB) {
+	t.Helper()
+	c.loadComponent(t, "kube-scheduler")
+	Must(t, os.Remove(c.Master.Path(schedulerPatch)))
+	c.kubeadm(t, "init phase control-plane scheduler")
+}
+
+// register gives a node its range, and the master its label and taint.
+func (c *Cluster) register(t testing.TB, n *Node) {
+	t.Helper()
+	const role = "node-role.kubernetes.io/control-plane"
+	Eventually(t, func() error {
+		node, err := c.Client.CoreV1().Nodes().Get(t.Context(), n.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		node.Spec.PodCIDR, node.Spec.PodCIDRs = n.PodCIDR.String(), []string{n.PodCIDR.String()}
+		if n == c.Master {
+			node.Labels[role] = ""
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: role, Effect: corev1.TaintEffectNoSchedule})
+		}
+		_, err = c.Client.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{})
+		return err
+	})
+}
+
+// WaitForNodes waits until every node is Ready, and has lost the taints that say otherwise.
+func (c *Cluster) WaitForNodes(t testing.TB) {
+	t.Helper()
+	Eventually(t, func() error {
+		nodes, err := c.Client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		for _, node := range nodes.Items {
+			if !nodeutil.IsNodeReady(&node) {
+				return fmt.Errorf("%s is not Ready", node.Name)
+			}
+			for _, taint := range node.Spec.Taints {
+				if strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
+					return fmt.Errorf("%s has the taint %s", node.Name, taint.Key)
+				}
+			}
+		}
+		return nil
+	})
+}
