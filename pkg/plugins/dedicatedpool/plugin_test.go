@@ -7,7 +7,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	featuregatetesting "k8s.io/component-base/featuregate/testing"
 	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/features"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/plugin"
@@ -125,4 +128,14 @@ func BenchmarkFilter(b *testing.B) {
 		c.Put(kit.Node(fmt.Sprint("n", i), "4", "8Gi").Label("pool", fmt.Sprint("p", i%20)).Obj())
 	}
 	kit.BenchmarkFilter(b, c, dedicatedpool.Name, outsider().Namespace("p0").Obj())
+}
+
+// An outsider that was there before the pool may still grow in place.
+func TestDeferredResizeIsSkipped(t *testing.T) {
+	featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.InPlacePodVerticalScalingSchedulerPreemption, true)
+	pod := outsider().Node("n").Obj()
+	pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodResizePending, Status: v1.ConditionTrue, Reason: v1.PodReasonDeferred}}
+	if status := kit.New(t, kit.Options{}, search("", "", inPool().Obj(), pod)...).Filter(pod, "n"); !status.IsSuccess() {
+		t.Errorf("got %v, want the pod let through", status)
+	}
 }
