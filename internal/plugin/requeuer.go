@@ -98,14 +98,6 @@ func (r *Requeuer) WakeWaiting(cause string, mightFit func(*v1.Pod) bool) {
 	r.add(change{cause: cause, mightFit: mightFit, anyWaiting: true})
 }
 
-// Wake retries every waiting pod.
-func (r *Requeuer) Wake() { r.WakeWaiting("a change", nil) }
-
-// WakeNamespace retries every waiting pod of one namespace.
-func (r *Requeuer) WakeNamespace(namespace string) {
-	r.WakeWaiting("a change", func(pod *v1.Pod) bool { return pod.Namespace == namespace })
-}
-
 func (r *Requeuer) add(c change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

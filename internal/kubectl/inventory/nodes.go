@@ -62,7 +62,7 @@ func Nodes(s *offline.Scheduler) []Node {
 			row.addReading(reader.ReadNode(s.Context(), info))
 		}
 		if row.NotReady {
-			row.Resources.close()
+			row.close()
 		}
 		if row.NotReady && row.PodIPs != nil {
 			row.PodIPs.Left = 0

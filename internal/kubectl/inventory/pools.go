@@ -71,7 +71,7 @@ func Pools(s *offline.Scheduler) []Pool {
 			case kube.IsNotReady(node):
 				t.NotReady = append(t.NotReady, node.Name)
 			default:
-				t.Resources.add(requests(info))
+				t.add(requests(info))
 			}
 		}
 		nodePools := s.Pools.PoolsOf(node)

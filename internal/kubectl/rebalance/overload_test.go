@@ -47,7 +47,9 @@ func TestOverloads(t *testing.T) {
 			var overloads Overloads
 			for _, look := range test.looks {
 				at := metav1.NewTime(began.Add(time.Duration(look.sample) * time.Second))
-				usage := func(memory string) v1.ResourceList { return v1.ResourceList{v1.ResourceMemory: resource.MustParse(memory)} }
+				usage := func(memory string) v1.ResourceList {
+					return v1.ResourceList{v1.ResourceMemory: resource.MustParse(memory)}
+				}
 				objects := []cluster.Object{master(), &metricsv1beta1.NodeMetrics{ObjectMeta: metav1.ObjectMeta{Name: "master"}, Timestamp: at, Usage: usage(look.memory)}}
 				for i, pod := range w.pods {
 					objects = append(objects, &metricsv1beta1.PodMetrics{
