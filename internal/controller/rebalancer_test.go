@@ -2,7 +2,6 @@ package controller_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -172,41 +171,37 @@ func testComingHome(f *fixture) {
 	}
 }
 
-// testCrashInMidMove holds the evicted pod with a finalizer, and so keeps its move under way.
+// testCrashInMidMove hides the workload's pods from the first eviction on, and so keeps that move under way.
 func testCrashInMidMove(f *fixture) {
 	f.create(newDeployment("crash", 3))
 	f.awaitPods(map[string]int{"crash on master": 3})
-	first := &f.pods()[0]
-	f.patch(first, `{"metadata":{"finalizers":["example.com/hold"]}}`)
 	f.create(newNode("worker", nil))
-	var evictions, polls atomic.Int64
-	access := f.intercepted(func(request *http.Request) *http.Response {
+	var evictions atomic.Int64
+	hiding := f.intercepted(func(request *http.Request) *http.Response {
 		if isEviction(request) {
 			evictions.Add(1)
-		} else if request.URL.Query().Get("labelSelector") == "app=crash" {
-			polls.Add(1)
+		} else if evictions.Load() > 0 && request.URL.Query().Get("labelSelector") == "app=crash" {
+			return respond(http.StatusServiceUnavailable, "")
 		}
 		return nil
 	})
 	helped := f.metric(movesTotal, "helped")
-	crashed := f.run(access, rebalancing)
-	f.awaitPods(map[string]int{"crash on master": 2, "crash on worker": 1, "not running": 1})
+	crashed := f.run(hiding, rebalancing)
+	f.awaitPods(map[string]int{"crash on master": 2, "crash on worker": 1})
 	crashed.stop()
+	if moves := f.metric(movesTotal, "helped") - helped; evictions.Load() != 1 || moves != 0 {
+		f.Fatalf("before the crash there were %d evictions and %v finished moves", evictions.Load(), moves)
+	}
 
-	polls.Store(0)
-	f.run(access, rebalancing)
-	sandboxtest.Eventually(f, func() error {
-		if polls.Load() < 3 {
-			return errors.New("the new controller is not waiting for the move")
+	f.run(f.intercepted(func(request *http.Request) *http.Response {
+		if isEviction(request) {
+			evictions.Add(1)
 		}
 		return nil
-	})
-	if got := evictions.Load(); got != 1 {
-		f.Errorf("there were %d evictions while the first move was under way", got)
-	}
-	f.patch(first, `{"metadata":{"finalizers":null}}`)
+	}), rebalancing)
 	f.awaitPods(map[string]int{"crash on worker": 3})
 	f.awaitRounds("idle", 1)
+	// Only the journal can tell the new controller of the first move.
 	if moves := f.metric(movesTotal, "helped") - helped; evictions.Load() != 3 || moves != 3 {
 		f.Errorf("3 pods took %d evictions and %v moves", evictions.Load(), moves)
 	}
