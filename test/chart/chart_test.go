@@ -138,6 +138,7 @@ func TestOptionalObjects(t *testing.T) {
 			"FlowSchema/berth-controller", "FlowSchema/berth-controller-leader-election", "FlowSchema/berth-scheduler", "FlowSchema/berth-scheduler-leader-election",
 		}},
 		{values: "priorityClassName: system-cluster-critical", wantLess: []string{"PriorityClass/berth-critical"}},
+		{values: "grafanaDashboard: {enabled: true}", wantMore: []string{"ConfigMap/berth-dashboard"}},
 		{values: "prometheusRule: {enabled: true}", wantMore: []string{"PrometheusRule/berth"}},
 		{values: "serviceMonitor: {enabled: true}", wantMore: []string{
 			"ClusterRoleBinding/berth-metrics-reader", "Secret/berth-metrics-reader", "ServiceAccount/berth-metrics-reader",

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"os"
 	"regexp"
 	"slices"
@@ -22,9 +23,28 @@ var (
 func checkAlertsMatch(t *testing.T, job string, metrics harness.Metrics) {
 	rules, err := os.ReadFile(chart.Path(t, "manifests/charts/berth/files/alerts.yaml"))
 	harness.Must(t, err)
-	selectors := slices.DeleteFunc(selectorPattern.FindAllStringSubmatch(string(rules), -1), func(s []string) bool { return s[1] == "up" })
-	if named := metricPattern.FindAll(rules, -1); len(selectors) == 0 || len(selectors) != len(named) {
-		t.Fatalf("the rules name %d metrics, and %d of them start their selector with the job", len(named), len(selectors))
+	checkQueriesMatch(t, string(rules), job, metrics)
+}
+
+// checkDashboardMatches does the same for the dashboard's queries.
+func checkDashboardMatches(t *testing.T, job string, metrics harness.Metrics) {
+	data, err := os.ReadFile(chart.Path(t, "manifests/charts/berth/files/dashboard.json"))
+	harness.Must(t, err)
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	harness.Must(t, json.Unmarshal(data, &dashboard))
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			checkQueriesMatch(t, target.Expr, job, metrics)
+		}
+	}
+}
+
+func checkQueriesMatch(t *testing.T, queries, job string, metrics harness.Metrics) {
+	selectors := slices.DeleteFunc(selectorPattern.FindAllStringSubmatch(queries, -1), func(s []string) bool { return s[1] == "up" })
+	if named := metricPattern.FindAllString(queries, -1); len(selectors) == 0 || len(selectors) != len(named) {
+		t.Fatalf("%d metrics are named, and %d of them start their selector with the job:\n%s", len(named), len(selectors), queries)
 	}
 	for _, selector := range selectors {
 		if !strings.Contains(selector[0], job) {

@@ -23,11 +23,13 @@ func TestRebalance(t *testing.T) {
 		c.Install(t, withoutOwnPods+"controller: {rebalance: {enabled: true, interval: 1s, minAge: 0s}}")
 		pod, pool := berthPod("", "", "100m"), poolFor("unused")
 		pod.Labels, pool.Spec.Enforcement = map[string]string{"app": "solo"}, v1alpha1.EnforcementWarn
+		// With these terms the pool has every series that the dashboard shows.
+		pool.Spec.Outsiders, pool.Spec.Lending = v1alpha1.OutsidersLastResort, &v1alpha1.Lending{}
 		c.Create(t, masterNode("master", "4"), pool, &appsv1.Deployment{
 			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "solo"},
 			Spec:       appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}},
 		})
-		c.StartScheduler(t)
+		scheduler := c.StartScheduler(t)
 		mustKubectl(t, c, "", "wait", "--for=condition=Available", "--timeout=2m", "deployment/solo")
 		address := "127.0.0.1:" + harness.FreePort(t)
 		controller := startController(t, c, "--metrics-bind-address="+address)
@@ -59,13 +61,14 @@ func TestRebalance(t *testing.T) {
 			}
 		}
 
+		var metrics harness.Metrics
 		harness.Eventually(t, func() error {
 			response, err := http.Get("http://" + address + "/metrics")
 			harness.Must(t, err)
 			defer response.Body.Close()
 			text, err := io.ReadAll(response.Body)
 			harness.Must(t, err)
-			metrics := harness.ParseMetrics(t, string(text))
+			metrics = harness.ParseMetrics(t, string(text))
 			if got := metrics.Sum("berth_rebalance_moves_total", "method", "restart", "result", "helped"); got != 1 {
 				return fmt.Errorf("the metric counts %v restarts that helped", got)
 			}
@@ -74,6 +77,10 @@ func TestRebalance(t *testing.T) {
 			}
 			return nil
 		})
+		checkAlertsMatch(t, "berth-controller", metrics)
+		checkDashboardMatches(t, "berth-controller", metrics)
+		scheduler.Metrics(t) // The first scrape starts each pool's counter at zero.
+		checkDashboardMatches(t, "berth-scheduler", scheduler.Metrics(t))
 		stopController(t, controller)
 	})
 }

@@ -95,3 +95,8 @@ prometheusRule:
   labels: {}
   # Names of alerts to leave out.
   disabledAlerts: []
+
+# A ConfigMap labelled grafana_dashboard=1, which Grafana's dashboard sidecar loads.
+grafanaDashboard:
+  enabled: false
+  labels: {}
