@@ -234,6 +234,11 @@ func (s *Scheduler) inform(before, after cluster.Object) {
 		informer.change(pod, nil)
 	}
 	if pod, ok := after.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
+		if pod.Spec.NodeName == "" && pod.Status.NominatedNodeName == "" {
+			// The queue is used only for nominations, and signing a pod for it is the larger part of simulating one.
+			_ = informer.GetIndexer().Update(pod) // It fails only on what has no metadata.
+			return
+		}
 		informer.change(nil, pod)
 	}
 }
