@@ -70,7 +70,7 @@ func BenchmarkExplain(b *testing.B) {
 		b.Run(fmt.Sprint(nodes, "-nodes"), func(b *testing.B) {
 			command := "explain -A -f " + writeCluster(b, nodes)
 			for b.Loop() {
-				if shown, code := run(b, command, ""); code != exitFindings || !strings.Contains(shown, "proved by scheduling again") {
+				if shown, code := run(b, command, ""); code != exitFindings || !strings.Contains(shown, "proved on a copy") {
 					b.Fatalf("exit code %d:\n%s", code, shown)
 				}
 			}

@@ -427,6 +427,10 @@ func TestCouldLaterIsTrue(t *testing.T) {
 		{name: "a taint that Berth does not lift", objects: []string{strings.Replace(master, "key: node-role.kubernetes.io/control-plane", "key: infra", 1), web("schedulerName: berth", "")},
 			says: patterns{`liftTaints`}},
 		{name: "an arg that closes the masters", command: "explain -A --config testdata/closed.yaml", objects: []string{master, web("schedulerName: berth", "")}, says: patterns{`use: Never`}},
+		{name: "a baseline that leaves nothing", objects: []string{strings.Replace(master, "8Gi", "1Gi", 1), web("schedulerName: berth", requests("memory: 64Mi"))},
+			says: patterns{`by maxUtilizationPercent, less 1Gi for the baseline arg`}},
+		{name: "addresses that are reserved", command: "explain -A --config testdata/closed.yaml",
+			objects: []string{node("name: w1", "podCIDR: 10.0.0.0/30"), web("schedulerName: berth", "")}, says: patterns{`less 1 for Berth's reserved arg`}},
 		{name: "a missing claim is told once", objects: []string{
 			workers(1), object("storage.k8s.io/v1", "CSINode", "name: w1", "spec: {drivers: [{name: disk, nodeID: a, allocatable: {count: 1}}]}"), single.String(),
 		}, says: patterns{`claim data does not exist`}},

@@ -21,7 +21,7 @@ import (
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 )
 
-const defaultSeeds = 12
+const defaultSeeds = 10
 
 var rolloutSeeds = flag.Uint64("seeds", defaultSeeds, "how many random clusters to apply fixes on")
 
@@ -107,11 +107,24 @@ func (s scenario) write(replicas int, spec, container string) string {
 	return controller(s.kind, "app", replicas, spec, container)
 }
 
+// rareScenarios is a deadlock and a spread that counts a master, which few seeds come up with.
+func rareScenarios() []scenario {
+	nodes := []string{node("w0", "", ""), node("w1", "", ""), node("master", masterLabel, masterTaint)}
+	edge := controller("Deployment", "app", 2, "", "ports: [{containerPort: 80, hostPort: 80}]")
+	return []scenario{
+		{cluster: nodes, kind: "Deployment", before: strings.Replace(edge, "image: pause", "image: old", 1), workload: edge},
+		{cluster: nodes, kind: "Deployment", workload: controller("Deployment", "app", 5, spread("kubernetes.io/hostname", "app"), "")},
+	}
+}
+
 // testRollouts builds each random cluster once for each of its fixes, pastes the fix's commands, and sees the rollout finish.
 func testRollouts(l lab) {
 	applied, built := map[explain.Kind]int{}, uint64(0)
+	var scenarios []scenario
 	for seed := range *rolloutSeeds {
-		s := dice{rand.New(rand.NewPCG(seed, 1))}.scenario()
+		scenarios = append(scenarios, dice{rand.New(rand.NewPCG(seed, 1))}.scenario())
+	}
+	for seed, s := range append(scenarios, rareScenarios()...) {
 		for choice, offered := 0, 1; choice < offered; choice++ {
 			l.Run(fmt.Sprintf("seed %d fix %d", seed, choice+1), func(t *testing.T) {
 				l, namespace := lab{t, l.Cluster}, fmt.Sprintf("seed-%d-%d", seed, choice)

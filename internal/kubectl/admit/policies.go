@@ -77,7 +77,10 @@ func (s *Server) enforcePools(pod *v1.Pod, namespace *v1.Namespace) *Refusal {
 	own := enforced.pools.MembershipOf(pod, namespace.Labels).Own
 	for _, pool := range own {
 		toleration := v1.Toleration{Key: pool.Taint.Key, Operator: v1.TolerationOpEqual, Value: pool.Taint.Value, Effect: pool.Taint.Effect}
-		if s.mutates() && !slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return toleration.MatchToleration(&t) }) {
+		hasIt := slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool {
+			return t.Key == pool.Taint.Key && t.Operator != v1.TolerationOpExists && t.ToleratesTaint(klog.Background(), &pool.Taint, false)
+		})
+		if s.mutates() && !hasIt {
 			pod.Spec.Tolerations = append(pod.Spec.Tolerations, toleration)
 		}
 	}

@@ -1,4 +1,4 @@
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
-- pluginConfig: [{name: ControlPlaneHeadroom, args: {use: Never}}]
+- pluginConfig: [{name: ControlPlaneHeadroom, args: {use: Never}}, {name: PodCIDR, args: {reserved: 1}}]

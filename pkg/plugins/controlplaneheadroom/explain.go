@@ -75,11 +75,11 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 			for _, violation := range s.terms().violations {
 				add(plugin.Refusal{
 					Text:   fmt.Sprintf("takes only pods that meet the %s Pod Security Standard: %s", pl.policy.PodSecurity, violation),
-					Advice: fmt.Sprintf("A control-plane node takes this pod only if it drops those privileges, or if %s is among Berth's trustedNamespaces.", pod.Namespace),
+					Advice: fmt.Sprintf("Berth's podSecurity arg sets that level. A control-plane node takes this pod only if it drops those privileges, or if %s is among Berth's trustedNamespaces.", pod.Namespace),
 				})
 			}
 		case reasonMemoryLimit:
-			add(plugin.Refusal{Text: "takes only pods with a memory limit on every container", Remedies: []plugin.Remedy{pl.policy.limitMemory()}})
+			add(plugin.Refusal{Text: "takes only pods with a memory limit on every container (requireMemoryLimit: true)", Remedies: []plugin.Remedy{pl.policy.limitMemory()}})
 		case reasonAnnotation:
 			add(plugin.MalformedAnnotation(reason, info.Node(), percentAnnotation, v.account.malformed))
 		case reasonHeadroom:
@@ -130,6 +130,15 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 			Shrink:   &plugin.Shrink{Name: name, Need: need, Room: left, Limits: name == v1.ResourceMemory, Forced: need > usable.Of(name)},
 			Remedies: raiseHeadroom(info.Node(), account.used().Plus(charge)),
 		}
+		// The node itself is large enough, so it is Berth's args that say no.
+		if need > account.lendable().Of(name) && need <= rules.AmountOf(info.Node().Status.Allocatable).Of(name) {
+			kept := "its static pods"
+			if account.controlPlane.Of(name) == pl.policy.baseline.Of(name) {
+				kept = "the baseline arg"
+			}
+			refusal.Text += fmt.Sprintf(" (%s by maxUtilizationPercent, less %s for %s)",
+				text.Room(name, account.limit.Of(name)), text.Need(name, account.controlPlane.Of(name)), kept)
+		}
 		if account.used().Of(name) > account.charged().Of(name) {
 			refusal.Text += ", going by measured usage"
 			if over := pl.overCharge(cluster.Guests(info), info.Node(), name); len(over) > 0 {
@@ -147,7 +156,7 @@ func chargeBasis(pod *v1.Pod, name v1.ResourceName, charge int64) string {
 	case charge:
 		return ""
 	case 0:
-		return " (the charge for a pod that states none)"
+		return " (unsizedPod, as it states none)"
 	default:
 		return " (its limit)"
 	}

@@ -87,8 +87,12 @@ func (pl *podCIDR) Explain(_ context.Context, _ plugin.Cluster, cycleState fwk.C
 			Reason: reason, Text: "has no pod IP left: " + a.shortageText(), Topic: a.stuck.report().name, Advice: a.stuck.report().advice + ".",
 		}}
 	case reasonFull:
+		origin := a.origin()
+		if reserved := a.capacity - a.addresses; reserved > 0 {
+			origin += fmt.Sprintf(", less %d for Berth's reserved arg", reserved)
+		}
 		return []plugin.Refusal{{
-			Reason: reason, Text: fmt.Sprintf("pod IPs: %d in use of %d (%s)", a.held, a.addresses, a.origin()),
+			Reason: reason, Text: fmt.Sprintf("pod IPs: %d in use of %d (%s)", a.held, a.addresses, origin),
 			Topic: "addresses", Temporary: a.addresses > 0 || (len(a.ranges) == 0 && a.source != sourceAnnotation),
 		}}
 	}
