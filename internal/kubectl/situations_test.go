@@ -288,6 +288,8 @@ func TestAdviceDoesNoHarm(t *testing.T) {
 		{name: "a typo is not copied to a node", objects: []string{workers(1), node("name: fast, labels: {disk: nvme}", ""), web("nodeSelector: {disk: nmve}", "")},
 			says: patterns{`1\. Select disk=nvme`}, never: patterns{`kubectl label`}},
 		{name: "a master comes last", objects: []string{full, master, web("", requests("cpu: 1"))}, says: patterns{`1\. Add a node like w1`, `Tolerate node-role`}},
+		{name: "even with a label to match", objects: []string{node("name: w1, labels: {disk: nvme}", "unschedulable: true"), master, web("nodeSelector: {disk: tape}", "")},
+			says: patterns{`1\. Make 2 changes together: uncordon w1`}},
 		{name: "a system pool comes last", objects: []string{full, node("name: system", taint("CriticalAddonsOnly")), web("", requests("cpu: 1"))},
 			says: patterns{`1\. Add a node like w1`}},
 		{name: "a GPU pool comes last", objects: []string{full, sized("name: a100", taint("sku"), "capacity: {cpu: 8, nvidia.com/gpu: 1}"), web("", requests("cpu: 1"))},

@@ -26,6 +26,9 @@ type occupancy struct {
 
 // occupants returns the occupancy of each value of a topology key. It remembers the answer by the rule's name.
 func (t *attempt) occupants(rule, key string, matches func(*v1.Pod) bool) map[string]occupancy {
+	if t.brief {
+		return nil
+	}
 	return cached(t.occupied, rule+" by "+key, func() map[string]occupancy { return t.countOccupants(key, matches) })
 }
 

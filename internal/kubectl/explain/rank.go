@@ -78,7 +78,8 @@ func (t *attempt) isKept(node *v1.Node, accelerated bool) bool {
 }
 
 // isReserved reports whether a node is kept for other pods, where the pod's own selector would settle for one that is not.
-func (t *attempt) isReserved(node *v1.Node) bool {
+// relabelled is set if the selector matches the node only by a label that a fix adds.
+func (t *attempt) isReserved(node *v1.Node, relabelled bool) bool {
 	accelerated := len(t.pod.Spec.ResourceClaims) > 0
 	for name := range resourcehelper.PodRequests(t.pod, resourcehelper.PodResourcesOptions{}) {
 		accelerated = accelerated || acceleratorName.MatchString(string(name))
@@ -89,6 +90,6 @@ func (t *attempt) isReserved(node *v1.Node) bool {
 	required := nodeaffinity.GetRequiredNodeAffinity(t.pod)
 	return slices.ContainsFunc(t.nodes, func(other *v1.Node) bool {
 		allowed, _ := required.Match(other) // An invalid term matches nothing.
-		return allowed && !t.isKept(other, accelerated)
+		return (allowed || relabelled) && !t.isKept(other, accelerated)
 	})
 }

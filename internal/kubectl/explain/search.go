@@ -86,7 +86,7 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 	}
 	pod, undo := s.sample(steps)
 	t := s.try(pod)
-	t.owner = s.owner
+	t.owner, t.brief = s.owner, true
 	blockers, reasons := t.blockers(), t.reasons(s.Node(node.Name))
 	reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.aside })
 	if has(steps, UseScheduler) {
@@ -100,7 +100,7 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 	if all := slices.Concat(blockers, reasons); len(all) > 0 && all[0].remedies != nil {
 		remedies = all[0].remedies()
 	}
-	reserved := t.isReserved(node)
+	reserved := t.isReserved(node, has(steps, LabelNode))
 	undo()
 
 	onlySlips := !slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Cost > plugin.CostSlip })

@@ -36,7 +36,7 @@ func (t *attempt) spread(status *fwk.Status, node *v1.Node) []Reason {
 			return other.Namespace == t.pod.Namespace && selector.Matches(labels.Set(other.Labels))
 		})[domain]
 		// A domain with none of the pods can't be the one that is too full.
-		if counted.staying+counted.leaving > 0 {
+		if t.brief || counted.staying+counted.leaving > 0 {
 			parts = append(parts, fmt.Sprintf("maxSkew %d in %s=%s", constraint.MaxSkew, constraint.TopologyKey, domain))
 			reason.Temporary = reason.Temporary || counted.leaving > 0
 		}

@@ -60,6 +60,8 @@ type attempt struct {
 	pod       *v1.Pod
 	owner     cluster.Object
 	diagnosis *offline.Diagnosis
+	// brief is set where only the remedies are wanted. It spares a pass over every pod for the words.
+	brief bool
 
 	// These hold what is the same for many nodes, and is worked out for the first.
 	slipsOnce                  func() []Reason
