@@ -31,5 +31,11 @@ export PATH=$work/bin:$PATH KUBE_INTEGRATION_ETCD_URL=none ETCD_UNSAFE_NO_FSYNC=
 suite=k8s.io/kubernetes/test/integration/scheduler
 read -ra chosen <<<"${PACKAGES:-...}"
 packages=$(go list "${flags[@]}" "${chosen[@]/#/$suite/}" | grep -vE '/(batch|serving)$')
+
+# A package that crashes leaves its etcd running, so the tests get a process group that is ended with the script.
+set -m
 # shellcheck disable=SC2086 # One package a word.
-go test "${flags[@]}" -vet=off -count=1 -timeout 60m "$@" $packages
+TMPDIR=$work go test "${flags[@]}" -vet=off -count=1 -timeout 60m "$@" $packages &
+tests=$!
+trap 'kill -- "-$tests" 2>/dev/null || true; rm -rf "$work"' EXIT
+wait "$tests"
