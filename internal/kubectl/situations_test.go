@@ -268,7 +268,7 @@ func TestAdviceDoesNoHarm(t *testing.T) {
 		{name: "a storage engine's pod stays", command: "audit", fine: true,
 			objects: intruder("ownerReferences: [{apiVersion: longhorn.io/v1beta2, kind: InstanceManager, name: m, controller: true}]", ""), never: moves},
 		{name: "a missing DaemonSet's pod stays", command: "audit", fine: true, objects: intruder(controlledBy("DaemonSet", "gone"), ""), never: moves},
-		{name: "a pod that selects masters stays", command: "audit", fine: true,
+		{name: "a pod that selects masters is reported, and stays", command: "audit", says: patterns{`UnsafeGuest`, `Leave default/p where it is`},
 			objects: []string{workers(1), master, object("v1", "Pod", "name: p", "spec: "+podSpec("nodeName: master, "+toMasters, privileged))}, never: moves},
 		{name: "no taint that a DaemonSet lacks", command: "audit", objects: []string{workers(1), bareMaster, agent.String(), agent.pods("master", "w1")},
 			says: patterns{`Don't taint it yet.*patch daemonset/agent`}, never: patterns{`kubectl taint`}},

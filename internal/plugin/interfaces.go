@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -74,6 +75,16 @@ type ReadinessChecker interface {
 // ControlPlaneOwner is the plugin whose args say which nodes are the control plane's.
 type ControlPlaneOwner interface {
 	ControlPlane() rules.ControlPlane
+}
+
+// Tenants returns the guests that an audit holds to the rules. That leaves out those that serve the node or the cluster,
+// but not those whose own selectors pin them, since anyone can write one.
+func Tenants(cluster Cluster, node fwk.NodeInfo) []*v1.Pod {
+	return slices.DeleteFunc(cluster.Guests(node), func(pod *v1.Pod) bool {
+		unselective := *pod
+		unselective.Spec.NodeSelector, unselective.Spec.Affinity = nil, nil
+		return pod.DeletionTimestamp != nil || rules.ControlPlane{}.Pinned(&unselective) != ""
+	})
 }
 
 // Cluster is the cluster that a report is about.

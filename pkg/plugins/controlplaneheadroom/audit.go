@@ -104,7 +104,7 @@ func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.Nod
 	var findings []plugin.Finding
 	var uncapped []*v1.Pod
 	node := info.Node()
-	for _, pod := range cluster.MovablePods(info) {
+	for _, pod := range plugin.Tenants(cluster, info) {
 		guest := pl.policy.guestOf(pod)
 		problems := guest.violations
 		if guest.lacksMemoryLimit {

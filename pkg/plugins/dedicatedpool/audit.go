@@ -45,7 +45,7 @@ func (pl *dedicatedPool) auditOutsiders(cluster plugin.Cluster, set *pools.Set, 
 	if nodePools.Key() == "" || slices.ContainsFunc(nodePools.Pools, func(pool *pools.Pool) bool { return pool.Broken != nil }) {
 		return nil
 	}
-	refused := slices.DeleteFunc(cluster.MovablePods(info), func(pod *v1.Pod) bool {
+	refused := slices.DeleteFunc(plugin.Tenants(cluster, info), func(pod *v1.Pod) bool {
 		membership, err := pl.membership(set, pod)
 		return err != nil || membership.PoolTier(nodePools) != rules.TierClosed
 	})
