@@ -49,7 +49,7 @@ func TestAdmitAgreesWithTheAPIServer(t *testing.T) {
 		sandboxtest.Eventually(t, func() error {
 			theirs, err := l.Client.CoreV1().Pods(written.Namespace).Create(t.Context(), written, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if (err == nil) != (refusal == nil) {
-				return fmt.Errorf("the server says %v, and admit says %+v, of %s", err, refusal, text)
+				return fmt.Errorf("the server says %s, and admit says %+v, of %s", fmt.Sprint(err), refusal, text)
 			}
 			if diff := cmp.Diff(placement(theirs), placement(ours)); err == nil && diff != "" {
 				return fmt.Errorf("%s (-server +admit):\n%s", text, diff)

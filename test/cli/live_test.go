@@ -177,9 +177,10 @@ func testSnapshot(l lab) {
 	const ns = "snapshot"
 	defer l.clear(ns)
 	secrets := `command: [hunter2], env: [{name: PASSWORD, value: hunter2}], readinessProbe: {httpGet: {host: 192.0.2.1, port: 80, path: /hunter2}}`
-	l.create(ns, node("master", masterLabel+", annotations: {note: hunter2}", masterTaint), node("tiny", "", "podCIDR: 10.0.0.0/30"),
+	// The node has a name of its own, since one whose CNI has run out stays closed for five minutes.
+	l.create(ns, node("master", masterLabel+", annotations: {note: hunter2}", masterTaint), node("small", "", "podCIDR: 10.0.0.0/30"),
 		controller("Deployment", "web", 2, "schedulerName: strict", secrets))
-	l.awaitRunning(ns, map[string]int{"tiny": 1, "not running": 1})
+	l.awaitRunning(ns, map[string]int{"small": 1, "not running": 1})
 
 	for _, format := range []string{"yaml", "json"} {
 		taken := l.run("snapshot", "-o", format)
@@ -188,7 +189,7 @@ func testSnapshot(l lab) {
 		}
 		file := filepath.Join(l.TempDir(), "snapshot."+format)
 		l.must(os.WriteFile(file, []byte(taken.stdout), 0o600))
-		for _, command := range []string{"explain -A", "nodes", "pools", "audit", "rebalance", "simulate --without-node tiny"} {
+		for _, command := range []string{"explain -A", "nodes", "pools", "audit", "rebalance", "simulate --without-node small"} {
 			live, replayed := l.run(strings.Fields(command)...), l.run(append(strings.Fields(command), "-f", file)...)
 			if live.code == 2 || live != replayed {
 				l.Errorf("%s differs:\nlive: %+v\nfrom the snapshot: %+v", command, live, replayed)
