@@ -26,6 +26,10 @@ flags=(-mod=mod -modfile "$work/go.mod" -overlay "$work/overlay.json")
 go build "${flags[@]}" -o "$work/bin/etcd" go.etcd.io/etcd/server/v3
 export PATH=$work/bin:$PATH KUBE_INTEGRATION_ETCD_URL=none ETCD_UNSAFE_NO_FSYNC=true
 
+# Under -trimpath, the test API server finds its certificates only by these.
+TEST_SRCDIR=$(go env GOMODCACHE)
+export TEST_SRCDIR TEST_WORKSPACE=.
+
 # batch counts the hits of kube-scheduler's own batching, which Berth's search replaces. serving runs kube-scheduler's
 # command, and never builds a scheduler through the helpers.
 suite=k8s.io/kubernetes/test/integration/scheduler
