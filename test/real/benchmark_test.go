@@ -5,12 +5,14 @@ package real
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.dev/berth/test/real/harness"
 )
@@ -28,7 +30,8 @@ func BenchmarkRogueGuest(b *testing.B) {
 		b.Run("capMemory="+capMemory, func(b *testing.B) {
 			c := harness.Start(b, harness.Options{})
 			c.InstallChart(b, "scheduler: {pluginArgs: {ControlPlaneHeadroom: {capMemory: "+capMemory+"}}}")
-			tn := newTenant(b, c)
+			// A tenant of its own would need the API server to clean up.
+			tn := tenant{c, metav1.NamespaceDefault}
 			c.Kubectl(b, "", "create", "configmap", "probe", "--namespace", tn.namespace)
 			tn.createPod(b, tn.app("first", c.Master, "16Mi"))
 			tn.expect(b, "first", states{"Running on master": 1})
@@ -38,8 +41,8 @@ func BenchmarkRogueGuest(b *testing.B) {
 			guest.Spec.RestartPolicy = corev1.RestartPolicyAlways
 			tn.createPod(b, guest)
 			slowest, failed := tn.probeWrites(b, probeFor)
-			if pod := tn.pods(b, "rogue")[0]; pod.Status.StartTime == nil {
-				b.Fatalf("the rogue never ran: it is %s", stateOf(&pod))
+			if logs, err := filepath.Glob(c.Master.Path("/var/log/pods/default_rogue-*/main/*.log")); len(logs) == 0 {
+				b.Fatalf("the rogue never ran (%v)", err)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(quiet.Seconds(), "s/slowest-write-before")
@@ -49,17 +52,20 @@ func BenchmarkRogueGuest(b *testing.B) {
 	}
 }
 
-// probeWrites patches a ConfigMap, one write after another. A write that fails counts with the time that it took.
+// probeWrites patches a ConfigMap, one write after another. A write is tried again until it succeeds, and fails if
+// that takes probeTimeout.
 func (tn tenant) probeWrites(b *testing.B, duration time.Duration) (slowest time.Duration, failed int) {
 	for end := time.Now().Add(duration); time.Now().Before(end); time.Sleep(probeEvery) {
-		ctx, cancel := context.WithTimeout(b.Context(), probeTimeout)
 		start := time.Now()
 		patch := fmt.Appendf(nil, `{"data":{"at":"%d"}}`, start.UnixNano())
-		if _, err := tn.Client.CoreV1().ConfigMaps(tn.namespace).Patch(ctx, "probe", types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+		err := wait.PollUntilContextTimeout(b.Context(), probeEvery, probeTimeout, true, func(ctx context.Context) (bool, error) {
+			_, err := tn.Client.CoreV1().ConfigMaps(tn.namespace).Patch(ctx, "probe", types.MergePatchType, patch, metav1.PatchOptions{})
+			return err == nil, nil
+		})
+		if err != nil {
 			failed++
 		}
 		slowest = max(slowest, time.Since(start))
-		cancel()
 	}
 	return slowest, failed
 }
