@@ -85,7 +85,7 @@ func (n *Node) start(t testing.TB, programs ...string) {
 	}()
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill() // It may have ended already.
-		<-exited //nolint:errcheck // It was killed.
+		<-exited               //nolint:errcheck // It was killed.
 		if t.Failed() {
 			n.showLogs(t)
 		}
