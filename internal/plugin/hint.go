@@ -37,21 +37,34 @@ func Hint[T any](resource fwk.EventResource, action fwk.ActionType, frees func(b
 
 // OnChange calls changed for each change after the informer's first list, with nil as in HintFor.
 func OnChange[T any](informer cache.SharedInformer, changed func(before, after *T)) error {
+	_, err := follow(informer, false, changed)
+	return err
+}
+
+// OnEach is OnChange with the first list included. What it returns says when changed has seen that list.
+func OnEach[T any](informer cache.SharedInformer, changed func(before, after *T)) (cache.InformerSynced, error) {
+	return follow(informer, true, changed)
+}
+
+func follow[T any](informer cache.SharedInformer, withFirstList bool, changed func(before, after *T)) (cache.InformerSynced, error) {
 	call := func(oldObj, newObj any) {
-		if before, after, err := util.As[*T](oldObj, newObj); err == nil {
+		if before, after, err := util.As[*T](oldObj, newObj); err == nil && (before != nil || after != nil) {
 			changed(before, after)
 		}
 	}
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
+	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) {
-			if !initial {
+			if withFirstList || !initial {
 				call(nil, obj)
 			}
 		},
 		UpdateFunc: call,
 		DeleteFunc: func(obj any) { call(obj, nil) },
 	})
-	return err
+	if err != nil {
+		return nil, err
+	}
+	return registration.HasSynced, nil
 }
 
 // NodeOf returns the node whose room a pod takes up. The scheduler reports a deleted nominee as an assigned pod.

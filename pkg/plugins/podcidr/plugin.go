@@ -182,13 +182,13 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 			return nil, err
 		}
 	}
-	if _, err := onEach(core.Nodes().Informer(), func(before, after *v1.Node) { pl.onNodeChange(ctx, before, after) }); err != nil {
+	if _, err := plugin.OnEach(core.Nodes().Informer(), func(before, after *v1.Node) { pl.onNodeChange(ctx, before, after) }); err != nil {
 		return nil, err
 	}
 	if a.IPAM == ipamDisabled {
 		return pl, nil
 	}
-	podsSynced, err := onEach(core.Pods().Informer(), pl.onPodChange)
+	podsSynced, err := plugin.OnEach(core.Pods().Informer(), pl.onPodChange)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/scheduler/util"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
@@ -62,7 +61,7 @@ func (f *failures) watch(ctx context.Context, client kubernetes.Interface, podsS
 	if err != nil {
 		return nil, err
 	}
-	eventsSynced, err := onEach(informer, func(before, after *v1.Event) {
+	eventsSynced, err := plugin.OnEach(informer, func(before, after *v1.Event) {
 		switch {
 		case after == nil:
 			f.observeEvent(before, true)
@@ -92,20 +91,4 @@ func (f *failures) hold(ctx context.Context, client kubernetes.Interface, ref po
 	if err != nil || pod.UID != ref.uid || (!hasIP(pod) && pod.Status.Phase != v1.PodSucceeded) {
 		<-ctx.Done()
 	}
-}
-
-// onEach is plugin.OnChange with the informer's first list included.
-func onEach[T any](informer cache.SharedInformer, changed func(before, after *T)) (cache.InformerSynced, error) {
-	call := func(oldObj, newObj any) {
-		if before, after, err := util.As[*T](oldObj, newObj); err == nil && (before != nil || after != nil) {
-			changed(before, after)
-		}
-	}
-	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(obj any) { call(nil, obj) }, UpdateFunc: call, DeleteFunc: func(obj any) { call(obj, nil) },
-	})
-	if err != nil {
-		return nil, err
-	}
-	return registration.HasSynced, nil
 }
