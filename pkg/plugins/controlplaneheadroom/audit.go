@@ -110,10 +110,10 @@ func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.Nod
 		if guest.lacksMemoryLimit {
 			problems = append(problems, "no memory limit")
 		}
-		namespace, err := pl.namespaces.Get(pod.Namespace)
+		optedOut, _ := pl.podOptsOut(pod) // A missing namespace has no label.
 		f := plugin.Finding{Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, Move: []*v1.Pod{pod}}
 		switch {
-		case optsOut(pod.Labels), err == nil && optsOut(namespace.Labels):
+		case optedOut:
 			f.Check, f.Severity = "UnwillingGuest", plugin.BreaksPolicy
 			f.Text = fmt.Sprintf("%s runs on control-plane node %s, though it or its namespace is labelled %s=%s", klog.KObj(pod), node.Name, controlPlaneLabel, never)
 			findings = append(findings, f)

@@ -23,6 +23,12 @@ const (
 
 func optsOut(labels map[string]string) bool { return labels[controlPlaneLabel] == never }
 
+// podOptsOut reports whether the pod or its namespace has the label. The error is for a namespace not yet seen.
+func (pl *controlPlaneHeadroom) podOptsOut(pod *v1.Pod) (bool, error) {
+	namespace, err := pl.namespaces.Get(pod.Namespace)
+	return optsOut(pod.Labels) || (err == nil && optsOut(namespace.Labels)), err
+}
+
 // guest is what the rule needs to know of a pod that wants a control-plane node. It depends on the pod and the args alone.
 type guest struct {
 	size    size

@@ -151,10 +151,10 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	s.samples = sync.OnceValue(func() samples { return pl.usage.await(ctx) })
 	s.tier = pl.policy.tier(func() bool { return roles().hasWorkers() })
 
-	switch namespace, err := pl.namespaces.Get(pod.Namespace); {
+	switch optedOut, err := pl.podOptsOut(pod); {
 	case s.tier == rules.TierClosed:
 		s.closed = reasonClosed
-	case optsOut(pod.Labels), err == nil && optsOut(namespace.Labels):
+	case optedOut:
 		s.tier, s.closed = rules.TierClosed, reasonOptedOut
 	case err != nil:
 		s.tier, s.closed = rules.TierClosed, reasonNamespace
