@@ -1,6 +1,7 @@
 # Any image with Go, make and a shell will do. It runs natively and cross-compiles, so no emulator is needed.
 ARG BUILDER_IMAGE=docker.io/library/golang:1.26
 
+# Buildah 1.28 takes --platform for the builder's too, so give it --build-arg BUILDPLATFORM=linux/amd64.
 FROM --platform=$BUILDPLATFORM $BUILDER_IMAGE AS build
 ARG TARGETARCH
 # If empty, the Makefile's.

@@ -177,11 +177,11 @@ func TestRender(t *testing.T) {
 	const want = `Berth against <stock>\x1b[31m, on linux/amd64 with 2 CPUs
 
 replicas, 100 nodes, 10 pods, beside 200 running
-              PODS/S   SPREAD   OF CEILING   P50      P99      CPU PER POD   PEAK MEMORY   MOST ON A NODE   ZONE SKEW
-  bind only   500               100%
-  stock       100      20%      20%          1.00 s   2.00 s   6.00 ms       100 MiB       2                0
-  berth       300      0%       60%          1.00 s   2.00 s   2.00 ms       100 MiB       1                0
-  ratio       3.00×                          1.00×~   1.00×~   0.33×         1.00×~
+              PODS/S   NOISE   OF CEILING   P50      P99      CPU PER POD   PEAK MEMORY   MOST ON A NODE   ZONE SKEW
+  bind only   500              100%
+  stock       100      20%     20%          1.00 s   2.00 s   6.00 ms       100 MiB       2                0
+  berth       300      0%      60%          1.00 s   2.00 s   2.00 ms       100 MiB       1                0
+  ratio       3.00×                         1.00×~   1.00×~   0.33×         1.00×~
 
 ~ marks a ratio within the noise: the schedulers differ by no more than one's own runs do.
 `

@@ -63,7 +63,7 @@ func (c Case) table() text.Table {
 			fmt.Sprintf("%d MiB", m.PeakMemoryBytes>>20), fmt.Sprint(m.MostOnANode), fmt.Sprint(m.ZoneSkew))
 	}
 	return text.Table{Indent: 2, Rows: [][]text.Cell{
-		text.Row(text.Faint, "", "PODS/S", "SPREAD", "OF CEILING", "P50", "P99", "CPU PER POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
+		text.Row(text.Faint, "", "PODS/S", "NOISE", "OF CEILING", "P50", "P99", "CPU PER POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
 		text.Row(text.Plain, binder.name, fmt.Sprintf("%.0f", c.CeilingPodsPerSecond), "", "100%"),
 		row("stock", c.Stock),
 		row("berth", c.Berth),

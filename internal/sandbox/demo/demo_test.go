@@ -1,6 +1,8 @@
 package demo
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -76,6 +78,13 @@ func TestStories(t *testing.T) {
 		if width := text.Width(strings.TrimSuffix(line, "\n")); width > columns {
 			t.Errorf("a line is %d columns wide: %s", width, line)
 		}
+	}
+	readme, err := os.ReadFile("../../../README.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if excerpt := regexp.MustCompile("  PODS OF[^`]*").Find(readme); excerpt == nil || !strings.Contains(out.String(), string(excerpt)) {
+		t.Errorf("the README shows\n%s\nwhich the demo did not print:\n%s", excerpt, &out)
 	}
 }
 
