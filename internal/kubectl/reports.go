@@ -30,6 +30,7 @@ func newAudit(env *Env) *cobra.Command {
 left against them, and gives a fix for each. It exits with 1 if there are findings.`,
 	}, func(scheduler *offline.Scheduler) error {
 		findings := audit.Run(scheduler, b.kubectl())
+		b.Warn(scheduler.State.Notes...)
 		report := struct {
 			basis
 			Findings []audit.Finding `json:"findings"`

@@ -121,6 +121,8 @@ type Finding struct {
 	Objects  []kube.Object
 	Text     string
 	Cautions []string
+	// OtherSchedulers is set if only another scheduler could do the harm.
+	OtherSchedulers bool
 	// Fix says what to do, and Edit, if set, does it to the first of Objects.
 	Fix  string
 	Edit func(kube.Object)

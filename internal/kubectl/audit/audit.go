@@ -13,6 +13,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/text"
 )
 
 // Finding is one thing that is wrong, and its fix.
@@ -33,6 +34,7 @@ func Run(s *offline.Scheduler, kubectl fix.Kubectl) []Finding {
 	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
 		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl))...)
 	}
+	found = withoutHarmless(s, found)
 	slices.SortStableFunc(found, func(a, b plugin.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 
 	// Each fix is made in memory and left there, so that no two are promised the same room.
@@ -52,6 +54,25 @@ func Run(s *offline.Scheduler, kubectl fix.Kubectl) []Finding {
 		}
 	}
 	return findings
+}
+
+// withoutHarmless drops what only another scheduler could exploit, if the cluster is known to have none.
+func withoutHarmless(s *offline.Scheduler, found []plugin.Finding) []plugin.Finding {
+	foreign := func(pod *v1.Pod) bool { return !s.IsBerth(pod.Spec.SchedulerName) }
+	if !s.State.Berth.OnlyScheduler || s.State.Hides("pods") || len(cluster.Where(s.State, foreign)) > 0 {
+		return found
+	}
+	checks := sets.New[string]()
+	found = slices.DeleteFunc(found, func(f plugin.Finding) bool {
+		if f.OtherSchedulers {
+			checks.Insert(f.Check)
+		}
+		return f.OtherSchedulers
+	})
+	if len(checks) > 0 {
+		s.State.Notef("Berth is the only scheduler, so findings that matter only beside another are left out: %s", text.List(sets.List(checks)))
+	}
+	return found
 }
 
 // auditor turns the plugins' findings into advice that does no harm.

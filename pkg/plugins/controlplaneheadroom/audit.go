@@ -48,7 +48,7 @@ func (pl *controlPlaneHeadroom) auditTaint(cluster plugin.Cluster, node *v1.Node
 	keys := slices.Concat(pl.policy.LiftTaints, rules.DefaultControlPlane().Taints)
 	taint := v1.Taint{Key: keys[0], Effect: v1.TaintEffectNoSchedule}
 	f := plugin.Finding{
-		Check: "UntaintedControlPlane", Severity: plugin.EndangersCluster, Objects: []kube.Object{node},
+		Check: "UntaintedControlPlane", Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, OtherSchedulers: true,
 		Text: fmt.Sprintf("%s is a control-plane node with no taint, so other schedulers can fill it with any pod", node.Name),
 		Fix:  "Taint it", Edit: plugin.Edit(func(node *v1.Node) { node.Spec.Taints = append(node.Spec.Taints, taint) }),
 	}

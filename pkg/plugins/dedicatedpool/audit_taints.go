@@ -90,7 +90,7 @@ func auditNodeTaints(node *v1.Node, nodePools pools.NodePools, adopting sets.Set
 			continue
 		}
 		findings = append(findings, plugin.Finding{
-			Check: "UntaintedPoolNode", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node},
+			Check: "UntaintedPoolNode", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node}, OtherSchedulers: true,
 			Text: fmt.Sprintf("%s is in pool %s without its taint, so other schedulers can put anyone there", node.Name, pool.Name),
 			Fix:  "Taint it, or run berth-controller to keep it tainted",
 			Edit: plugin.Edit(func(node *v1.Node) {

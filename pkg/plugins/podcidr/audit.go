@@ -54,7 +54,7 @@ func (pl *podCIDR) auditMaxPods(ctx context.Context, cluster plugin.Cluster) []p
 	}
 	for _, f := range order {
 		finding := plugin.Finding{
-			Check: "MaxPodsAboveAddresses", Severity: plugin.StrandsPods, Objects: nodes[f],
+			Check: "MaxPodsAboveAddresses", Severity: plugin.StrandsPods, Objects: nodes[f], OtherSchedulers: true,
 			Text: fmt.Sprintf("%s: maxPods is %d, with only %s (%s), so other schedulers can send pods that hang in ContainerCreating",
 				text.List(kube.Names(nodes[f])), f.maxPods, text.Count(f.addresses, "pod IP"), origins[f]),
 			Fix:      fmt.Sprintf("Register the node again with a larger range, or set maxPods: %d in the kubelet's config and restart it", f.addresses),
