@@ -13,7 +13,6 @@ import (
 	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/simulate"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -98,12 +97,9 @@ func (o *simulateOptions) run(ctx context.Context, files []string) error {
 	if err != nil {
 		return err
 	}
-	scenario, err := simulate.Prepare(state, objects, slices.Compact(slices.Sorted(slices.Values(o.without))))
+	scenario, err := simulate.Prepare(ctx, state, objects, slices.Compact(slices.Sorted(slices.Values(o.without))))
 	if err != nil {
 		return err
-	}
-	if !changes {
-		workload.AddMissing(state, nil)
 	}
 
 	report := &simulation{Runs: []simulate.Run{}, Lost: scenario.Lost}

@@ -154,3 +154,11 @@ func TestEachNodeAgreesWithWithoutNode(t *testing.T) {
 		t.Errorf("the clusters gave only one verdict: %v", verdicts)
 	}
 }
+
+func TestWithoutNodeCountsWorkloadsWrittenByHand(t *testing.T) {
+	for name, want := range map[string]int{"master-1": exitFindings, "worker-1": exitFindings, "worker-2": exitOK} {
+		if got, code := run(t, "simulate -f ../../manifests/examples/planning --without-node "+name, ""); code != want {
+			t.Errorf("without %s: exit code %d, want %d:\n%s", name, code, want, got)
+		}
+	}
+}

@@ -2,6 +2,7 @@
 package simulate
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/text"
 )
@@ -28,8 +30,11 @@ type Scenario struct {
 }
 
 // Prepare adds objects to the state and takes nodes out of it. An object takes the place of one of its name.
-func Prepare(state *cluster.State, objects []cluster.Object, without []string) (*Scenario, error) {
+func Prepare(ctx context.Context, state *cluster.State, objects []cluster.Object, without []string) (*Scenario, error) {
 	s := &Scenario{state: state, from: map[string]string{}}
+	if len(objects) == 0 {
+		return s, s.prepareAlone(ctx, without)
+	}
 	workload.SettleQuotas(state)
 	var workloads []cluster.Object
 	newNodes, given := map[string]bool{}, cluster.New()
@@ -46,10 +51,8 @@ func Prepare(state *cluster.State, objects []cluster.Object, without []string) (
 	}
 	// Of a workload that is given twice, the last counts.
 	workloads = slices.DeleteFunc(workloads, func(object cluster.Object) bool { return given.Find(object) != object })
-	for _, name := range without {
-		if err := s.loseNode(name); err != nil {
-			return nil, err
-		}
+	if err := s.loseNodes(without); err != nil {
+		return nil, err
 	}
 	var replaced []string
 	for _, object := range workloads {
@@ -74,6 +77,27 @@ func Prepare(state *cluster.State, objects []cluster.Object, without []string) (
 	return s, nil
 }
 
+// prepareAlone is Prepare for a question about the cluster itself, in which every workload counts.
+func (s *Scenario) prepareAlone(ctx context.Context, without []string) error {
+	workload.Admit(s.state)
+	if len(without) > 0 && s.state.Observed {
+		return s.loseNodes(without)
+	}
+	workload.AddMissing(s.state, nil)
+	// Workloads written by hand have no pods to lose until those are placed.
+	if len(without) > 0 && s.state.PodsMade > 0 {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		scheduler, err := offline.New(ctx, s.state)
+		if err != nil {
+			return err
+		}
+		scheduler.AssumeRunning()
+		Settle(scheduler)
+	}
+	return s.loseNodes(without)
+}
+
 // apply leaves what kubectl apply would: a claim's binding, and the labels that others gave a namespace.
 func apply(state *cluster.State, object cluster.Object) {
 	switch existing := state.Find(object).(type) {
@@ -88,21 +112,23 @@ func apply(state *cluster.State, object cluster.Object) {
 	state.Put(object)
 }
 
-func (s *Scenario) loseNode(name string) error {
-	node := cluster.Get[*v1.Node](s.state, "", name)
-	if node == nil {
-		return fmt.Errorf("--without-node: %w", text.NoSuch("node", name, kube.Names(cluster.All[*v1.Node](s.state))))
-	}
-	s.state.Remove(node)
-	residents := cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name })
-	for _, pod := range residents {
-		s.state.Remove(pod)
-	}
-	replacements, lost := recreate(s.state, residents)
-	s.Lost = append(s.Lost, kube.FullNames(lost)...)
-	for _, pod := range replacements {
-		s.state.Put(pod)
-		s.pods, s.from[cluster.NameOf(pod).String()] = append(s.pods, pod), name
+func (s *Scenario) loseNodes(names []string) error {
+	for _, name := range names {
+		node := cluster.Get[*v1.Node](s.state, "", name)
+		if node == nil {
+			return fmt.Errorf("--without-node: %w", text.NoSuch("node", name, kube.Names(cluster.All[*v1.Node](s.state))))
+		}
+		s.state.Remove(node)
+		residents := cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name })
+		for _, pod := range residents {
+			s.state.Remove(pod)
+		}
+		replacements, lost := recreate(s.state, residents)
+		s.Lost = append(s.Lost, kube.FullNames(lost)...)
+		for _, pod := range replacements {
+			s.state.Put(pod)
+			s.pods, s.from[cluster.NameOf(pod).String()] = append(s.pods, pod), name
+		}
 	}
 	return nil
 }
