@@ -4,9 +4,11 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // An API server accepts a quantity such as 1e10000000, and each sum or comparison with it then takes seconds. This file
@@ -66,10 +68,8 @@ func clamp(value reflect.Value) (changed bool) {
 		if value.Type() == quantityType {
 			return clampQuantity(value.Addr().Interface().(*resource.Quantity))
 		}
-		for i := range value.NumField() {
-			if field := value.Field(i); field.CanSet() {
-				changed = clamp(field) || changed
-			}
+		for _, i := range quantityFields(value.Type()) {
+			changed = clamp(value.Field(i)) || changed
 		}
 	case reflect.Slice:
 		if value.Type().Elem().Kind() == reflect.Struct {
@@ -92,6 +92,41 @@ func clamp(value reflect.Value) (changed bool) {
 	default:
 	}
 	return changed
+}
+
+// knownFields holds quantityFields' answers by type.
+var knownFields sync.Map
+
+// quantityFields returns the fields of a struct that may hold a quantity, which are a few of a pod's hundreds.
+func quantityFields(t reflect.Type) []int {
+	if fields, known := knownFields.Load(t); known {
+		return fields.([]int)
+	}
+	var fields []int
+	for field := range t.Fields() {
+		if field.IsExported() && holdsQuantity(field.Type, sets.New[reflect.Type]()) {
+			fields = append(fields, field.Index[0])
+		}
+	}
+	knownFields.Store(t, fields)
+	return fields
+}
+
+func holdsQuantity(t reflect.Type, seen sets.Set[reflect.Type]) bool {
+	if seen.Has(t) {
+		return false // Some types hold themselves.
+	}
+	seen.Insert(t)
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return holdsQuantity(t.Elem(), seen)
+	case reflect.Struct:
+		return t == quantityType || slices.ContainsFunc(slices.Collect(t.Fields()), func(field reflect.StructField) bool {
+			return field.IsExported() && holdsQuantity(field.Type, seen)
+		})
+	default:
+		return false
+	}
 }
 
 func clampQuantity(quantity *resource.Quantity) bool {

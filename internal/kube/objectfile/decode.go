@@ -53,6 +53,8 @@ type decoder struct {
 	workers errgroup.Group
 	// parsing bounds the text that is parsed at once, however many processors there are.
 	parsing *semaphore.Weighted
+	// started counts the items that workers have been given, and waiting is the size of the rest.
+	started, waiting int
 	// listStart is the index of the first item after the last list.
 	listStart int
 	sawList   bool
@@ -64,25 +66,42 @@ func newDecoder(file string, wanted func(Value) bool, budget *budget) *decoder {
 	return d
 }
 
+// batchBytes is the least that one goroutine decodes. Growing a stack for each small object costs a tenth of the work.
+const batchBytes = 64 << 10
+
 func (d *decoder) add(it *item) {
 	d.items = append(d.items, it)
-	weight := int64(min(len(it.data), maxObjectBytes))
+	if d.waiting += len(it.data); d.waiting >= batchBytes {
+		d.start()
+	}
+}
+
+// start gives the waiting items to a worker.
+func (d *decoder) start() {
+	batch, weight := d.items[d.started:], int64(min(d.waiting, maxObjectBytes))
+	d.started, d.waiting = len(d.items), 0
 	_ = d.parsing.Acquire(context.Background(), weight) // Only a context that ends can fail it.
 	d.workers.Go(func() error {
 		defer d.parsing.Release(weight)
-		data, err := it.data, error(nil)
-		it.data = nil
-		if it.isYAML {
-			data, err = toJSON(Position{d.file, it.line}, data)
-		}
-		if err != nil {
-			it.errs, it.unparsed = append(it.errs, err), true
-			d.budget.spend(0)
-		} else {
-			d.decode(it, data, metav1.TypeMeta{})
+		for _, it := range batch {
+			d.parse(it)
 		}
 		return nil
 	})
+}
+
+func (d *decoder) parse(it *item) {
+	data, err := it.data, error(nil)
+	it.data = nil
+	if it.isYAML {
+		data, err = toJSON(Position{d.file, it.line}, data)
+	}
+	if err != nil {
+		it.errs, it.unparsed = append(it.errs, err), true
+		d.budget.spend(0)
+		return
+	}
+	d.decode(it, data, metav1.TypeMeta{})
 }
 
 // endList takes what a list holds beside its items, and decodes those that waited for it: a PodList holds Pods.
@@ -91,6 +110,9 @@ func (d *decoder) endList(header []byte) {
 	d.sawList = true
 	for _, it := range d.wait()[d.listStart:] {
 		it.inList = false
+		if len(it.untyped) == 0 {
+			continue
+		}
 		d.workers.Go(func() error {
 			for _, data := range it.untyped {
 				d.budget.objectsLeft.Add(1) // It is about to be counted again.
@@ -104,6 +126,7 @@ func (d *decoder) endList(header []byte) {
 }
 
 func (d *decoder) wait() []*item {
+	d.start()
 	_ = d.workers.Wait() // Each item keeps its own errors.
 	return d.items
 }

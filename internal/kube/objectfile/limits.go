@@ -110,6 +110,20 @@ var slowNumber = regexp.MustCompile(`^:\s*("\s*` + slowDigits + `\s*"|` + slowDi
 
 const slowDigits = `[+-]?([\d.]*[eE]-\d{4,}|[\d.]{18,}[eE]\+?\d{4,}|[\d.]{500}[\w.+-]*)`
 
+// mayBeSlow spares most values the regular expression: it takes an exponent, or hundreds of digits.
+func mayBeSlow(value []byte) bool {
+	digits := 0
+	for _, c := range value {
+		switch {
+		case '+' <= c && c <= '9' && c != ',':
+			digits++
+		case digits > 0 || (c != '"' && c > ' '):
+			return digits >= 500 || (digits > 0 && (c == 'e' || c == 'E'))
+		}
+	}
+	return digits >= 500
+}
+
 // checkCost refuses an object that is too costly to decode into a value like empty.
 func checkCost(data []byte, empty Value) error {
 	if bytes.Count(data, []byte("{")) > maxStructs {
@@ -127,10 +141,7 @@ func checkCost(data []byte, empty Value) error {
 		case c == '"':
 			inString = !inString
 		}
-		if c != ':' || inString {
-			continue
-		}
-		if value := bytes.TrimLeft(data[i+1:], " \t\r\n\""); len(value) == 0 || value[0] < '+' || value[0] > '9' {
+		if c != ':' || inString || !mayBeSlow(data[i+1:]) {
 			continue
 		}
 		if match := slowNumber.Find(data[i:]); match != nil {

@@ -2,11 +2,11 @@
 package cluster
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -133,7 +133,10 @@ func (s *State) OfKind(kind *Kind) []Object {
 
 // ByName orders objects by namespace and name.
 func ByName(a, b Object) int {
-	return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	if order := strings.Compare(a.GetNamespace(), b.GetNamespace()); order != 0 {
+		return order
+	}
+	return strings.Compare(a.GetName(), b.GetName())
 }
 
 // Hides reports whether any of the resources could not be read in full.

@@ -14,7 +14,7 @@ import (
 // advice returns what plugins that let the pod in know of why the node is full.
 func (t *attempt) advice(info fwk.NodeInfo) []Reason {
 	var all []Reason
-	for _, advisor := range plugin.All[plugin.Advisor](t.diagnosis.Profile.Framework()) {
+	for _, advisor := range t.diagnosis.Profile.Advisors {
 		for _, refusal := range advisor.Advise(t.Context(), t.ForPlugins(t.kubectl), t.diagnosis.State, t.pod, info) {
 			reason := t.reasonOf(refusal, info.Node())
 			reason.Rule, reason.duplicate, reason.aside = advisor.Name(), true, true

@@ -23,6 +23,8 @@ import (
 // Profile is one scheduler name's plugins.
 type Profile struct {
 	Name string
+	// Advisors is the plugins that have something to say of a full node.
+	Advisors []plugin.Advisor
 
 	framework       framework.Framework
 	preFilters      []fwk.PreFilterPlugin
@@ -31,7 +33,7 @@ type Profile struct {
 
 func newProfile(ctx context.Context, f framework.Framework) *Profile {
 	engine.GuardPreemption(ctx, f)
-	p := &Profile{Name: f.ProfileName(), framework: f, addressCheckers: plugin.All[plugin.AddressChecker](f)}
+	p := &Profile{Name: f.ProfileName(), Advisors: plugin.All[plugin.Advisor](f), framework: f, addressCheckers: plugin.All[plugin.AddressChecker](f)}
 	for _, enabled := range f.ListPlugins().PreFilter.Enabled {
 		if preFilter, ok := plugin.Named[fwk.PreFilterPlugin](f, enabled.Name); ok {
 			p.preFilters = append(p.preFilters, preFilter)

@@ -266,9 +266,7 @@ func (s *Scheduler) NodeCount() int { return s.cache.NodeCount() }
 
 // Nodes returns every node with its pods, in order of name. They hold until the next change.
 func (s *Scheduler) Nodes() []fwk.NodeInfo {
-	var infos []fwk.NodeInfo
-	for _, node := range cluster.All[*v1.Node](s.State) {
-		infos = append(infos, s.Node(node.Name))
-	}
-	return infos
+	s.refresh()
+	infos, _ := s.snapshot.List() // A snapshot's List can't fail.
+	return slices.SortedFunc(slices.Values(infos), func(a, b fwk.NodeInfo) int { return cmp.Compare(a.Node().Name, b.Node().Name) })
 }
