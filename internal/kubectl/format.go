@@ -1,6 +1,7 @@
 package kubectl
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"sigs.k8s.io/yaml"
 )
 
 // Format is the value of -o. The zero value is text for people.
@@ -68,10 +68,14 @@ func (f *Format) Encode(w io.Writer, value any) error {
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)
 	}
-	data, err := yaml.Marshal(value)
+	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	_, err = w.Write(data)
+	var out bytes.Buffer
+	if err := writeYAML(&out, data); err != nil {
+		return err
+	}
+	_, err = out.WriteTo(w)
 	return err
 }

@@ -99,7 +99,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	if err := checkFilled(factory); err != nil {
 		return nil, err
 	}
-	s.cache, s.search = sched.Cache, search.New(ctx, s.snapshot, berth)
+	s.cache, s.search = sched.Cache, search.New(ctx, s.snapshot, both)
 
 	plugin.SetProfiles(sched.Profiles)
 	for i, configured := range both.Profiles {
@@ -146,6 +146,7 @@ func withStock(berth *config.KubeSchedulerConfiguration, state *cluster.State) (
 	if err != nil {
 		return nil, err
 	}
+	schedconfig.KeepSpreadCounts(&stock.Profiles[0])
 	both := berth.DeepCopy()
 	if slices.ContainsFunc(berth.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == v1.DefaultSchedulerName }) {
 		stock.Profiles[0].SchedulerName += " (stock)"

@@ -61,3 +61,9 @@ func AddBerth(to *config.KubeSchedulerProfile) {
 		definition.Enable(profile)
 	}
 }
+
+// KeepSpreadCounts has DefaultSpread give a stock profile's default scores, which are the same but need no recount
+// of the cluster for each pod.
+func KeepSpreadCounts(stock *config.KubeSchedulerProfile) {
+	defaultspread.Definition.Enable(&plugin.Profile{KubeSchedulerProfile: stock})
+}
