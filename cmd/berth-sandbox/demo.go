@@ -1,13 +1,18 @@
 package main
 
 import (
+	"fmt"
 	"os"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/sandbox/demo"
 	"berth.dev/berth/internal/text"
 )
+
+// closing names the program as it was run, which may be far from a checkout.
+const closing = "\nThe manifests are in Berth's source, in manifests/examples. To try your own with kubectl, run:\n  %s up\n"
 
 func newDemoCommand() *cobra.Command {
 	var log logFlag
@@ -35,6 +40,10 @@ func newDemoCommand() *cobra.Command {
 				if err != nil && ctx.Err() != nil {
 					return errInterrupted
 				}
+				if err != nil {
+					return err
+				}
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), closing, shellescape.Quote(os.Args[0]))
 				return err
 			})
 		},

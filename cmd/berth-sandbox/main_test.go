@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"al.essio.dev/pkg/shellescape"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -157,6 +158,15 @@ func TestSignalsDuringStartUp(t *testing.T) {
 		p.signal(t, os.Interrupt)
 		p.finish(t, 1, "error: interrupted\n")
 	})
+}
+
+func TestDemoNamesTheProgramAsItWasRun(t *testing.T) {
+	p := start(t, "", "demo", "one-node")
+	p.after(t, "To try your own")
+	if got, want := p.after(t, "  "), shellescape.Quote(os.Args[0])+" up"; got != want {
+		t.Errorf("printed %q, want %q", got, want)
+	}
+	p.finish(t, 0, "")
 }
 
 func TestVersion(t *testing.T) {

@@ -53,8 +53,7 @@ func Run(ctx context.Context, stories []Story, out, log io.Writer) (results []Re
 			return results, err
 		}
 	}
-	_, err = io.WriteString(out, closing)
-	return results, err
+	return results, nil
 }
 
 func compare(ctx context.Context, cluster *sandbox.Cluster, story Story) (Result, error) {

@@ -20,7 +20,6 @@ const (
 
 	opening = "Starting a real etcd and kube-apiserver in this process. Each story runs the same manifests twice,\n" +
 		"changing only schedulerName, and reads back from the cluster where the pods went.\n"
-	closing = "\nThe manifests are in manifests/examples. To try your own with kubectl, run: bin/berth-sandbox up\n"
 )
 
 func render(p text.Painter, result Result, number, of int) string {
