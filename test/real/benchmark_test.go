@@ -39,12 +39,14 @@ func BenchmarkRogueGuest(b *testing.B) {
 			quiet, _ := tn.probeWrites(b, probeFor/6)
 			guest := tn.rogue()
 			guest.Spec.RestartPolicy = corev1.RestartPolicyAlways
-			rogue := tn.createPod(b, guest)
+			tn.createPod(b, guest)
 			slowest, failed := tn.probeWrites(b, probeFor)
 			// The logs need no API server, but the kubelet deletes those of a pod that it evicts.
 			evictions := 0.0
 			if logs, _ := filepath.Glob(c.Master.Path("/var/log/pods/default_rogue-*/main/*.log")); len(logs) == 0 {
-				tn.awaitEviction(b, rogue.Name)
+				if reason := tn.expect(b, "rogue", states{"Failed on master": 1})[0].Status.Reason; reason != "Evicted" {
+					b.Fatalf("the rogue left no logs, and its reason is %q, not Evicted", reason)
+				}
 				evictions++
 			}
 			b.ReportMetric(evictions, "evictions")
@@ -54,16 +56,6 @@ func BenchmarkRogueGuest(b *testing.B) {
 			b.ReportMetric(float64(failed), "failed-writes")
 		})
 	}
-}
-
-func (tn tenant) awaitEviction(b *testing.B, name string) {
-	harness.Eventually(b, func() error {
-		pod, err := tn.Client.CoreV1().Pods(tn.namespace).Get(b.Context(), name, metav1.GetOptions{})
-		if err == nil && pod.Status.Reason != "Evicted" {
-			return fmt.Errorf("%s has left no logs, and is %s, not evicted", name, pod.Status.Phase)
-		}
-		return err
-	})
 }
 
 // probeWrites patches a ConfigMap, one write after another. A write is tried again until it succeeds, and fails if
