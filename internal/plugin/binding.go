@@ -3,6 +3,7 @@ package plugin
 import (
 	"maps"
 
+	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
@@ -11,7 +12,7 @@ const bindingKey fwk.StateKey = "berth.dev/binding"
 // binding is what plugins ask of a pod's binding. It is replaced and never changed.
 type binding struct {
 	annotations map[string]string
-	writesFirst bool
+	resized     *v1.Pod
 }
 
 func (b binding) Clone() fwk.StateData { return b }
@@ -34,12 +35,23 @@ func AnnotateBinding(state fwk.CycleState, key, value string) {
 // BindingAnnotations returns what AnnotateBinding was given.
 func BindingAnnotations(state fwk.CycleState) map[string]string { return bindingOf(state).annotations }
 
-// MarkWritesBeforeBind says that a plugin will write to the API server in PreBind, which is then paced as a binding is.
-func MarkWritesBeforeBind(state fwk.CycleState) {
+// ResizeBeforeBind says that a plugin will turn the pod into this one in PreBind, which is then paced as a binding is.
+func ResizeBeforeBind(state fwk.CycleState, resized *v1.Pod) {
 	b := bindingOf(state)
-	b.writesFirst = true
+	b.resized = resized
 	state.Write(bindingKey, b)
 }
 
-// WritesBeforeBind reports whether MarkWritesBeforeBind was called.
-func WritesBeforeBind(state fwk.CycleState) bool { return bindingOf(state).writesFirst }
+// Resized returns what ResizeBeforeBind was given, or nil.
+func Resized(state fwk.CycleState) *v1.Pod { return bindingOf(state).resized }
+
+// AsBound returns a copy of the pod as it will be on its node, for callers that run no binding. The two share what is equal.
+func AsBound(state fwk.CycleState, pod *v1.Pod, node string) *v1.Pod {
+	pod = new(*pod)
+	pod.Spec.NodeName = node
+	if resized := Resized(state); resized != nil {
+		pod.Annotations, pod.Spec.Resources = resized.Annotations, resized.Spec.Resources
+		pod.Spec.InitContainers, pod.Spec.Containers = resized.Spec.InitContainers, resized.Spec.Containers
+	}
+	return pod
+}

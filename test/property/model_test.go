@@ -2,6 +2,7 @@
 package property
 
 import (
+	"cmp"
 	"slices"
 )
 
@@ -12,6 +13,7 @@ const (
 	// Berth's defaults, in millicores and MiB.
 	baselineCPU, baselineMemory = 500, 1024
 	unsizedCPU, unsizedMemory   = 100, 200
+	minBurst                    = 256
 )
 
 type node struct {
@@ -35,6 +37,8 @@ type pod struct {
 	tolerates          string
 	replica            bool
 	priority           int
+	// capped is set once a master has given the pod a cap.
+	capped bool
 }
 
 type pool struct {
@@ -101,21 +105,30 @@ func (n *node) hasHeadroomFor(pods []*pod) bool {
 		if cpu += p.cpu; p.cpu == 0 {
 			cpu += unsizedCPU
 		}
-		if memory += max(p.memory, p.limit); max(p.memory, p.limit) == 0 {
-			memory += unsizedMemory
+		base := cmp.Or(max(p.memory, p.limit), unsizedMemory)
+		if memory += base; p.capped {
+			memory += max(minBurst, base/2)
 		}
 	}
 	return !n.master || len(pods) == 0 || (cpu*100 <= n.cpu*80 && memory*100 <= n.memory*80)
 }
 
+// asPlaced returns the pod as the node would have it. Beside workers, a master caps a pod with no limit.
+func (m *model) asPlaced(n *node, p *pod) *pod {
+	placed := *p
+	placed.capped = n.master && p.limit == 0 && slices.ContainsFunc(m.nodes, func(other *node) bool { return !other.master })
+	return &placed
+}
+
 // tier returns 1 to 4, or noRoom if the node must not take the pod.
 func (m *model) tier(n *node, p *pod) int {
+	p = m.asPlaced(n, p)
 	after := append(slices.Clone(n.pods), p)
 	if !n.hasAddressesFor(after) || !n.hasResourcesFor(after) || !n.hasHeadroomFor(after) || (n.master && p.hostNetwork) {
 		return noRoom
 	}
-	// Beside workers, a master takes no pod that can't be capped.
-	if n.master && p.cpu+p.memory+p.limit == 0 && slices.ContainsFunc(m.nodes, func(other *node) bool { return !other.master }) {
+	// A BestEffort pod can't be capped.
+	if p.capped && p.cpu+p.memory == 0 {
 		return noRoom
 	}
 	selected, own, confined, pastTaint := false, false, false, n.taint == "" || n.taint == p.tolerates

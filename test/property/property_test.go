@@ -162,14 +162,17 @@ func (w *world) place(p *pod, chain int) int {
 	}
 
 	n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.name == chosen.Node })]
+	p = w.asPlaced(n, p)
 	if after := append(slices.Clone(n.pods), p); !n.hasHeadroomFor(after) || !n.hasAddressesFor(after) {
 		w.Fatalf("%+v took %+v past its headroom or its addresses", *p, *n)
 	}
 	if got := w.tier(n, p); got != want || got == noRoom {
 		w.Fatalf("%+v took %+v in tier %d while the best with room was %d, under %+v", *p, *n, got, want, w.pools)
 	}
-	n.pods, w.bound[p] = append(n.pods, p), p.object()
-	w.bound[p].Spec.NodeName = n.name
+	if status := w.clusters[0].Profile.RunReservePluginsReserve(w.clusters[0].Ctx, chosen.State, p.object(), n.name); !status.IsSuccess() {
+		w.Fatal(status)
+	}
+	n.pods, w.bound[p] = append(n.pods, p), plugin.AsBound(chosen.State, p.object(), n.name)
 	w.put(w.bound[p])
 	return want
 }

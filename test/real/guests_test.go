@@ -3,6 +3,7 @@
 package real
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,36 +13,26 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/test/real/harness"
 )
 
-const mebibyte = 1 << 20
+const (
+	mebibyte = 1 << 20
+	capMiB   = 100 + 256
+)
 
 // rogue asks for 100Mi, states no limit, and then takes 150 MiB a second up to the master's whole memory.
 func (tn tenant) rogue() corev1.PodTemplateSpec {
 	return tn.app("rogue", tn.Master, "100Mi", "hog", "150", "3072")
 }
 
-func (tn tenant) master(t testing.TB) (node *corev1.Node) {
+// checkCap checks the limit of a guest that requests 100Mi.
+func checkCap(t *testing.T, limits corev1.ResourceList) {
 	t.Helper()
-	harness.Eventually(t, func() (err error) {
-		node, err = tn.Client.CoreV1().Nodes().Get(t.Context(), tn.Master.Name, metav1.GetOptions{})
-		return err
-	})
-	return node
-}
-
-// checkCap compares a guest's limit with its charge plus half of the 20% that the master never lends.
-func (tn tenant) checkCap(t *testing.T, limits corev1.ResourceList, chargeMiB int64) (capMiB int64) {
-	t.Helper()
-	want := chargeMiB + tn.master(t).Status.Allocatable.Memory().Value()/10/mebibyte
-	capMiB = limits.Memory().Value() / mebibyte
-	if capMiB < want-1 || capMiB > want+1 {
-		t.Fatalf("the guest's memory limit is %dMi, want %dMi", capMiB, want)
+	if got := limits.Memory().Value() / mebibyte; got != capMiB {
+		t.Fatalf("the guest's memory limit is %dMi, want %dMi", got, capMiB)
 	}
-	return capMiB
 }
 
 func testRogueGuest(t *testing.T, tn tenant) {
@@ -50,7 +41,7 @@ func testRogueGuest(t *testing.T, tn tenant) {
 
 	tn.createPod(t, tn.rogue())
 	pod := tn.expect(t, "rogue", states{"Failed on master": 1})[0]
-	capMiB := tn.checkCap(t, pod.Spec.Containers[0].Resources.Limits, 100)
+	checkCap(t, pod.Spec.Containers[0].Resources.Limits)
 	// The reason is not checked: containerd can miss the kernel's notice, and then says Error for OOMKilled.
 	end := pod.Status.ContainerStatuses[0].State.Terminated
 	if end == nil || end.ExitCode != 128+9 {
@@ -60,6 +51,53 @@ func testRogueGuest(t *testing.T, tn tenant) {
 		t.Errorf("the rogue died holding %q MiB, want just under its cap of %d", end.Message, capMiB)
 	}
 	tn.expect(t, "neighbour", states{"Running on master": 1})
+}
+
+func testEveryReplicaLeaks(t *testing.T, tn tenant) {
+	tn.deploy(t, 12, tn.app("leak", tn.Master, "100Mi", "hog", "100", "3072"))
+	// The master lends 1,353Mi: three caps, and 285Mi for them to grow into.
+	tn.expect(t, "leak", states{"Running on master": 3, "Refused: headroom": 9})
+	harness.Eventually(t, func() error {
+		limits := int64(0)
+		for _, pod := range tn.pods(t, "leak") {
+			if pod.Spec.NodeName == "" {
+				continue
+			}
+			limits += pod.Spec.Containers[0].Resources.Limits.Memory().Value() / mebibyte
+			if pod.Status.ContainerStatuses[0].RestartCount == 0 {
+				return fmt.Errorf("%s has not been killed", pod.Name)
+			}
+		}
+		if limits > 1353 {
+			t.Fatalf("the guests' limits add up to %dMi, which is more than the master lends", limits)
+		} else if limits == 3*capMiB {
+			return errors.New("no cap has grown")
+		}
+		return nil
+	})
+}
+
+func testLeakingInitContainer(t *testing.T, tn tenant) {
+	guest := tn.app("migrate", tn.Master, "100Mi")
+	guest.Spec.InitContainers = tn.rogue().Spec.Containers
+	guest.Spec.InitContainers[0].Name = "init"
+	tn.createPod(t, guest)
+	// These nodes run 1.34, which can't resize an init container.
+	if state := tn.verdict(t, "migrate"); !strings.Contains(state, "memory limit") {
+		t.Errorf("a guest with an unlimited init container is %s", state)
+	}
+}
+
+func testHungryGuest(t *testing.T, tn tenant) {
+	tn.deploy(t, 1, tn.app("hungry", tn.Master, "100Mi", "hog", "100", "500"))
+	// The hog stops at 500Mi, so under a larger cap it is never killed again.
+	harness.Eventually(t, func() error {
+		status := tn.expect(t, "hungry", states{"Running on master": 1})[0].Status.ContainerStatuses[0]
+		if status.State.Running == nil || status.Resources.Limits.Memory().Value() < 2*capMiB*mebibyte || time.Since(status.State.Running.StartedAt.Time) < 7*time.Second {
+			return fmt.Errorf("the guest has not settled: %v", &status)
+		}
+		return nil
+	})
 }
 
 func testKubeletRestart(t *testing.T, tn tenant) {
@@ -88,7 +126,7 @@ func testKubeletRestart(t *testing.T, tn tenant) {
 		t.Errorf("the containers (-before +after):\n%s", diff)
 	}
 	// The status gives what the runtime enforces.
-	tn.checkCap(t, tn.pods(t, "guest")[0].Status.ContainerStatuses[0].Resources.Limits, 100)
+	checkCap(t, tn.pods(t, "guest")[0].Status.ContainerStatuses[0].Resources.Limits)
 	tn.checkNoAddressFailed(t)
 }
 
@@ -110,7 +148,7 @@ func (tn tenant) usageIs(t *testing.T, accept func(mib int64) bool) (mib int64) 
 }
 
 func testPausedMaster(t *testing.T, tn tenant) {
-	// The master lends up to 2,377Mi. By requests alone a guest of 900Mi fits, but not once 1,600Mi are in use.
+	// The master lends up to 2,377Mi. By the formula a guest capped at 900Mi fits, but not once 1,600Mi are in use.
 	hog := tn.app("hog", nil, "16Mi", "hog", "500", "1100")
 	hog.Spec.NodeName = tn.Master.Name
 	tn.createPod(t, hog)
@@ -118,7 +156,7 @@ func testPausedMaster(t *testing.T, tn tenant) {
 	// No answer of the scheduler's says that it has this sample, short of binding the guest. It asks every few seconds,
 	// so it has one by the time that the next is taken.
 	tn.waitForNextSample(t)
-	guest := tn.app("guest", tn.Master, "900Mi")
+	guest := tn.app("guest", tn.Master, "600Mi")
 	tn.createPod(t, guest)
 	if state := tn.verdict(t, "guest"); state != "Refused: headroom" {
 		t.Fatalf("a guest for the busy master is %s", state)

@@ -4,7 +4,6 @@ package real
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -51,15 +50,8 @@ func (tn tenant) seemsOnlyScheduler(t *testing.T) bool {
 }
 
 func testCapTurnsOn(t *testing.T, tn tenant) {
-	harness.Eventually(t, func() error {
-		tn.deletePods(t, "guest")
-		tn.expect(t, "guest", states{})
-		tn.createPod(t, tn.app("guest", tn.Master, "16Mi"))
-		if pod := tn.expect(t, "guest", states{"Running on master": 1})[0]; pod.Spec.Containers[0].Resources.Limits.Memory().IsZero() {
-			return fmt.Errorf("%s has no memory limit", pod.Name)
-		}
-		return nil
-	})
+	tn.createPod(t, tn.app("guest", tn.Master, "100Mi"))
+	checkCap(t, tn.expect(t, "guest", states{"Running on master": 1})[0].Spec.Containers[0].Resources.Limits)
 }
 
 func testWayBack(t *testing.T, tn tenant) {

@@ -44,7 +44,11 @@ func TestSecondScheduler(t *testing.T) {
 	var lanes sync.WaitGroup
 	lanes.Go(func() { run(t, c, workerCases...) })
 	lanes.Go(func() {
-		run(t, c, rogueCase, testCase{"a busy master stays closed while its kubelet is paused", testPausedMaster})
+		run(t, c, rogueCase,
+			testCase{"an init container that can't be capped is refused", testLeakingInitContainer},
+			testCase{"an honest guest runs once its cap has grown", testHungryGuest},
+			testCase{"replicas that all leak stay within what is lent", testEveryReplicaLeaks},
+			testCase{"a busy master stays closed while its kubelet is paused", testPausedMaster})
 	})
 	lanes.Wait()
 	run(t, c, restartCase)

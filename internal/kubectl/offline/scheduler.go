@@ -24,6 +24,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 
+	"berth.dev/berth/internal/kubectl/admit"
 	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
@@ -80,6 +81,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	}
 
 	ctx, feeds := feed.WithStatic(ctx)
+	feeds.AdmitResize = func(before, after *v1.Pod) error { return admit.New(state).Resize(before, after) }
 	s := &Scheduler{
 		State: state, Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, ctx: ctx, feeds: feeds,
 		profiles: map[string]*Profile{}, informers: map[reflect.Type]*informer{}, snapshot: cache.NewEmptySnapshot(),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"berth.dev/berth/internal/kube"
@@ -11,6 +12,9 @@ import (
 
 // Static stands in for the API server, for plugins that run on a snapshot. It is not safe for concurrent use.
 type Static struct {
+	// AdmitResize returns why the API server would refuse to resize a pod, or nil.
+	AdmitResize func(before, after *v1.Pod) error
+
 	handlers map[reflect.Type][]func(object kube.Object, deleted bool)
 }
 
@@ -18,8 +22,14 @@ type staticKey struct{}
 
 // WithStatic returns a Static, and a context with which plugins are built to read from it.
 func WithStatic(ctx context.Context) (context.Context, *Static) {
-	static := &Static{handlers: map[reflect.Type][]func(kube.Object, bool){}}
+	static := &Static{AdmitResize: func(_, _ *v1.Pod) error { return nil }, handlers: map[reflect.Type][]func(kube.Object, bool){}}
 	return context.WithValue(ctx, staticKey{}, static), static
+}
+
+// StaticOf returns the context's Static, or nil.
+func StaticOf(ctx context.Context) *Static {
+	static, _ := ctx.Value(staticKey{}).(*Static)
+	return static
 }
 
 // Send hands an object to the plugins that read its kind, and reports whether there are any.
@@ -34,10 +44,10 @@ func (s *Static) Send(object kube.Object, deleted bool) bool {
 // Offline reports whether there is no server to read from. If so, handle is given the objects of the kind that the
 // context's Static is sent.
 func Offline(ctx context.Context, config *rest.Config, kind *kube.Kind, handle func(object kube.Object, deleted bool)) bool {
-	static, found := ctx.Value(staticKey{}).(*Static)
-	if found {
+	static := StaticOf(ctx)
+	if static != nil {
 		goType := reflect.TypeOf(kind.Example)
 		static.handlers[goType] = append(static.handlers[goType], handle)
 	}
-	return found || config == nil
+	return static != nil || config == nil
 }

@@ -32,13 +32,13 @@ func TestStories(t *testing.T) {
 		"full-workers": {
 			podCounts{"database Running worker-1": {Count: 1}, "reports Pending": {4, "Insufficient cpu"}, "debug-shell Pending": {1, "untolerated taint"}},
 			podCounts{
-				"database Running worker-1": {Count: 1}, "reports Running master-1 1331Mi": {Count: 2},
+				"database Running worker-1": {Count: 1}, "reports Running master-1 768Mi": {Count: 2},
 				"reports Pending": {2, "headroom"}, "debug-shell Pending": {1, "pod security"},
 			},
 		},
 		"memory-cap": {
 			podCounts{"database Running worker-1": {Count: 1}, "bounded Running master-1 256Mi": {Count: 1}, "leaky Running master-1": {Count: 1}},
-			podCounts{"database Running worker-1": {Count: 1}, "bounded Running master-1 256Mi": {Count: 1}, "leaky Running master-1 919Mi": {Count: 1}},
+			podCounts{"database Running worker-1": {Count: 1}, "bounded Running master-1 256Mi": {Count: 1}, "leaky Running master-1 356Mi": {Count: 1}},
 		},
 		"small-pod-cidr": {
 			podCounts{"web Running master-1": {Count: 1}, "web ContainerCreating master-1": {1, "no IP addresses"}, "web Running master-2": {Count: 2}},

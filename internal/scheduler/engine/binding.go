@@ -49,7 +49,7 @@ func newBinder(profile framework.Framework, pace pacer) binder {
 
 // RunPreBindPlugins paces only plugins that ask for it, since others may wait minutes for a volume.
 func (b binder) RunPreBindPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
-	if plugin.WritesBeforeBind(state) {
+	if plugin.Resized(state) != nil {
 		defer b.pace.enter(ctx)()
 	}
 	return b.Framework.RunPreBindPlugins(ctx, state, pod, nodeName)

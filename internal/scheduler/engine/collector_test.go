@@ -41,7 +41,7 @@ berth_control_plane_headroom_lent_memory_bytes{node="m",profile="berth"} 1073741
 # TYPE berth_control_plane_live_usage gauge
 berth_control_plane_live_usage{node="busy",profile="berth"} 1
 berth_control_plane_live_usage{node="m",profile="berth"} 0
-# HELP berth_control_plane_may_cap_memory [ALPHA] 0 while guests go uncapped because Berth lacks the right to resize pods.
+# HELP berth_control_plane_may_cap_memory [ALPHA] 0 while Berth lacks the right to resize pods, and so refuses guests with no memory limit.
 # TYPE berth_control_plane_may_cap_memory gauge
 berth_control_plane_may_cap_memory{profile="berth"} 1
 # HELP berth_control_plane_overflow_pods [ALPHA] Pods that are on a control-plane node because no other node had room.

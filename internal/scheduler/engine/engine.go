@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic"
@@ -67,7 +68,16 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	sched.SchedulePod = byTier.SchedulePod
 	pace := make(pacer, bindingsInFlight)
 	next := sched.NextEntity
+	// Only the leader asks its queue for pods.
+	lead := sync.OnceFunc(func() {
+		for _, profile := range sched.Profiles {
+			for _, leader := range plugin.All[plugin.Leader](profile) {
+				leader.Lead()
+			}
+		}
+	})
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
+		lead()
 		pace.enter(ctx)()
 		return next(logger)
 	}

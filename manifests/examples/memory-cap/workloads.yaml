@@ -1,5 +1,5 @@
-# With no limit, a leak could take the memory of the API server beside it. Berth caps it at its request plus half of
-# what the master never lends: 100Mi + 819Mi. The tolerations are there only to let the stock scheduler use the master.
+# With no limit, a leak could take the memory of the API server beside it. Berth caps it at its request plus 256Mi,
+# and counts all of that against what the master lends. The tolerations are there only to let the stock scheduler use the master.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -15,7 +15,6 @@ type account struct {
 	// limit is what everything on the node may add up to. It is zero if malformed is set.
 	limit     rules.Amount
 	malformed error
-	burst     int64
 	// controlPlane is the larger of the baseline and the static pods' requests.
 	controlPlane rules.Amount
 	// lent is the charges of all other pods.
@@ -52,7 +51,7 @@ func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samp
 	node := whole.Node()
 	residents := pl.sizes.Get(node.Name, node.UID, func(types.UID) *sizeCache { return &sizeCache{} }).update(pl.policy, whole)
 
-	a := account{burst: pl.policy.burst(info.Node())}
+	var a account
 	a.limit, a.malformed = pl.policy.limit(info.Node())
 	for _, resident := range residents {
 		if resident.Static {
@@ -68,11 +67,12 @@ func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samp
 	if info != whole {
 		residents = pl.policy.sizedPods(info, residents)
 	}
+	promised := pl.ledger.on(node.Name)
 	for _, resident := range residents {
 		if resident.Static {
 			continue
 		}
-		charge := pl.policy.charge(resident.size, a.burst)
+		charge := pl.chargeOf(resident).AtLeast(rules.Amount{Memory: promised[resident.pod.UID]})
 		a.lent = a.lent.Plus(charge)
 		if a.live != nil && pl.misses(sample, resident.pod) {
 			*a.live = a.live.Plus(charge)

@@ -1,7 +1,6 @@
 package controlplaneheadroom
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
@@ -78,25 +78,17 @@ func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.N
 		Fix:  "It has no guest to move: shrink the pods that belong there, or give the control plane a larger machine",
 	}
 	// Moving a guest that keeps within its charge would not cure a measured excess.
-	charged := account.charged().Beyond(account.limit)
 	if account.used().Of(worst) > account.charged().Of(worst) {
 		f.Text += ", going by measured usage"
 		f.Fix = "No guest was seen to use more than its charge. See what does with kubectl top pod --all-namespaces, and among the node's own processes"
-		for _, over := range pl.overCharge(cluster.Guests(info), node, worst) {
+		for _, over := range pl.overCharge(cluster.Guests(info), worst) {
 			if excess.Of(worst) > 0 {
 				f.Text += "; " + over.String()
-				f.Move, excess, charged = append(f.Move, over.pod), excess.Beyond(over.used), charged.Beyond(over.charge)
+				f.Move, excess = append(f.Move, over.pod), excess.Beyond(over.used)
 			}
 		}
 	}
-	charge := func(pod *v1.Pod) rules.Amount { return pl.policy.chargeOn(node, pod) }
-	guests := cluster.MovablePods(info)
-	slices.SortStableFunc(guests, func(x, y *v1.Pod) int { return cmp.Compare(charge(y).Of(worst), charge(x).Of(worst)) })
-	for _, pod := range guests {
-		if charged != (rules.Amount{}) && !slices.Contains(f.Move, pod) {
-			f.Move, charged = append(f.Move, pod), charged.Beyond(charge(pod))
-		}
-	}
+	f.Move = pl.addOverLent(f.Move, cluster.MovablePods(info), account, worst)
 	return []plugin.Finding{f}
 }
 
@@ -122,16 +114,21 @@ func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.Nod
 			f.Text = fmt.Sprintf("%s runs on control-plane node %s, and is unsafe there: %s", klog.KObj(pod), node.Name, strings.Join(problems, "; "))
 			f.Cautions = []string{fmt.Sprintf("if it belongs there, add %s to Berth's trustedNamespaces instead", pod.Namespace)}
 			findings = append(findings, f)
-		case pod.Spec.SchedulerName == cluster.SchedulerName() && !guest.trusted && !limitsRunningMemory(pod) && pl.policy.CapMemory.applies(hasWorkers):
+		case pod.Spec.SchedulerName == cluster.SchedulerName() && guest.unlimited && mayStillGrow(pod) && pl.policy.CapMemory.applies(hasWorkers):
 			uncapped = append(uncapped, pod)
 		}
 	}
 	if len(uncapped) > 0 {
 		findings = append(findings, plugin.Finding{
 			Check: "UncappedGuest", Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, Move: uncapped,
-			Text:     fmt.Sprintf("%s has %s with no memory limit, and one such pod can stall the API server", node.Name, text.Count(len(uncapped), "guest")),
-			Cautions: []string{"Berth leaves a guest uncapped if it was placed before caps applied, or if Berth lacks the right to patch pods/resize: check its ClusterRole first"},
+			Text: fmt.Sprintf("%s has %s with no memory limit, and one such pod can stall the API server", node.Name, text.Count(len(uncapped), "guest")),
 		})
 	}
 	return findings
+}
+
+// mayStillGrow reports whether a container with no memory limit runs or has yet to.
+func mayStillGrow(pod *v1.Pod) bool {
+	_, initialized := podutil.GetPodCondition(&pod.Status, v1.PodInitialized)
+	return initialized == nil || initialized.Status != v1.ConditionTrue || slices.ContainsFunc(longRunning(pod), isUnlimited)
 }

@@ -1,34 +1,35 @@
 package controlplaneheadroom
 
 import (
-	"regexp"
-	"slices"
+	"iter"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 )
 
-// burstAnnotation records by how much a cap exceeds the pod's charge.
-const burstAnnotation = "berth.dev/memory-burst"
+const (
+	mebibyte = 1 << 20
+	// minBurst is the least that a cap adds.
+	minBurst = 256 * mebibyte
 
-// recordedBurst returns 0 unless the annotation is well formed.
-func recordedBurst(pod *v1.Pod) int64 {
-	// Only the form that Berth writes is parsed, because some exponents take seconds.
-	text := pod.Annotations[burstAnnotation]
-	if !burstPattern.MatchString(text) {
-		return 0
-	}
-	burst, _ := resource.ParseQuantity(text) // The pattern admits only what parses.
-	return memoryIn(v1.ResourceList{v1.ResourceMemory: burst})
+	kueueLabel = "kueue.x-k8s.io/managed"
+)
+
+// capFor returns the cap of a pod that would be charged base without one.
+func capFor(base int64) int64 { return base + max(minBurst, base/2) }
+
+// baseFor returns the largest base whose cap fits the room. It is not positive if none does.
+func baseFor(room int64) int64 { return min(room-minBurst, room/3*2) }
+
+func containersOf(pod *v1.Pod) iter.Seq2[*v1.Container, podutil.ContainerType] {
+	return podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers)
 }
-
-var burstPattern = regexp.MustCompile(`^[0-9]{1,18}(\.[0-9]{1,3})?([KMGT]i|[kMGT])?$`)
 
 func memoryIn(list v1.ResourceList) int64 { return rules.AmountOf(list).Memory }
 
@@ -44,7 +45,7 @@ func hasPodLimit(pod *v1.Pod) bool {
 
 // limitsMemory reports whether a limit covers every container.
 func limitsMemory(pod *v1.Pod) bool {
-	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
+	for container := range containersOf(pod) {
 		if isUnlimited(container) {
 			return hasPodLimit(pod)
 		}
@@ -52,15 +53,10 @@ func limitsMemory(pod *v1.Pod) bool {
 	return true
 }
 
-// limitsRunningMemory is limitsMemory less the init containers that run to an end.
-func limitsRunningMemory(pod *v1.Pod) bool {
-	return hasPodLimit(pod) || !slices.ContainsFunc(longRunning(pod), isUnlimited)
-}
-
 // longRunning returns the pod's sidecars, and then its containers.
 func longRunning(pod *v1.Pod) []*v1.Container {
 	var running []*v1.Container
-	for container, kind := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
+	for container, kind := range containersOf(pod) {
 		if kind == podutil.Containers || podutil.IsRestartableInitContainer(container) {
 			running = append(running, container)
 		}
@@ -68,42 +64,57 @@ func longRunning(pod *v1.Pod) []*v1.Container {
 	return running
 }
 
-// needsCap reports whether the pod has a container with no limit that the API server lets Berth set.
-func (p *policy) needsCap(pod *v1.Pod) bool {
-	if p.capsInitContainers {
-		return !limitsMemory(pod)
+// whyNoCap says why a pod that needs a cap can't be given one, or returns "". The answer follows "since".
+func (p *policy) whyNoCap(pod *v1.Pod, s size) string {
+	podLevel := resourcehelper.IsPodLevelResourcesSet(pod)
+	switch {
+	case pod.Labels[kueueLabel] == "true":
+		return "Kueue manages it, and would delete it once it was capped"
+	case pod.Spec.OS != nil && pod.Spec.OS.Name == v1.Windows:
+		return "a Windows pod can't be capped"
+	case podLevel && !p.capsPodLevel:
+		return "a pod with pod-level resources can't be capped before Kubernetes 1.36"
 	}
-	return !limitsRunningMemory(pod)
+	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers) {
+		if !podLevel && !p.capsInitContainers && isUnlimited(container) && !podutil.IsRestartableInitContainer(container) {
+			return "init container " + container.Name + " can't be capped before Kubernetes 1.36"
+		}
+	}
+	// Only limits of a pod's own can be in the way, which spares most pods the work.
+	if s.MemoryLimit > 0 && p.capped(pod) == nil {
+		return "its other limits leave no room for a cap"
+	}
+	return ""
 }
 
-// capped returns a copy of the pod that is limited to its charge plus the burst, and that has the same charge.
-// It returns nil if the pod's own limits and requests add up to more than that.
-func (p *policy) capped(pod *v1.Pod, burst int64) *v1.Pod {
-	charge := p.charge(p.sizeOf(pod), burst).Memory
-	total := charge + burst - memoryIn(pod.Spec.Overhead)
-	capped := kube.ClampPod(pod).DeepCopy()
+// capped returns a copy of the pod that is limited to its cap, with the annotations that say so. It returns nil if the
+// pod's own limits and requests leave no room for one.
+func (p *policy) capped(pod *v1.Pod) *v1.Pod {
+	pod = kube.ClampPod(pod)
+	base := p.charge(sizeOf(pod)).Memory
+	total := capFor(base) - memoryIn(pod.Spec.Overhead)
+	capped := pod.DeepCopy()
 	if resourcehelper.IsPodLevelResourcesSet(capped) {
 		// A pod's limit becomes its request unless one is stated.
 		request := memoryIn(resourcehelper.PodRequests(capped, resourcehelper.PodResourcesOptions{ExcludeOverhead: true}))
 		setLimit(capped.Spec.Resources, total, request)
 	} else {
 		shareAmongRunning(capped, total)
-		if p.capsInitContainers {
-			limitInitContainers(capped, total)
-		}
+		limitInitContainers(capped, total)
 	}
-	added := p.sizeOf(capped).MemoryLimit - charge
-	if p.needsCap(capped) || added > burst {
+	limit := sizeOf(capped).MemoryLimit
+	// No resize may change a pod's class.
+	if !limitsMemory(capped) || limit > capFor(base) || qos.ComputePodQOS(capped) != qos.ComputePodQOS(pod) {
 		return nil
 	}
-	quantity := memoryQuantity(max(added, 0))
-	metav1.SetMetaDataAnnotation(&capped.ObjectMeta, burstAnnotation, quantity.String())
+	record := capRecord{Caps: map[string]capHistory{}}
+	for name, resources := range resourcesOfPod(capped) {
+		if given := memoryIn(resources.Limits); given != limitOf(pod, name) {
+			record.Caps[name] = capHistory{First: given, Next: given}
+		}
+	}
+	record.write(capped, limit-base)
 	return capped
-}
-
-// canCap spares most pods the work of capped: only limits of a pod's own can be in the way.
-func (p *policy) canCap(pod *v1.Pod, s size, burst int64) bool {
-	return s.MemoryLimit == 0 || p.capped(pod, burst) != nil
 }
 
 // floor is the least that a container's limit can be.

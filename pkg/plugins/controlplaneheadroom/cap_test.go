@@ -10,8 +10,6 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 )
 
-const testBurst = 800 * mi
-
 // memoryOf gives each container's request/limit, and then the pod's and its recorded burst.
 func memoryOf(pod *v1.Pod) string {
 	if pod == nil {
@@ -31,40 +29,53 @@ func memoryOf(pod *v1.Pod) string {
 }
 
 func TestCapped(t *testing.T) {
-	const app = `{resources: {requests: {memory: 100Mi}}}`
-	for _, tc := range []struct {
-		name, spec string
-		// old is a server that can't resize init containers.
-		old  bool
-		want string
-	}{
-		{name: "one container", spec: `containers: [` + app + `]`, want: "100Mi/900Mi +800Mi"},
-		{name: "no memory request", spec: `containers: [{resources: {requests: {cpu: 1}}}]`, want: "0/1000Mi +800Mi"},
-		{name: "two share the burst", spec: `containers: [` + app + `, {}]`, want: "100Mi/500Mi 0/400Mi +800Mi"},
-		{name: "so does a sidecar", spec: `initContainers: [{restartPolicy: Always}], containers: [` + app + `]`, want: "0/400Mi 100Mi/500Mi +800Mi"},
-		{name: "a limit of its own stays", spec: `containers: [{resources: {requests: {memory: 10Mi}, limits: {memory: 300Mi}}}, ` + app + `]`, want: "10Mi/300Mi 100Mi/800Mi +800Mi"},
-		{name: "overhead is part of the cap", spec: `overhead: {memory: 50Mi}, containers: [` + app + `]`, want: "100Mi/900Mi +800Mi"},
-		{name: "an init container has it all", spec: `initContainers: [{}], containers: [` + app + `]`, want: "0/900Mi 100Mi/900Mi +800Mi"},
-		{name: "where it can be resized", spec: `initContainers: [{}], containers: [` + app + `]`, old: true, want: "0/0 100Mi/900Mi +800Mi"},
-		{name: "a sidecar leaves room for a large init container",
-			spec: `initContainers: [{restartPolicy: Always}, {resources: {requests: {memory: 2000Mi}}}], containers: [` + app + `]`,
-			want: "0/400Mi 2000Mi/2400Mi 100Mi/2400Mi +800Mi"},
-		{name: "pod-level resources", spec: `resources: {requests: {cpu: 1}}, containers: [` + app + `]`, want: "100Mi/0 100Mi/900Mi +800Mi"},
-		{name: "no room", spec: `containers: [{resources: {requests: {memory: 1Mi}, limits: {memory: 2Gi}}}, {resources: {requests: {memory: 1Gi}}}]`, want: "no cap"},
+	const app = `{name: app, resources: {requests: {memory: 100Mi}}}`
+	for _, tc := range []struct{ name, spec, want string }{
+		{"one container", `containers: [` + app + `]`, "100Mi/356Mi +256Mi"},
+		{"a large one gets half as much again", `containers: [{resources: {requests: {memory: 1Gi}}}]`, "1Gi/1536Mi +512Mi"},
+		{"no memory request", `containers: [{resources: {requests: {cpu: 1}}}]`, "0/456Mi +256Mi"},
+		{"two share what is added", `containers: [` + app + `, {}]`, "100Mi/228Mi 0/128Mi +256Mi"},
+		{"so does a sidecar", `initContainers: [{restartPolicy: Always}], containers: [` + app + `]`, "0/128Mi 100Mi/228Mi +256Mi"},
+		{"a limit of its own stays", `containers: [{resources: {requests: {memory: 10Mi}, limits: {memory: 300Mi}}}, ` + app + `]`, "10Mi/300Mi 100Mi/256Mi +256Mi"},
+		{"overhead is part of the cap", `overhead: {memory: 50Mi}, containers: [` + app + `]`, "100Mi/356Mi +256Mi"},
+		{"an init container has it all", `initContainers: [{}], containers: [` + app + `]`, "0/356Mi 100Mi/356Mi +256Mi"},
+		{"a sidecar leaves room for a large init container",
+			`initContainers: [{name: side, restartPolicy: Always}, {resources: {requests: {memory: 2000Mi}}}], containers: [` + app + `]`,
+			"0/500Mi 2000Mi/2500Mi 100Mi/2500Mi +1000Mi"},
+		{"pod-level resources", `resources: {requests: {cpu: 1}}, containers: [` + app + `]`, "100Mi/0 100Mi/356Mi +256Mi"},
+		{"no room", `containers: [{resources: {requests: {memory: 1Mi}, limits: {memory: 2Gi}}}, {resources: {requests: {memory: 1500Mi}}}]`, "no cap"},
 	} {
-		p := newPolicy(defaultArgs())
-		p.capsInitContainers = !tc.old
-		if got := memoryOf(p.capped(decode[v1.Pod](t, "spec: {"+tc.spec+"}"), testBurst)); got != tc.want {
+		if got := memoryOf(newPolicy(defaultArgs()).capped(decode[v1.Pod](t, "spec: {"+tc.spec+"}"))); got != tc.want {
 			t.Errorf("%s: got %s, want %s", tc.name, got, tc.want)
 		}
 	}
 }
 
-func TestCapChangesNoCharge(t *testing.T) {
+func TestWhatAnOlderServerCannotCap(t *testing.T) {
+	const app = `containers: [{resources: {requests: {memory: 100Mi}}}]`
+	for spec, want := range map[string]string{
+		app: "",
+		app + `, initContainers: [{name: migrate}]`:                      "init container migrate",
+		app + `, initContainers: [{restartPolicy: Always}]`:              "",
+		app + `, initContainers: [{resources: {limits: {memory: 1Mi}}}]`: "",
+		app + `, resources: {requests: {cpu: 1}}`:                        "pod-level resources",
+	} {
+		p, pod := newPolicy(defaultArgs()), decode[v1.Pod](t, "spec: {"+spec+"}")
+		if got := p.guestOf(pod).whyNoCap; got != "" {
+			t.Errorf("%s: the newest server can't cap it, since %s", spec, got)
+		}
+		p.capsInitContainers, p.capsPodLevel = false, false
+		if got := p.guestOf(pod).whyNoCap; !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%s: got %q, want %q", spec, got, want)
+		}
+	}
+}
+
+func TestNoPodOutgrowsItsCap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	containers := func(n int, init bool) (list []v1.Container) {
 		for range n {
-			var c v1.Container
+			c := v1.Container{Name: fmt.Sprint(init, len(list))}
 			request := int64(random.IntN(2)*random.IntN(1200)) * mi
 			if request > 0 {
 				setMemory(&c.Resources.Requests, memoryQuantity(request))
@@ -81,22 +92,29 @@ func TestCapChangesNoCharge(t *testing.T) {
 	}
 	p, tried := newPolicy(defaultArgs()), 0
 	for range 3000 {
-		p.capsInitContainers = random.IntN(2) == 0
 		pod := &v1.Pod{Spec: v1.PodSpec{InitContainers: containers(random.IntN(4), true), Containers: containers(1+random.IntN(3), false)}}
-		if !p.needsCap(pod) {
+		if limitsMemory(pod) {
 			continue
 		}
-		before, capped := p.sizeOf(pod), p.capped(pod, testBurst)
-		if (capped != nil) != p.canCap(pod, before, testBurst) {
-			t.Fatalf("%s: canCap disagrees with capped", memoryOf(pod))
+		before, capped := sizeOf(pod), p.capped(pod)
+		if before.Requests.Memory == 0 {
+			continue // It is BestEffort.
+		}
+		if (capped != nil) != (p.whyNoCap(pod, before) == "") {
+			t.Fatalf("%s: whyNoCap disagrees with capped", memoryOf(pod))
 		}
 		if capped == nil {
 			continue
 		}
 		tried++
-		after, charge := p.sizeOf(capped), p.charge(before, testBurst)
-		if p.needsCap(capped) || after.Requests != before.Requests || p.charge(after, testBurst) != charge || after.MemoryLimit > charge.Memory+testBurst {
+		if after := sizeOf(capped); !limitsMemory(capped) || after.Requests != before.Requests || p.charge(after).Memory > capFor(p.charge(before).Memory) {
 			t.Fatalf("%s became %s", memoryOf(pod), memoryOf(capped))
+		}
+		record := p.recordOf(capped)
+		for container := range containersOf(pod) {
+			if _, berths := record.Caps[container.Name]; berths != isUnlimited(container) || (!berths && limitOf(capped, container.Name) != limitOf(pod, container.Name)) {
+				t.Fatalf("%s became %s, with the record %v", memoryOf(pod), memoryOf(capped), record)
+			}
 		}
 	}
 	if tried < 2000 {

@@ -20,45 +20,53 @@ var asKubelet = resourcehelper.PodResourcesOptions{UseStatusResources: true, InP
 type size struct {
 	Requests    rules.Amount
 	MemoryLimit int64
-	// Burst is the part of MemoryLimit that the pod says was added by a cap. Anyone can say so.
-	Burst  int64
-	Static bool
+	Static      bool
 }
 
-func (p *policy) sizeOf(pod *v1.Pod) size {
+func sizeOf(pod *v1.Pod) size {
 	pod = kube.ClampPod(pod)
-	s := size{
+	return size{
 		Requests:    rules.AmountOf(resourcehelper.PodRequests(pod, asKubelet)),
 		MemoryLimit: rules.AmountOf(resourcehelper.PodLimits(pod, asKubelet)).Memory,
 		Static:      rules.IsStatic(pod),
 	}
-	// The annotation is written just before the cap, and means nothing without one.
-	if _, annotated := pod.Annotations[burstAnnotation]; annotated && limitsRunningMemory(pod) && (pod.Spec.NodeName != "" || !p.needsCap(pod)) {
-		s.Burst = recordedBurst(pod)
-	}
-	return s
 }
 
-// charge returns what a pod counts for on a control-plane node with this burst. A static pod counts for its bare
+// charge returns what a pod counts for on a control-plane node. A static pod counts for its bare
 // requests, because the baseline already covers what it leaves unsaid.
-func (p *policy) charge(s size, burst int64) rules.Amount {
+func (p *policy) charge(s size) rules.Amount {
 	if s.Static {
 		return s.Requests
 	}
 	// Memory can't be taken back from a pod that grows to its limit. CPU can.
-	memory := max(s.Requests.Memory, s.MemoryLimit-min(s.Burst, burst))
+	memory := max(s.Requests.Memory, s.MemoryLimit)
 	return rules.Amount{MilliCPU: cmp.Or(s.Requests.MilliCPU, p.unsizedPod.MilliCPU), Memory: cmp.Or(memory, p.unsizedPod.Memory)}
 }
 
-// chargeOn is charge for a caller that has only one pod to ask about.
-func (p *policy) chargeOn(node *v1.Node, pod *v1.Pod) rules.Amount {
-	return p.charge(p.sizeOf(pod), p.burst(node))
+// chargeOf is charge with the cap that a waiting pod would be given.
+func (pl *controlPlaneHeadroom) chargeOf(pod sizedPod) rules.Amount {
+	charge := pl.policy.charge(pod.size)
+	if pod.unlimited && pl.policy.CapMemory.applies(pl.roles.hadWorkers()) {
+		charge.Memory = capFor(charge.Memory)
+	}
+	return charge
+}
+
+// chargeOfPod is chargeOf for a caller that has only one pod to ask about.
+func (pl *controlPlaneHeadroom) chargeOfPod(pod *v1.Pod) rules.Amount {
+	return pl.chargeOf(pl.policy.sized(pod))
 }
 
 // sizedPod is a pod with its size, which is too costly to work out for every guest in every cycle.
 type sizedPod struct {
 	pod *v1.Pod
 	size
+	// unlimited is set for a waiting guest that has yet to get its cap, where there are caps.
+	unlimited bool
+}
+
+func (p *policy) sized(pod *v1.Pod) sizedPod {
+	return sizedPod{pod, sizeOf(pod), pod.Spec.NodeName == "" && !limitsMemory(pod) && !p.isTrusted(pod)}
 }
 
 // sizeCache holds the sizes of one node's pods. It is safe for concurrent use.
@@ -91,7 +99,7 @@ func (p *policy) sizedPods(node fwk.NodeInfo, known []sizedPod) []sizedPod {
 		if at >= 0 {
 			pods[i] = known[at]
 		} else {
-			pods[i] = sizedPod{pod, p.sizeOf(pod)}
+			pods[i] = p.sized(pod)
 		}
 	}
 	return pods

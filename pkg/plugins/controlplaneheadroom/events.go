@@ -70,7 +70,7 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, afte
 	if err != nil || !pl.policy.controlPlane.Has(node) {
 		return false
 	}
-	return after == nil || pl.policy.chargeOn(node, before).Exceeds(pl.policy.chargeOn(node, after))
+	return after == nil || pl.chargeOfPod(before).Exceeds(pl.chargeOfPod(after))
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Pod) bool {
@@ -81,7 +81,7 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Po
 		return true
 	}
 	was, is := pl.policy.guestOf(before), pl.policy.guestOf(after)
-	return was.size != is.size || was.trusted != is.trusted || len(is.violations) < len(was.violations) || (was.lacksMemoryLimit && !is.lacksMemoryLimit)
+	return was.size != is.size || was.trusted != is.trusted || len(is.violations) < len(was.violations) || (was.unlimited && !is.unlimited) || was.whyNoCap != is.whyNoCap
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterClaimChange(pod *v1.Pod, before, after *v1.PersistentVolumeClaim) bool {
@@ -106,6 +106,6 @@ func (pl *controlPlaneHeadroom) wakeOnSample(nodeName string, used rules.Amount)
 			return false
 		}
 		limit, _ := pl.policy.limit(node)
-		return !used.Plus(pl.policy.chargeOn(node, pod)).Exceeds(limit)
+		return !used.Plus(pl.chargeOfPod(pod)).Exceeds(limit)
 	})
 }

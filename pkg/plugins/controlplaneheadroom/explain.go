@@ -29,7 +29,7 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		return nil
 	}
 	var refusals []plugin.Refusal
-	v := pl.check(s, pod, info)
+	v := pl.check(s, info)
 	for _, reason := range v.reasons {
 		add := func(refusal plugin.Refusal) {
 			refusal.Reason = reason
@@ -62,11 +62,12 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 				Text:     fmt.Sprintf("takes only pods with a memory request, so that their memory can be capped (capMemory: %s)", pl.policy.CapMemory),
 				Remedies: []plugin.Remedy{pl.policy.requestMemory()},
 			})
+		case reasonNoCap:
+			add(pl.policy.needsLimit(s.terms().whyNoCap))
+		case reasonNoRight:
+			add(pl.policy.needsLimit("Berth lacks the right to patch pods/resize, with which it would add one"))
 		case reasonCapRefused:
-			add(plugin.Refusal{
-				Text:     "takes this pod only with a memory limit on every container, since its other limits leave no room for a cap",
-				Remedies: []plugin.Remedy{pl.policy.limitMemory()},
-			})
+			add(pl.policy.needsLimit("the API server refuses Berth's cap: " + v.capErr.Error()))
 		case reasonPressure:
 			for _, pressure := range pressures(info.Node()) {
 				add(plugin.Refusal{Text: fmt.Sprintf("is a control-plane node with %s", pressure), Temporary: true})
@@ -83,7 +84,7 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		case reasonAnnotation:
 			add(plugin.MalformedAnnotation(reason, info.Node(), percentAnnotation, v.account.malformed))
 		case reasonHeadroom:
-			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, v.account, v.charge)...)
+			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, v.account, s.terms())...)
 		}
 	}
 	if len(refusals) > 0 && !s.terms().hasWorkers {
@@ -109,12 +110,13 @@ func adviceWithNoWorkers(reason string, pod *v1.Pod) string {
 	return ""
 }
 
-func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.Pod, info fwk.NodeInfo, account account, charge rules.Amount) []plugin.Refusal {
+func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.Pod, info fwk.NodeInfo, account account, terms terms) []plugin.Refusal {
+	charge := terms.charge
 	// What the node's DaemonSets take is never given back.
 	usable := account.lendable()
 	for _, resident := range info.GetPods() {
 		if other := resident.GetPod(); cluster.IsDaemonOrStatic(other) && !rules.IsStatic(other) {
-			usable = usable.Beyond(pl.policy.chargeOn(info.Node(), other))
+			usable = usable.Beyond(pl.chargeOfPod(other))
 		}
 	}
 	var refusals []plugin.Refusal
@@ -123,12 +125,20 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 			continue
 		}
 		need, left := charge.Of(name), account.left().Of(name)
+		basis, capped := chargeBasis(pod, name, need), name == v1.ResourceMemory && terms.needsCap
+		if capped {
+			basis = " (the cap for a pod with no memory limit)"
+		}
 		refusal := plugin.Refusal{
 			Reason: reasonHeadroom, Topic: string(name), Temporary: need <= usable.Of(name), Shortfall: 1 - float64(left)/float64(max(need, 1)),
 			Text: fmt.Sprintf("%s headroom: needs %s%s; %s left of the %s it lends", text.Resource(name),
-				text.Asked(name, need), chargeBasis(pod, name, need), text.Room(name, left), text.Room(name, account.lendable().Of(name))),
+				text.Asked(name, need), basis, text.Room(name, left), text.Room(name, account.lendable().Of(name))),
 			Shrink:   &plugin.Shrink{Name: name, Need: need, Room: left, Limits: name == v1.ResourceMemory, Forced: need > usable.Of(name)},
 			Remedies: raiseHeadroom(info.Node(), account.used().Plus(charge)),
+		}
+		if capped {
+			refusal.Shrink.Need, refusal.Shrink.Room = pl.policy.charge(terms.size).Memory, baseFor(left)
+			refusal.Remedies = append(refusal.Remedies, pl.policy.limitMemory())
 		}
 		// The node itself is large enough, so it is Berth's args that say no.
 		if need > account.lendable().Of(name) && need <= rules.AmountOf(info.Node().Status.Allocatable).Of(name) {
@@ -141,7 +151,7 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 		}
 		if account.used().Of(name) > account.charged().Of(name) {
 			refusal.Text += ", going by measured usage"
-			if over := pl.overCharge(cluster.Guests(info), info.Node(), name); len(over) > 0 {
+			if over := pl.overCharge(cluster.Guests(info), name); len(over) > 0 {
 				refusal.Text += "; " + over[0].String()
 			}
 		}
@@ -175,6 +185,10 @@ func raiseHeadroom(node *v1.Node, total rules.Amount) []plugin.Remedy {
 	}, node, func(node *v1.Node) {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, percentAnnotation, strconv.FormatInt(percent, 10))
 	})}
+}
+
+func (p *policy) needsLimit(cause string) plugin.Refusal {
+	return plugin.Refusal{Text: "takes this pod only with a memory limit on every container, since " + cause, Remedies: []plugin.Remedy{p.limitMemory()}}
 }
 
 func (p *policy) limitMemory() plugin.Remedy {

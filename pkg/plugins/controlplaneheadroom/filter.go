@@ -1,6 +1,7 @@
 package controlplaneheadroom
 
 import (
+	"cmp"
 	"context"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,7 +21,9 @@ const (
 	reasonSecurity      = "node(s) were control-plane nodes whose pod security level the pod didn't meet"
 	reasonMemoryLimit   = "node(s) were control-plane nodes, which require a memory limit"
 	reasonMemoryRequest = "node(s) were control-plane nodes, which require a memory request"
-	reasonCapRefused    = "node(s) were control-plane nodes, and the pod could not be given a memory limit for them"
+	reasonNoCap         = "node(s) were control-plane nodes, which require a memory limit on every container of a pod that can't be resized"
+	reasonNoRight       = "node(s) were control-plane nodes, which require a memory limit while Berth lacks the right to resize pods"
+	reasonCapRefused    = "node(s) were control-plane nodes, which require a memory limit since the API server refused to add one"
 	reasonLocalVolume   = "node(s) were control-plane nodes, which take no new local volume"
 	reasonHeadroom      = "node(s) were control-plane nodes without enough headroom"
 )
@@ -31,15 +34,16 @@ type verdict struct {
 	reasons []string
 	account account
 	charge  rules.Amount
+	capErr  error
 }
 
-func (pl *controlPlaneHeadroom) check(s *state, pod *v1.Pod, info fwk.NodeInfo) verdict {
+func (pl *controlPlaneHeadroom) check(s *state, info fwk.NodeInfo) verdict {
 	if s.closed != "" {
 		return verdict{reasons: []string{s.closed}}
 	}
 	terms := s.terms()
-	v := verdict{account: pl.accountOf(info, plugin.SnapshotNode(pl.handle, info), s.samples())}
-	v.charge = pl.policy.charge(terms.size, v.account.burst)
+	whole := plugin.SnapshotNode(pl.handle, info)
+	v := verdict{account: pl.accountOf(info, whole, s.samples()), charge: terms.charge}
 	refuseIf := func(condition bool, reason string) {
 		if condition {
 			v.reasons = append(v.reasons, reason)
@@ -49,9 +53,21 @@ func (pl *controlPlaneHeadroom) check(s *state, pod *v1.Pod, info fwk.NodeInfo) 
 	refuseIf(len(pressures(info.Node())) > 0, reasonPressure)
 	refuseIf(len(terms.violations) > 0, reasonSecurity)
 	refuseIf(terms.lacksMemoryLimit, reasonMemoryLimit)
-	if terms.needsCap && terms.mayResize && !terms.lacksMemoryLimit {
-		refuseIf(terms.bestEffort, reasonMemoryRequest)
-		refuseIf(!terms.bestEffort && (terms.capRefused || !pl.policy.canCap(pod, terms.size, v.account.burst)), reasonCapRefused)
+	switch {
+	case !terms.needsCap || terms.lacksMemoryLimit:
+	case terms.whyNoCap != "":
+		v.reasons = append(v.reasons, reasonNoCap)
+	case terms.lacksRight:
+		v.reasons = append(v.reasons, reasonNoRight)
+	case terms.bestEffort:
+		v.reasons = append(v.reasons, reasonMemoryRequest)
+	default:
+		// No pod is evicted for a cap that would then be refused. Asking costs a request, so only a dry run of an
+		// eviction does, which is given a copy of the node.
+		if v.capErr = terms.capErr; pl.static != nil || (info != whole && v.capErr == nil && len(v.reasons) == 0) {
+			v.capErr = cmp.Or(s.tryCap(), v.capErr)
+		}
+		refuseIf(v.capErr != nil, reasonCapRefused)
 	}
 	refuseIf(len(terms.localClaims) > 0, reasonLocalVolume)
 	if terms.essential {
@@ -62,7 +78,7 @@ func (pl *controlPlaneHeadroom) check(s *state, pod *v1.Pod, info fwk.NodeInfo) 
 	return v
 }
 
-func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	if pl.isWorker(info) {
 		return nil
 	}
@@ -70,7 +86,7 @@ func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleSt
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	v := pl.check(s, pod, info)
+	v := pl.check(s, info)
 	if len(v.reasons) == 0 {
 		return nil
 	}

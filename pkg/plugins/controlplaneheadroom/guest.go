@@ -1,12 +1,15 @@
 package controlplaneheadroom
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 	psa "k8s.io/pod-security-admission/api"
 	psapolicy "k8s.io/pod-security-admission/policy"
@@ -43,6 +46,8 @@ type guest struct {
 	unlimited bool
 	// bestEffort pods can't be resized.
 	bestEffort bool
+	// whyNoCap is set if another unlimited pod can't be capped.
+	whyNoCap string
 }
 
 var podSecurity = sync.OnceValue(func() psapolicy.Evaluator {
@@ -52,8 +57,7 @@ var podSecurity = sync.OnceValue(func() psapolicy.Evaluator {
 })
 
 func (p *policy) guestOf(pod *v1.Pod) guest {
-	g := guest{size: p.sizeOf(pod), essential: p.bootsCluster && rules.IsCritical(pod)}
-	g.trusted = g.essential || p.trusts(pod.Namespace) || (p.bootsCluster && slices.ContainsFunc(pod.Spec.Tolerations, p.namesControlPlane))
+	g := guest{size: sizeOf(pod), essential: p.bootsCluster && rules.IsCritical(pod), trusted: p.isTrusted(pod)}
 	if g.trusted {
 		return g
 	}
@@ -67,10 +71,17 @@ func (p *policy) guestOf(pod *v1.Pod) guest {
 			g.violations = append(g.violations, fmt.Sprintf("%s (%s)", result.ForbiddenReason, result.ForbiddenDetail))
 		}
 	}
-	g.lacksMemoryLimit = p.RequireMemoryLimit && !limitsMemory(pod)
-	g.unlimited = p.needsCap(pod)
+	g.unlimited = !limitsMemory(pod)
+	g.lacksMemoryLimit = g.unlimited && p.RequireMemoryLimit
 	g.bestEffort = g.unlimited && qos.GetPodQOS(kube.ClampPod(pod)) == v1.PodQOSBestEffort
+	if g.unlimited {
+		g.whyNoCap = p.whyNoCap(pod, g.size)
+	}
 	return g
+}
+
+func (p *policy) isTrusted(pod *v1.Pod) bool {
+	return p.trusts(pod.Namespace) || (p.bootsCluster && (rules.IsCritical(pod) || slices.ContainsFunc(pod.Spec.Tolerations, p.namesControlPlane)))
 }
 
 func (p *policy) namesControlPlane(toleration v1.Toleration) bool {
@@ -85,13 +96,17 @@ type terms struct {
 	degraded    *v1.Node
 	localClaims []*v1.PersistentVolumeClaim
 	needsCap    bool
-	mayResize   bool
-	// capRefused is set if the API server has just refused the pod's cap.
-	capRefused bool
+	// charge includes the cap.
+	charge rules.Amount
+	// lacksRight is set if the pod needs a cap and Berth may not resize pods.
+	lacksRight bool
+	// capErr is the API server's recent refusal of the cap.
+	capErr error
 }
 
 func (pl *controlPlaneHeadroom) termsOf(pod *v1.Pod, roles roles) terms {
-	t := terms{guest: pl.policy.guestOf(pod), hasWorkers: roles.hasWorkers(), mayResize: !pl.resizeRight.missing.Load()}
+	t := terms{guest: pl.policy.guestOf(pod), hasWorkers: roles.hasWorkers()}
+	t.charge = pl.policy.charge(t.size)
 	if t.trusted {
 		return t
 	}
@@ -102,6 +117,17 @@ func (pl *controlPlaneHeadroom) termsOf(pod *v1.Pod, roles roles) terms {
 		t.localClaims = pl.localClaims(pod)
 	}
 	t.needsCap = t.unlimited && pl.policy.CapMemory.applies(t.hasWorkers)
-	_, t.capRefused = pl.refusedCaps.Get(pod)
+	if t.needsCap {
+		t.charge.Memory = capFor(t.charge.Memory)
+		t.lacksRight = pl.resizeRight.missing.Load()
+		t.capErr, _ = pl.refusedCaps.Get(pod)
+	}
+	// Offline there is no server to ask, but the scheduler has left its answer in the pod.
+	if _, last := podutil.GetPodCondition(&pod.Status, v1.PodScheduled); t.needsCap && pl.static != nil && last != nil {
+		t.lacksRight = strings.Contains(last.Message, reasonNoRight)
+		if strings.Contains(last.Message, reasonCapRefused) {
+			t.capErr = errors.New("the pod's MemoryCapRefused event has the cause")
+		}
+	}
 	return t
 }

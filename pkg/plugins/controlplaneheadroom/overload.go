@@ -56,10 +56,10 @@ func (o overUse) String() string {
 }
 
 // overCharge returns those of the pods that use more than their charge, furthest above it first.
-func (pl *controlPlaneHeadroom) overCharge(pods []*v1.Pod, node *v1.Node, name v1.ResourceName) []overUse {
+func (pl *controlPlaneHeadroom) overCharge(pods []*v1.Pod, name v1.ResourceName) []overUse {
 	var over []overUse
 	for _, pod := range pods {
-		o := overUse{pod, name, pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], pl.policy.chargeOn(node, pod)}
+		o := overUse{pod, name, pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], pl.chargeOfPod(pod)}
 		if o.excess() > 0 && pod.DeletionTimestamp == nil {
 			over = append(over, o)
 		}
@@ -90,8 +90,28 @@ func (pl *controlPlaneHeadroom) Overload(_ context.Context, cluster plugin.Clust
 	}
 	figures, worst := describeExcess(sample.usage, limit)
 	overload := &plugin.Overload{Sampled: sample.stamped, Text: "is over its limit: " + figures}
-	for _, over := range pl.overCharge(cluster.MovablePods(info), node, worst) {
+	for _, over := range pl.overCharge(cluster.MovablePods(info), worst) {
 		overload.Guests = append(overload.Guests, over.pod)
 	}
+	overload.Guests = pl.addOverLent(overload.Guests, cluster.MovablePods(info), pl.accountOf(info, info, nil), worst)
 	return overload
+}
+
+// addOverLent adds the largest of the movable guests to those that go, until the charges that stay are within the limit.
+// Charges pass it when something else raises a guest's limit in place, as a vertical autoscaler does.
+func (pl *controlPlaneHeadroom) addOverLent(going, movable []*v1.Pod, account account, worst v1.ResourceName) []*v1.Pod {
+	excess, charges := account.charged().Beyond(account.limit), map[*v1.Pod]rules.Amount{}
+	for _, pod := range going {
+		excess = excess.Beyond(pl.chargeOfPod(pod))
+	}
+	for _, pod := range movable {
+		charges[pod] = pl.chargeOfPod(pod)
+	}
+	slices.SortStableFunc(movable, func(a, b *v1.Pod) int { return cmp.Compare(charges[b].Of(worst), charges[a].Of(worst)) })
+	for _, pod := range movable {
+		if excess != (rules.Amount{}) && !slices.Contains(going, pod) {
+			going, excess = append(going, pod), excess.Beyond(charges[pod])
+		}
+	}
+	return going
 }

@@ -29,6 +29,8 @@ import (
 )
 
 type controlPlaneHeadroom struct {
+	// PodWorker announces and grows caps.
+	*plugin.PodWorker
 	handle     fwk.Handle
 	policy     *policy
 	nodes      corelisters.NodeLister
@@ -44,7 +46,10 @@ type controlPlaneHeadroom struct {
 	sizes       plugin.Memo[types.UID, *sizeCache]
 	roles       rolesCache
 	resizeRight *resizeRight
-	refusedCaps *plugin.PodMap[struct{}]
+	refusedCaps *plugin.PodMap[error]
+	ledger      *ledger
+	// static is nil unless the plugin runs offline.
+	static *feed.Static
 	// usage is nil unless the policy asks for live usage.
 	usage *usagePoller
 	// podUsage is filled only for reports.
@@ -67,6 +72,7 @@ var (
 	_ plugin.ClusterReader     = &controlPlaneHeadroom{}
 	_ plugin.OverloadChecker   = &controlPlaneHeadroom{}
 	_ plugin.Auditor           = &controlPlaneHeadroom{}
+	_ plugin.Leader            = &controlPlaneHeadroom{}
 	_ plugin.ControlPlaneOwner = &controlPlaneHeadroom{}
 )
 
@@ -112,6 +118,9 @@ type state struct {
 	attempt, sampleAttempt *plugin.Attempt
 	terms                  func() terms
 	samples                func() samples
+	tryCap                 func() error
+	// growths is the ledger's count as the cycle began.
+	growths int64
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -137,7 +146,7 @@ func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.S
 		{Key: "v1.Pod.Namespace", Value: pod.Namespace},
 		{Key: "berth.dev/Size", Value: guest.size},
 		{Key: "berth.dev/UnfitGuest", Value: len(guest.violations) > 0 || guest.lacksMemoryLimit || optsOut(pod.Labels)},
-		{Key: "berth.dev/Terms", Value: []bool{guest.trusted, guest.essential, guest.unlimited, guest.bestEffort}},
+		{Key: "berth.dev/Terms", Value: []bool{guest.trusted, guest.essential, guest.unlimited, guest.bestEffort, guest.whyNoCap != ""}},
 	}, nil
 }
 
@@ -145,10 +154,11 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	if plugin.IsDeferredResize(pod) || pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	s := &state{policy: pl.policy, attempt: pl.requeuer.Begin(pod), sampleAttempt: pl.sampleRequeuer.Begin(pod)}
+	s := &state{policy: pl.policy, attempt: pl.requeuer.Begin(pod), sampleAttempt: pl.sampleRequeuer.Begin(pod), growths: pl.ledger.growths.Load()}
 	roles := sync.OnceValue(func() roles { return pl.rolesFor(s.attempt) })
 	s.terms = sync.OnceValue(func() terms { return pl.termsOf(pod, roles()) })
 	s.samples = sync.OnceValue(func() samples { return pl.usage.await(ctx) })
+	s.tryCap = sync.OnceValue(func() error { return pl.tryCap(ctx, pod) })
 	s.tier = pl.policy.tier(func() bool { return roles().hasWorkers() })
 
 	switch optedOut, err := pl.podOptsOut(pod); {
@@ -198,9 +208,8 @@ func (*controlPlaneHeadroom) Score(_ context.Context, cycleState fwk.CycleState,
 
 func (*controlPlaneHeadroom) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
-// PostBind tells the pod's owner when it has overflowed on to a control-plane node, and when it was capped.
-func (pl *controlPlaneHeadroom) PostBind(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
-	pl.reportCap(ctx, cycleState, pod, nodeName)
+// PostBind tells the pod's owner when it has overflowed on to a control-plane node.
+func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
 	node, err := pl.nodes.Get(nodeName)
 	if err != nil {
 		return
@@ -226,8 +235,10 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 		handle: handle, policy: newPolicy(a), notices: plugin.NewEventSender(ctx),
 		nodes: core.Nodes().Lister(), pods: core.Pods().Lister(), namespaces: core.Namespaces().Lister(),
 		claims: core.PersistentVolumeClaims().Lister(), classes: handle.SharedInformerFactory().Storage().V1().StorageClasses().Lister(),
-		resizeRight: newResizeRight(), refusedCaps: plugin.NewPodMap[struct{}](handle), podUsage: podUsage{},
+		resizeRight: newResizeRight(), refusedCaps: plugin.NewPodMap[error](handle), podUsage: podUsage{},
+		ledger: plugin.Shared(ctx, handle, newLedger), static: feed.StaticOf(ctx),
 	}
+	pl.PodWorker = plugin.NewPodWorker(ctx, handle, "memory caps", pl.syncCaps, mayBeCapped)
 	pl.policy.bootsCluster = handle.ProfileName() == v1.DefaultSchedulerName
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
@@ -238,16 +249,16 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(pl.wakeOnNamespaceChange(core.Namespaces().Informer()), pl.wakeOnLastWorker(core.Nodes().Informer())); err != nil {
+	if err := errors.Join(pl.wakeOnNamespaceChange(core.Namespaces().Informer()), pl.wakeOnLastWorker(core.Nodes().Informer()), pl.followPromises()); err != nil {
 		return nil, err
 	}
 	registerMetrics()
-	for _, result := range []string{capApplied, capRefused, capSkipped} {
+	for _, result := range []string{capApplied, capGrown, capRefused} {
 		caps.WithLabelValues(handle.ProfileName(), result)
 	}
 	offline := feed.Offline(ctx, handle.KubeConfig(), podMetricsKind, pl.podUsage.record)
 	if !offline && a.Use != useNever && a.CapMemory != modeNever {
-		go pl.resizeRight.follow(ctx, handle.ClientSet(), func() { pl.requeuer.WakeRefused("guests now go uncapped", nil) })
+		go pl.resizeRight.follow(ctx, handle.ClientSet(), func() { pl.requeuer.WakeRefused("Berth may now resize pods", nil) })
 	}
 	if a.LiveUsage && a.Use != useNever {
 		if err := pl.followUsage(ctx); err != nil {

@@ -64,6 +64,7 @@ func TestFilter(t *testing.T) {
 	databases.Labels[optOut] = "never"
 	lopsided := limited(kit.Pod("p", "", "1Mi"), "3Gi").Obj()
 	lopsided.Spec.Containers = append(lopsided.Spec.Containers, kit.Pod("", "", "2Gi").Spec.Containers...)
+	lopsided.Spec.Containers[1].Name = "second"
 	resizing := kit.Pod("p", "1", "").Node("n").Condition(v1.PodResizePending, v1.ConditionTrue, v1.PodReasonDeferred).Obj()
 	asDefault := kit.Options{Profile: "{schedulerName: default-scheduler}"}
 	noBinding := kit.Options{Profile: "{plugins: {multiPoint: {disabled: [{name: VolumeBinding}, {name: VolumeZone}]}}}"}
@@ -119,6 +120,12 @@ func TestFilter(t *testing.T) {
 		{Name: "BestEffort, never capped", Args: "capMemory: Never", Objects: with(master().Obj(), worker), Pod: unsized},
 		{Name: "BestEffort and trusted", Objects: with(master().Obj(), worker), Pod: kit.Pod("p", "", "").Namespace("kube-system").Obj()},
 		{Name: "a CPU request is enough for a cap", Objects: with(master().Obj(), worker), Pod: small},
+		{Name: "a cap that fills the headroom", Objects: with(master().Obj(), worker, placed("1", 0)), Pod: kit.Pod("p", "", "4645Mi").Obj()},
+		{Name: "a cap beyond it", Objects: with(master().Obj(), worker, placed("1", 0)), Pod: kit.Pod("p", "", "4646Mi").Obj(), WantCode: notNow, WantReason: "headroom"},
+		{Name: "a nominee is charged its cap", Objects: with(master().Obj(), worker), Nominated: kit.Pod("next", "", "4Gi").Obj(),
+			Pod: limited(kit.Pod("p", "", "1Mi"), "1025Mi").Obj(), WantCode: notNow, WantReason: "headroom"},
+		{Name: "Kueue's pod", Objects: with(master().Obj(), worker), Pod: kit.Pod("p", "1", "").Label("kueue.x-k8s.io/managed", "true").Obj(), WantCode: never, WantReason: "memory limit"},
+		{Name: "Kueue's pod with a limit", Objects: with(master().Obj(), worker), Pod: limited(kit.Pod("p", "1", ""), "1Gi").Label("kueue.x-k8s.io/managed", "true").Obj()},
 		{Name: "no room for a cap", Objects: with(master().Obj(), worker), Pod: lopsided, WantCode: never, WantReason: "memory limit"},
 
 		{Name: "a master is down", Objects: with(master().Obj(), worker, down), Pod: small, WantCode: never, WantReason: "is down"},

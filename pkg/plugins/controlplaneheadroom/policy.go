@@ -13,21 +13,16 @@ import (
 	"berth.dev/berth/internal/rules"
 )
 
-const (
-	// percentAnnotation overrides maxUtilizationPercent on one node.
-	percentAnnotation = "berth.dev/max-utilization-percent"
-
-	mebibyte = 1 << 20
-	minBurst = 64 * mebibyte
-)
+// percentAnnotation overrides maxUtilizationPercent on one node.
+const percentAnnotation = "berth.dev/max-utilization-percent"
 
 // policy is the args, made ready to evaluate.
 type policy struct {
 	*args
 	controlPlane         rules.ControlPlane
 	baseline, unsizedPod rules.Amount
-	// capsInitContainers is set from Kubernetes 1.36, whose API server can resize them.
-	capsInitContainers bool
+	// These are set from Kubernetes 1.36, whose API server can resize init containers and pod-level resources.
+	capsInitContainers, capsPodLevel bool
 	// bootsCluster is set in the default scheduler's profile, which has to place the cluster's own pods.
 	bootsCluster bool
 }
@@ -37,6 +32,7 @@ func newPolicy(a *args) *policy {
 		args: a, controlPlane: rules.ControlPlane{Labels: a.NodeLabels, Taints: a.LiftTaints},
 		baseline: a.Baseline.amount(), unsizedPod: a.UnsizedPod.amount(),
 		capsInitContainers: utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodVerticalScalingInitContainers),
+		capsPodLevel:       utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodLevelResourcesVerticalScaling),
 	}
 }
 
@@ -85,15 +81,6 @@ func (p *policy) limit(node *v1.Node) (rules.Amount, error) {
 	percent, err := p.percent(node)
 	allocatable := rules.AmountOf(node.Status.Allocatable)
 	return rules.Amount{MilliCPU: allocatable.MilliCPU * percent / 100, Memory: allocatable.Memory * percent / 100}, err
-}
-
-// burst returns how far a capped guest may grow past its charge: half of what the node never lends, in whole MiB.
-func (p *policy) burst(node *v1.Node) int64 {
-	percent, err := p.percent(node)
-	if err != nil {
-		percent = p.MaxUtilizationPercent
-	}
-	return max(minBurst, rules.AmountOf(node.Status.Allocatable).Memory*(100-percent)/200/mebibyte*mebibyte)
 }
 
 // pressures returns the pressure conditions that hold on the node.

@@ -23,9 +23,6 @@ func decode[T v1.Pod | v1.Node](t *testing.T, text string) *T {
 }
 
 func TestCharge(t *testing.T) {
-	burst := func(amount, containers string) string {
-		return `{metadata: {annotations: {berth.dev/memory-burst: "` + amount + `"}}, spec: {containers: [` + containers + `]}}`
-	}
 	for _, tc := range []struct {
 		name, pod string
 		want      rules.Amount
@@ -52,15 +49,11 @@ func TestCharge(t *testing.T) {
 		{"a huge size does not wrap round", `spec: {containers: [{resources: {requests: {cpu: 7E}, limits: {memory: 7E}}}]}`, rules.Amount{MilliCPU: 1 << 50, Memory: 1 << 50}},
 		{"nor does an absurd one, which would take hours to add",
 			`spec: {containers: [{resources: {limits: {memory: "1e2000000000"}}}, {resources: {limits: {memory: 0}}}]}`, rules.Amount{MilliCPU: 100, Memory: 1e15}},
-		{"a cap's burst is not charged", burst("50Mi", `{resources: {limits: {memory: 300Mi}}}`), rules.Amount{MilliCPU: 100, Memory: 250 * mi}},
-		{"beyond the node's burst it is", burst("1Ti", `{resources: {limits: {memory: 300Mi}}}`), rules.Amount{MilliCPU: 100, Memory: 200 * mi}},
-		{"a burst takes nothing off a request", burst("50Mi", `{resources: {requests: {memory: 300Mi}, limits: {memory: 300Mi}}}`), rules.Amount{MilliCPU: 100, Memory: 300 * mi}},
-		{"nor off a pod with no cap", burst("50Mi", `{resources: {limits: {memory: 300Mi}}}, {}`), rules.Amount{MilliCPU: 100, Memory: 300 * mi}},
-		{"a negative burst", burst("-50Mi", `{resources: {limits: {memory: 300Mi}}}`), rules.Amount{MilliCPU: 100, Memory: 300 * mi}},
-		{"a burst that would take hours to parse", burst("1e-2000000000", `{resources: {limits: {memory: 300Mi}}}`), rules.Amount{MilliCPU: 100, Memory: 300 * mi}},
+		{"no annotation lowers a charge",
+			`{metadata: {annotations: {berth.dev/memory-burst: 819Mi}}, spec: {containers: [{resources: {requests: {memory: 1Mi}, limits: {memory: 820Mi}}}]}}`, rules.Amount{MilliCPU: 100, Memory: 820 * mi}},
 	} {
 		p := newPolicy(defaultArgs())
-		if got := p.charge(p.sizeOf(decode[v1.Pod](t, tc.pod)), 100*mi); got != tc.want {
+		if got := p.charge(sizeOf(decode[v1.Pod](t, tc.pod))); got != tc.want {
 			t.Errorf("%s: got %+v, want %+v", tc.name, got, tc.want)
 		}
 	}
@@ -78,18 +71,6 @@ func TestLimit(t *testing.T) {
 		node.Annotations = map[string]string{percentAnnotation: text}
 		if got, err := newPolicy(defaultArgs()).limit(node); got != want || (err != nil) != (want == rules.Amount{}) {
 			t.Errorf("with %q: got %+v, %v; want %+v", text, got, err, want)
-		}
-	}
-}
-
-func TestBurst(t *testing.T) {
-	for node, want := range map[string]int64{
-		`status: {allocatable: {memory: 8Gi}}`:   819 * mi,
-		`status: {allocatable: {memory: 512Mi}}`: 64 * mi,
-		`{metadata: {annotations: {berth.dev/max-utilization-percent: "50"}}, status: {allocatable: {memory: 8Gi}}}`: 2048 * mi,
-	} {
-		if got := newPolicy(defaultArgs()).burst(decode[v1.Node](t, node)); got != want {
-			t.Errorf("%s: got %d, want %d", node, got, want)
 		}
 	}
 }

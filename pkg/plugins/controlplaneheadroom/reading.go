@@ -18,7 +18,7 @@ var (
 	liveUsage    = nodeGauge("berth_control_plane_live_usage", "1 while a fresh metrics.k8s.io sample guards the node, 0 while the formula alone does.")
 	overflowPods = nodeGauge("berth_control_plane_overflow_pods", "Pods that are on a control-plane node because no other node had room.")
 
-	mayResizePods = &plugin.Gauge{Name: "berth_control_plane_may_cap_memory", Help: "0 while guests go uncapped because Berth lacks the right to resize pods."}
+	mayResizePods = &plugin.Gauge{Name: "berth_control_plane_may_cap_memory", Help: "0 while Berth lacks the right to resize pods, and so refuses guests with no memory limit."}
 )
 
 func nodeGauge(name, help string) *plugin.Gauge {

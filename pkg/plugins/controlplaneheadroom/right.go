@@ -15,12 +15,14 @@ import (
 const (
 	reviewInterval = 30 * time.Second
 	reviewTimeout  = 5 * time.Second
+	// deniedInterval is short, since pods may be waiting for the right.
+	deniedInterval = 4 * time.Second
 	// confirmInterval is the wait before a denial is confirmed.
 	confirmInterval = 250 * time.Millisecond
 )
 
-// resizeRight follows whether Berth may resize pods. Without the right, guests go uncapped, so it is taken to be held
-// until the API server has denied it twice running. A failed review changes nothing.
+// resizeRight follows whether Berth may resize pods. A server that is starting may refuse what RBAC allows, so the
+// right is taken to be held until it has been denied twice running. A failed review changes nothing.
 type resizeRight struct {
 	missing atomic.Bool
 	due     chan struct{}
@@ -36,8 +38,8 @@ func (r *resizeRight) recheck() {
 	}
 }
 
-// follow reviews the right until ctx ends, and calls lost when it is found to be missing.
-func (r *resizeRight) follow(ctx context.Context, client kubernetes.Interface, lost func()) {
+// follow reviews the right until ctx ends, and calls granted when it is no longer missing.
+func (r *resizeRight) follow(ctx context.Context, client kubernetes.Interface, granted func()) {
 	logger := klog.FromContext(ctx)
 	for denied := false; ; {
 		wait := reviewInterval
@@ -45,17 +47,16 @@ func (r *resizeRight) follow(ctx context.Context, client kubernetes.Interface, l
 		case err != nil:
 			wait = reviewTimeout
 		case allowed:
-			if r.missing.Load() {
+			if denied = false; r.missing.Swap(false) {
 				logger.Info("Berth may now resize pods, so it caps guests' memory")
+				granted()
 			}
-			denied = false
-			r.missing.Store(false)
 		case !denied:
 			denied, wait = true, confirmInterval
-		case !r.missing.Load():
-			logger.Error(nil, "Berth lacks the right to patch pods/resize, so guests go to control-plane nodes with no memory cap. Grant it, or set capMemory: Never")
-			r.missing.Store(true)
-			lost()
+		default:
+			if wait = deniedInterval; !r.missing.Swap(true) {
+				logger.Error(nil, "Berth lacks the right to patch pods/resize, so control-plane nodes take only guests with a memory limit")
+			}
 		}
 		select {
 		case <-ctx.Done():

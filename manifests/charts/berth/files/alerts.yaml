@@ -94,8 +94,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Pods go to control-plane nodes with no memory cap.
-          description: Berth may not resize pods, so one of them could starve an API server. Grant it pods/resize.
+          summary: Control-plane nodes refuse pods with no memory limit.
+          description: Berth may not resize pods, so it can't cap their memory. Grant it pods/resize.
       - alert: BerthLiveUsageLost
         expr: |
           max by (profile, node) (berth_control_plane_live_usage{job="berth-scheduler"}) == 0
