@@ -22,7 +22,7 @@ func TestMemoryCaps(t *testing.T) {
 		{name: "each replica is charged its cap", objects: []string{closed, guests.String()},
 			says: patterns{`needs 1.5Gi \(the cap for a pod with no memory limit\); 921Mi left`, `Give each container a memory limit\. That places all 4`}},
 		{name: "so is each further one", command: "simulate --capacity", fine: true, objects: []string{closed, deployment(1, guests.spec, guests.container).String()},
-			says: patterns{`deployment/web +1 +2 `}},
+			says: patterns{`deployment/web +2 +3 `}},
 		{name: "a limit that was raised in place", command: "audit", objects: []string{workers(1), master, resized}, says: patterns{`OverHeadroom.*move default/grown to w1`}},
 	})
 }

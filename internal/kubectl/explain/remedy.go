@@ -58,6 +58,7 @@ func (t *attempt) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
 	return Reason{
 		Text: refusal.Text, Temporary: refusal.Temporary && !filledBySiblings, topic: refusal.Topic, shortfall: refusal.Shortfall, advice: refusal.Advice,
 		duplicate: taint != nil && !tolerates(t.pod.Spec.Tolerations, *taint),
+		outgoing:  refusal.Shrink != nil && refusal.Shrink.Limits && t.hasLargerSibling(node, refusal.Shrink),
 		remedies: func() []plugin.Remedy {
 			var remedies []plugin.Remedy
 			if refusal.Shrink != nil {

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
@@ -190,4 +191,14 @@ func (t *attempt) hasOnlySiblings(node *v1.Node) bool {
 	residents := t.Node(node.Name).GetPods()
 	return slices.ContainsFunc(residents, func(info fwk.PodInfo) bool { return t.isSibling(info.GetPod()) }) &&
 		!slices.ContainsFunc(residents, func(info fwk.PodInfo) bool { return !t.stays(info.GetPod()) })
+}
+
+// hasLargerSibling reports whether a pod of the same workload has a higher limit on the node than this one needs.
+func (t *attempt) hasLargerSibling(node *v1.Node, need *plugin.Shrink) bool {
+	limit := func(pod *v1.Pod) int64 {
+		return amountOf(resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}), need.Name)
+	}
+	return limit(t.pod) >= need.Need && slices.ContainsFunc(t.Node(node.Name).GetPods(), func(info fwk.PodInfo) bool {
+		return t.isSibling(info.GetPod()) && limit(info.GetPod()) > need.Need
+	})
 }
