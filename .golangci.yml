@@ -52,37 +52,34 @@ linters:
           - berth.dev/berth/pkg/apis
           deny:
           - {pkg: berth.dev/berth, desc: a plugin knows no program and no other plugin}
+        admission:
+          files: ["**/internal/admission/**", "!$test"]
+          list-mode: lax
+          allow:
+          - berth.dev/berth/internal/rules
+          - berth.dev/berth/pkg/apis
+          deny:
+          - {pkg: berth.dev/berth, desc: the policies rest on the rules alone}
         scheduler:
           files: ["**/internal/scheduler/**", "!$test"]
           deny:
-          - {pkg: berth.dev/berth/internal/kubectl, desc: the other programs build on the scheduler}
-          - {pkg: berth.dev/berth/internal/controller, desc: the other programs build on the scheduler}
-          - {pkg: berth.dev/berth/internal/sandbox, desc: the other programs build on the scheduler}
+          - {pkg: berth.dev/berth/internal/simulator, desc: the simulator builds on the scheduler}
+        simulator:
+          files: ["**/internal/scheduler/**", "**/internal/simulator/**", "!$test"]
+          deny:
+          - {pkg: berth.dev/berth/internal/rebalance, desc: rebalancing builds on the simulator}
         kubectl:
-          files: ["**/internal/kubectl/**", "!$test"]
-          list-mode: lax
-          allow:
-          - berth.dev/berth/internal/controller/admission
+          files: ["**/internal/**", "!**/internal/kubectl/**", "!$test"]
           deny:
-          - {pkg: berth.dev/berth/internal/controller, desc: the CLI shares only the admission policies}
-          - {pkg: berth.dev/berth/internal/sandbox, desc: the CLI shares only the admission policies}
+          - {pkg: berth.dev/berth/internal/kubectl, desc: a program shares no code of its own}
         controller:
-          files: ["**/internal/controller/**", "!$test"]
-          list-mode: lax
-          allow:
-          - berth.dev/berth/internal/kubectl/cluster
-          - berth.dev/berth/internal/kubectl/offline
-          - berth.dev/berth/internal/kubectl/rebalance
-          - berth.dev/berth/internal/kubectl/workload
+          files: ["**/internal/**", "!**/internal/controller/**", "!**/internal/sandbox/**", "!$test"]
           deny:
-          - {pkg: berth.dev/berth/internal/kubectl, desc: the controller shares only the planning of moves}
-          - {pkg: berth.dev/berth/internal/sandbox, desc: the controller shares only the planning of moves}
-        admission:
-          files: ["**/internal/controller/admission/**", "!$test"]
+          - {pkg: berth.dev/berth/internal/controller, desc: a program shares no code of its own}
+        sandbox:
+          files: ["**/internal/**", "!**/internal/sandbox/**", "!$test"]
           deny:
-          - {pkg: berth.dev/berth/internal/kubectl, desc: the CLI imports this package}
-          - {pkg: berth.dev/berth/internal/scheduler, desc: the CLI imports this package}
-          - {pkg: berth.dev/berth/internal/plugin, desc: the CLI imports this package}
+          - {pkg: berth.dev/berth/internal/sandbox, desc: a program shares no code of its own}
         registry:
           files: ["**/internal/**", "**/cmd/**", "!**/internal/scheduler/schedconfig/registry.go", "!$test"]
           deny:

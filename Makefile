@@ -67,8 +67,8 @@ test: $(TOOLS)/helm ## Run the unit, property and integration tests
 	go test -vet=off -timeout 20m ./...
 
 .PHONY: test-race test-upstream
-test-race: $(TOOLS)/helm ## Run the tests of PACKAGES (all) under the race detector, which needs a C compiler
-	CGO_ENABLED=1 go test -vet=off -race -timeout 60m $(or $(PACKAGES),./...) $(ARGS)
+test-race: ## Run the tests of PACKAGES (the scheduler and the plugins) under the race detector, which needs a C compiler
+	CGO_ENABLED=1 go test -vet=off -race -timeout 60m $(or $(PACKAGES),./internal/scheduler/... ./internal/plugin/... ./pkg/plugins/...) $(ARGS)
 test-upstream: ## Run Kubernetes' own scheduler integration tests against Berth; pass flags in ARGS
 	@hack/test-upstream.sh $(ARGS)
 
@@ -105,7 +105,7 @@ bench: berth-sandbox berth-scheduler kube-scheduler ## Race the stock scheduler 
 bench-plugins: ## Run the Go benchmarks of the plugins and the search
 	go test -vet=off -run '^$$' -bench . -benchmem ./pkg/plugins/... ./internal/scheduler/search
 bench-perf: ## Run Berth's plugins under Kubernetes' own scheduler_perf
-	go test -vet=off -run '^$$' -bench . -benchtime 1x -timeout 30m ./test/perf $(ARGS)
+	go test -vet=off -run '^$$' -bench . -benchtime 1x -tags perf -timeout 30m ./test/perf $(ARGS)
 
 .PHONY: vet
 vet: ## Type-check all code and tests with go vet

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/controller"
-	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/internal/version"
 )
 

@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/version"
+	"berth.dev/berth/test/expect"
 )
 
 // TestMain lets the test binary act as the program, so that it can be sent real signals.
@@ -113,7 +113,7 @@ func TestUp(t *testing.T) {
 		t.Fatal(err)
 	}
 	client := kubernetes.NewForConfigOrDie(restConfig)
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		pods, err := client.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err

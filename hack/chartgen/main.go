@@ -15,10 +15,10 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
 
-	"berth.dev/berth/internal/controller/admission"
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 func main() {

@@ -16,10 +16,10 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 func tolerationOf(taint v1.Taint) v1.Toleration {
@@ -37,14 +37,14 @@ func testGuard(f *fixture) {
 	twice := newPod("default", "twice", tolerating(other, other))
 	node := newNode("guard-1", labelSet{"pool": "guard"})
 	f.create(newNamespace("guard", labelSet{"team": "guard"}), newNamespace(admission.DefaultNamespace, nil), node, earlier, plain, twice, pool)
-	f.must(f.admin.Get(f.Context(), client.ObjectKeyFromObject(node), node))
+	expect.Must(f, f.admin.Get(f.Context(), client.ObjectKeyFromObject(node), node))
 	f.run(f.cluster.Access)
 	// Enforced is the only wait: from then on, every verdict must be right.
 	f.awaitCondition("guard", atAdmission)
 
 	// kube-controller-manager reports these in the policy's status.
 	var policy admissionv1.ValidatingAdmissionPolicy
-	f.must(f.admin.Get(f.Context(), client.ObjectKey{Name: "berth-guard-guard"}, &policy))
+	expect.Must(f, f.admin.Get(f.Context(), client.ObjectKey{Name: "berth-guard-guard"}, &policy))
 	checker := validating.TypeChecker{SchemaResolver: &resolver.ClientDiscoveryResolver{Discovery: f.cluster.Client.Discovery()}, RestMapper: f.admin.RESTMapper()}
 	if warnings := checker.Check(&policy); len(warnings) > 0 {
 		f.Errorf("the policy fails type checking: %v", warnings)
@@ -52,11 +52,11 @@ func testGuard(f *fixture) {
 
 	user := func(name string) sandbox.Access {
 		access, err := f.cluster.User(name, "system:masters")
-		f.must(err)
+		expect.Must(f, err)
 		return access
 	}
 	kubelet, err := f.cluster.Node("guard-1")
-	f.must(err)
+	expect.Must(f, err)
 	admin, manager := f.cluster.Access, user("system:kube-controller-manager")
 	daemon := ownedBy("apps/v1", "DaemonSet", "agent", "uid")
 	const tolerates, names = `tolerates dedicated=guard:NoSchedule, the taint of dedicated pool "guard"`, `spec.nodeName is a node of dedicated pool "guard"`
@@ -121,7 +121,7 @@ func testGuard(f *fixture) {
 		"a member of a third scheduler": newPod("guard", "p", backend, func(pod *v1.Pod) { pod.Spec.SchedulerName = "volcano" }),
 	} {
 		admitted, _, err := f.tryPod(admin, pod)
-		f.must(err)
+		expect.Must(f, err)
 		others := slices.DeleteFunc(slices.Clone(admitted.Spec.Tolerations), func(t v1.Toleration) bool { return t == tolerationOf(dedicated("guard")) })
 		if len(admitted.Spec.Tolerations)-len(others) != 1 {
 			f.Errorf("%s: want the toleration once, got %v", name, admitted.Spec.Tolerations)
@@ -170,7 +170,7 @@ func testSharedTaint(f *fixture) {
 	f.patch(blue, `{"spec":{"members":[{"namespaceSelector":{"matchLabels":{"team":"red"}}}]}}`)
 	f.awaitCondition("blue", atAdmission)
 	f.awaitCondition("blue", "TaintConflict=False/AsExpected")
-	f.must(f.admin.Delete(f.Context(), blue))
+	expect.Must(f, f.admin.Delete(f.Context(), blue))
 	f.awaitTaints(map[string]string{"blue-1": untainted, "both": added("dedicated=red:NoSchedule")})
 }
 
@@ -179,11 +179,11 @@ func testOptIn(f *fixture) {
 	f.run(f.cluster.Access)
 	schedulerOf := func(pod *v1.Pod) string {
 		admitted, _, err := f.tryPod(f.cluster.Access, pod)
-		f.must(err)
+		expect.Must(f, err)
 		return admitted.Spec.SchedulerName
 	}
 	f.awaitPolicies(optIn)
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		if schedulerOf(newPod("opted", "p")) != "berth" {
 			return errors.New("the namespace's pods do not go to Berth")
 		}
@@ -218,9 +218,9 @@ func testKubelets(f *fixture) {
 
 	register := func(node *v1.Node, want string) sandbox.Access {
 		kubelet, err := f.cluster.Node(node.Name)
-		f.must(err)
+		expect.Must(f, err)
 		stored, err := kubelet.Client.CoreV1().Nodes().Create(f.Context(), node, metav1.CreateOptions{})
-		f.must(err)
+		expect.Must(f, err)
 		if got := taintsOf(stored); got != want {
 			f.Errorf("%s registered with %q, want %q", node.Name, got, want)
 		}
@@ -239,9 +239,9 @@ func testKubelets(f *fixture) {
 
 	late := register(newNode("late", nil), untainted).Client.CoreV1().Nodes()
 	_, err := late.Patch(f.Context(), "late", types.MergePatchType, []byte(`{"metadata":{"labels":{"pool":"fleet"}}}`), metav1.PatchOptions{})
-	f.must(err)
+	expect.Must(f, err)
 	_, err = late.PatchStatus(f.Context(), "late", []byte(`{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`))
-	f.must(err)
+	expect.Must(f, err)
 
 	f.patch(newNode("annotated", nil), `{"spec":{"taints":null}}`)
 	f.patch(newNode("bare", nil), `{"metadata":{"labels":null,"annotations":null},"spec":{"taints":null}}`)
@@ -270,7 +270,7 @@ func testLongSelectors(f *fixture) {
 
 	for i, want := range map[int]string{0: added("dedicated=long:NoSchedule"), count - 1: added("dedicated=long:NoSchedule"), count: untainted} {
 		node := newNode("n", labelSet{"rack": value(i)})
-		f.must(f.admin.Create(f.Context(), node, client.DryRunAll))
+		expect.Must(f, f.admin.Create(f.Context(), node, client.DryRunAll))
 		if got := taintsOf(node); got != want {
 			f.Errorf("a node in rack %d has %q, want %q", i, got, want)
 		}
@@ -301,7 +301,7 @@ func testUnrelatedPods(f *fixture) {
 	patchesFor := func(pod *v1.Pod) float64 {
 		count := func() (total float64) {
 			families, err := legacyregistry.DefaultGatherer.Gather()
-			f.must(err)
+			expect.Must(f, err)
 			for _, family := range families {
 				if family.GetName() == "apiserver_mutating_admission_policy_check_total" {
 					for _, metric := range family.GetMetric() {
@@ -313,7 +313,7 @@ func testUnrelatedPods(f *fixture) {
 		}
 		before := count()
 		_, _, err := f.tryPod(f.cluster.Access, pod)
-		f.must(err)
+		expect.Must(f, err)
 		return count() - before
 	}
 	if got := patchesFor(newPod("default", "p")); got != 0 {
@@ -345,7 +345,7 @@ func testLargestPool(f *fixture) {
 	policies := admission.DefaultSettings(admission.DefaultNamespace).Policies(admission.Compile([]*v1alpha1.DedicatedPool{pool})[0], nodes, true)
 	f.applyPolicies(policies...)
 	last := onNode(slices.Max(nodes))
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		if _, _, err := f.tryPod(f.cluster.Access, newPod("default", "p", last)); !apierrors.IsForbidden(err) {
 			return fmt.Errorf("an outsider names the last node: got %w", err)
 		}

@@ -13,8 +13,9 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 // The names, keys and values are all valid, and all mean something in CEL.
@@ -135,7 +136,7 @@ func testAgreement(f *fixture) {
 	}
 	for range 100 {
 		node := newNode("random", d.labels())
-		f.must(f.admin.Create(f.Context(), node, client.DryRunAll))
+		expect.Must(f, f.admin.Create(f.Context(), node, client.DryRunAll))
 		for _, pool := range pools {
 			check("tainted", pool, node, slices.Contains(node.Spec.Taints, pool.Taint), pool.Selects(node))
 			check("recorded", pool, node, admission.Added(node, &pool.Taint), pool.Selects(node))
@@ -148,7 +149,7 @@ func testAgreement(f *fixture) {
 			tolerating(d.toleration(pick(d, pools...).Taint))(pod)
 		}
 		admitted, warnings, err := f.tryPod(f.cluster.Access, pod)
-		f.must(err)
+		expect.Must(f, err)
 		for _, pool := range pools {
 			tolerates := func(pod *v1.Pod) bool {
 				return corehelpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &pool.Taint, false)

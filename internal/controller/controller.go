@@ -26,7 +26,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 const (
@@ -91,7 +92,7 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 	}
 
 	writer := client.WithFieldOwner(mgr.GetClient(), name)
-	watches := newWatcher(clientset, mgr.GetCache(), opts)
+	watches := newWatcher(restConfig, clientset, mgr.GetCache(), opts)
 	taints := &taintReconciler{watcher: watches, writer: writer, settings: opts.Settings}
 	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers, RateLimiter: retryLimiter(opts)})
 	if err != nil {
@@ -134,7 +135,7 @@ func retryLimiter(opts Options) workqueue.TypedRateLimiter[reconcile.Request] {
 
 func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, addPools)
+	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, v1alpha1.AddToScheme)
 	if err := builder.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -153,7 +154,7 @@ func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (man
 			DefaultUnsafeDisableDeepCopy: new(true),
 			DefaultTransform:             cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&v1.Pod{}:  {Field: runningPods, Transform: trimPod(opts.Rebalance.Interval > 0)},
+				&v1.Pod{}:  {Field: runningPods, Transform: trimPod},
 				&v1.Node{}: {Transform: trimNode},
 			},
 		},

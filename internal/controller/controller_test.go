@@ -21,6 +21,7 @@ import (
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -73,7 +74,7 @@ func TestWithNoCRDAndNoMutatingPolicies(t *testing.T) {
 		t.Error("the controller does not say what it waits for")
 	}
 
-	f.must(f.cluster.InstallPoolCRD(t.Context()))
+	expect.Must(f, f.cluster.InstallPoolCRD(t.Context()))
 	f.create(newPool("old", v1alpha1.EnforcementDeny))
 	f.awaitCondition("old", "Enforced=True/WindowRemains", "a window remains", "members on other schedulers need the toleration")
 	f.awaitPolicies("berth-guard-old")
@@ -81,17 +82,17 @@ func TestWithNoCRDAndNoMutatingPolicies(t *testing.T) {
 	f.awaitTaints(map[string]string{"new": added("dedicated=old:NoSchedule")})
 
 	crd := poolCRD()
-	f.must(f.admin.Delete(t.Context(), crd))
+	expect.Must(f, f.admin.Delete(t.Context(), crd))
 	f.awaitTaints(map[string]string{"new": untainted})
 	f.awaitPolicies()
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if err := f.admin.Get(t.Context(), client.ObjectKeyFromObject(crd), crd); !apierrors.IsNotFound(err) {
 			return fmt.Errorf("the CRD is not gone: %w", err)
 		}
 		return nil
 	})
-	f.must(f.cluster.InstallPoolCRD(t.Context()))
-	sandboxtest.Eventually(t, func() error { return f.admin.Create(t.Context(), newPool("old", v1alpha1.EnforcementDeny)) })
+	expect.Must(f, f.cluster.InstallPoolCRD(t.Context()))
+	expect.Eventually(t, func() error { return f.admin.Create(t.Context(), newPool("old", v1alpha1.EnforcementDeny)) })
 	f.awaitTaints(map[string]string{"new": added("dedicated=old:NoSchedule")})
 }
 
@@ -107,19 +108,19 @@ func TestMalformedPoolStopsNothingElse(t *testing.T) {
 
 	const anySpec = `[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec", "value": {"x-kubernetes-preserve-unknown-fields": true}},
 		{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/x-kubernetes-validations"}]`
-	f.must(f.admin.Patch(t.Context(), poolCRD(), client.RawPatch(types.JSONPatchType, []byte(anySpec))))
+	expect.Must(f, f.admin.Patch(t.Context(), poolCRD(), client.RawPatch(types.JSONPatchType, []byte(anySpec))))
 	// The typed client could not read the server's answer.
 	stored := f.cluster.Client.Discovery().RESTClient()
 	const path = "/apis/berth.dev/v1alpha1/dedicatedpools/broken"
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		return stored.Patch(types.MergePatchType).AbsPath(path).Body([]byte(`{"spec": {"members": "everyone"}}`)).Do(t.Context()).Error()
 	})
-	t.Cleanup(func() { f.must(stored.Delete().AbsPath(path).Do(context.Background()).Error()) })
+	t.Cleanup(func() { expect.Must(f, stored.Delete().AbsPath(path).Do(context.Background()).Error()) })
 
 	f.run(f.cluster.Access)
 	f.create(newPool("sound", v1alpha1.EnforcementDeny), newNode("new", labelSet{"pool": "sound"}))
 	f.awaitCondition("sound", atAdmission)
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		data, err := stored.Get().AbsPath(path).DoRaw(t.Context())
 		if err != nil || !containsAll(string(data), v1alpha1.ReasonInvalidSpec, "spec.members") || strings.Contains(string(data), pools.MalformedAnnotation) {
 			return fmt.Errorf("want a status that names the field, and no other change, got %s: %w", data, err)
@@ -257,7 +258,7 @@ func testOverlappingPools(f *fixture) {
 	f.awaitCondition("second", "Enforced=False/TaintConflict", "dedicated=first")
 	f.awaitCondition("third", atAdmission)
 
-	f.must(f.admin.Delete(f.Context(), first))
+	expect.Must(f, f.admin.Delete(f.Context(), first))
 	f.awaitTaints(map[string]string{"all-three": added("dedicated=second:NoSchedule,other=third:NoSchedule")})
 	f.awaitCondition("second", atAdmission)
 }
@@ -275,7 +276,7 @@ func testDeletedWhileDown(f *fixture) {
 
 	f.create(newNode("registered", labelSet{"pool": "doomed"}))
 	f.awaitTaints(map[string]string{"registered": added("dedicated=doomed:NoSchedule")})
-	f.must(f.admin.Delete(f.Context(), pool))
+	expect.Must(f, f.admin.Delete(f.Context(), pool))
 	f.run(f.cluster.Access)
 	f.awaitTaints(map[string]string{"registered": untainted})
 	if err := f.admin.Delete(f.Context(), foreign); err != nil {
@@ -295,9 +296,9 @@ func testPoliciesAreRepaired(f *fixture) {
 
 	binding := &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: "berth-guard-mend"}}
 	f.patch(binding, `{"metadata":{"labels":{"owner":"platform"}},"spec":{"validationActions":["Audit"]}}`)
-	f.must(f.admin.Delete(f.Context(), &admissionv1.MutatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: "berth-taint-mend"}}))
+	expect.Must(f, f.admin.Delete(f.Context(), &admissionv1.MutatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: "berth-taint-mend"}}))
 	f.awaitPolicies(optIn, "berth-guard-mend", "berth-taint-mend", "berth-toleration-mend")
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		if err := f.admin.Get(f.Context(), client.ObjectKeyFromObject(binding), binding); err != nil || binding.Spec.ValidationActions[0] != admissionv1.Deny {
 			return fmt.Errorf("the binding has %v: %w", binding.Spec.ValidationActions, err)
 		}

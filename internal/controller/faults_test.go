@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 const poolDiscovery = "/apis/berth.dev/v1alpha1"
@@ -80,7 +80,7 @@ func testWrongAnswers(f *fixture) {
 		mu.Unlock()
 		trigger()
 		var until int
-		sandboxtest.Eventually(f, func() error {
+		expect.Eventually(f, func() error {
 			mu.Lock()
 			defer mu.Unlock()
 			if len(script[key]) > 0 || until == 0 {
@@ -110,18 +110,18 @@ func testWrongAnswers(f *fixture) {
 
 	// Only the controller taints a node that its kubelet labels into the pool.
 	kubelet, err := f.cluster.Node("steady-2")
-	f.must(err)
+	expect.Must(f, err)
 	f.create(newNode("steady-2", nil))
 	play("PATCH /api/v1/nodes/steady-2", codes(404, 409), func() {
 		_, err := kubelet.Client.CoreV1().Nodes().Patch(f.Context(), "steady-2", "application/merge-patch+json", []byte(`{"metadata":{"labels":{"pool":"steady"}}}`), metav1.PatchOptions{})
-		f.must(err)
+		expect.Must(f, err)
 	})
 	f.awaitTaints(map[string]string{"steady-1": added(taint), "steady-2": added(taint)})
 
 	play("PATCH /apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/berth-guard-steady", codes(404, 404, 404), func() {
 		f.create(newNode("steady-3", labelSet{"pool": "steady"}))
 	})
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		if _, _, err := f.tryPod(f.cluster.Access, newPod("default", "p", onNode("steady-3"))); err == nil {
 			return errors.New("the guard does not know the new node")
 		}
@@ -146,7 +146,7 @@ func testIdle(f *fixture) {
 	f.awaitCondition("idle", atAdmission)
 	var passes float64
 	var quietSince int64
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		if now := f.metric("controller_runtime_reconcile_total"); now != passes {
 			passes, quietSince = now, refreshes.Load()
 		}
@@ -160,7 +160,7 @@ func testIdle(f *fixture) {
 // metric adds up the series of one of the controller's counters or gauges that have all of the label values.
 func (f *fixture) metric(name string, values ...string) (total float64) {
 	families, err := metrics.Registry.Gather()
-	f.must(err)
+	expect.Must(f, err)
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
 			var labels []string
@@ -200,12 +200,12 @@ func testOutdatedPolicies(f *fixture) {
 		}
 		return nil
 	}
-	sandboxtest.Eventually(f, holds)
+	expect.Eventually(f, holds)
 
 	f.run(f.cluster.Access)
-	sandboxtest.Eventually(f, func() error {
-		f.must(holds())
-		f.must(f.admin.Get(f.Context(), client.ObjectKeyFromObject(pool), pool))
+	expect.Eventually(f, func() error {
+		expect.Must(f, holds())
+		expect.Must(f, f.admin.Get(f.Context(), client.ObjectKeyFromObject(pool), pool))
 		if len(pool.Status.Conditions) == 0 || pool.Status.Conditions[0].Reason != v1alpha1.ReasonAtAdmission {
 			return fmt.Errorf("the pool has %+v", pool.Status.Conditions)
 		}

@@ -12,7 +12,6 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,11 +22,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/controller"
-	"berth.dev/berth/internal/controller/admission"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 const controlPlaneLabel = "node-role.kubernetes.io/control-plane"
@@ -65,18 +65,11 @@ func newFixture(t *testing.T, cluster *sandbox.Cluster) *fixture {
 
 func (f *fixture) clientFor(config *rest.Config) client.Client {
 	scheme := runtime.NewScheme()
-	f.must(clientgoscheme.AddToScheme(scheme))
-	f.must(v1alpha1.AddToScheme(scheme))
+	expect.Must(f, clientgoscheme.AddToScheme(scheme))
+	expect.Must(f, v1alpha1.AddToScheme(scheme))
 	c, err := client.New(config, client.Options{Scheme: scheme})
-	f.must(err)
+	expect.Must(f, err)
 	return c
-}
-
-func (f *fixture) must(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
 }
 
 // running is a controller in the test's process.
@@ -117,12 +110,12 @@ func (f *fixture) run(access sandbox.Access, changes ...func(*controller.Options
 
 func (f *fixture) create(objects ...runtime.Object) {
 	f.Helper()
-	f.must(f.cluster.Apply(f.Context(), objects...))
+	expect.Must(f, f.cluster.Apply(f.Context(), objects...))
 }
 
 func (f *fixture) patch(object client.Object, patch string) {
 	f.Helper()
-	f.must(f.admin.Patch(f.Context(), object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, []byte(patch))))
+	expect.Must(f, f.admin.Patch(f.Context(), object.DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
 // applyPolicies does what a user of kubectl berth policies does.
@@ -138,7 +131,7 @@ func (f *fixture) applyPolicies(policies ...admission.Policy) {
 func (f *fixture) awaitStatus(pool string, check func(poolStatus) error) poolStatus {
 	f.Helper()
 	var stored v1alpha1.DedicatedPool
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		stored = v1alpha1.DedicatedPool{}
 		if err := f.admin.Get(f.Context(), client.ObjectKey{Name: pool}, &stored); err != nil {
 			return err
@@ -190,7 +183,7 @@ func added(taint string) string {
 
 func (f *fixture) awaitTaints(want map[string]string) {
 	f.Helper()
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		for name, taints := range want {
 			var node v1.Node
 			if err := f.admin.Get(f.Context(), client.ObjectKey{Name: name}, &node); err != nil {
@@ -208,7 +201,7 @@ func (f *fixture) awaitTaints(want map[string]string) {
 func (f *fixture) awaitPolicies(want ...string) {
 	f.Helper()
 	slices.Sort(want)
-	sandboxtest.Eventually(f, func() error {
+	expect.Eventually(f, func() error {
 		for _, suffix := range []string{"AdmissionPolicyList", "AdmissionPolicyBindingList"} {
 			var got []string
 			for _, prefix := range []string{"Validating", "Mutating"} {
@@ -263,11 +256,9 @@ func newPool(name string, enforcement v1alpha1.Enforcement) *v1alpha1.DedicatedP
 }
 
 func newNode(name string, labels labelSet, taints ...v1.Taint) *v1.Node {
-	return &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
-		Spec:       v1.NodeSpec{Taints: taints},
-		Status:     v1.NodeStatus{Capacity: v1.ResourceList{v1.ResourceCPU: resource.MustParse("4"), v1.ResourceMemory: resource.MustParse("16Gi")}},
-	}
+	node := kit.Node(name, "4", "16Gi").Taints(taints).Obj()
+	node.Labels = labels
+	return node
 }
 
 func dedicated(value string) v1.Taint {
@@ -279,10 +270,7 @@ func newNamespace(name string, labels labelSet) *v1.Namespace {
 }
 
 func newPod(namespace, name string, changes ...func(*v1.Pod)) *v1.Pod {
-	pod := &v1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
-		Spec:       v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: "app"}}},
-	}
+	pod := kit.Pod(name, "", "").Namespace(namespace).UID("").SchedulerName("").Obj()
 	for _, change := range changes {
 		change(pod)
 	}

@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 

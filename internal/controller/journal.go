@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"berth.dev/berth/internal/kubectl/rebalance"
+	"berth.dev/berth/internal/rebalance"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 // journal is what the rebalance loop must remember across a crash or a change of leader. A move is written to it
 // before it starts, and the write fails for a leader that has been replaced since it read the journal.
 type journal struct {
-	Current  *rebalance.Attempt    `json:"current,omitempty"`
+	Current  *rebalance.Record     `json:"current,omitempty"`
 	Backoffs map[types.UID]backoff `json:"backoffs,omitempty"`
 
 	client corev1client.ConfigMapsGetter

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -21,7 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -88,14 +90,15 @@ func onlyVersionDiffers(before, after client.Object) bool {
 func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	v := r.watcher.current.Load()
 	// Pods take longest to load, and only status.requested needs them.
-	if slices.ContainsFunc(allKinds, func(k *kind) bool { return k != podKind && v.loading(k) }) {
+	if v.reader == nil || slices.ContainsFunc(allKinds, func(k *kind) bool { return k != podKind && v.loading(k) }) {
 		return reconcile.Result{}, nil
 	}
-	pools, known, poolErr := v.pools(ctx)
+	stored, known := r.watcher.pools(ctx)
+	pools := newPoolSet(stored)
 	nodes, nodeErr := list[*v1.Node](ctx, v, nodeKind)
 	namespaces, namespaceErr := list[*v1.Namespace](ctx, v, namespaceKind)
 	pass, policyErr := newPolicyPass(ctx, v, r.writer)
-	if err := errors.Join(poolErr, nodeErr, namespaceErr, policyErr); err != nil {
+	if err := errors.Join(nodeErr, namespaceErr, policyErr); err != nil {
 		return reconcile.Result{}, err
 	}
 	slices.SortFunc(nodes, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
@@ -172,7 +175,7 @@ func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, report *
 		r.prober.forget(policies)
 	}
 	if state.stored() && v.allowed(patchStatus) {
-		state.probeErr = r.prober.check(ctx, (*storedPool)(pool.Object), policies)
+		state.probeErr = r.prober.check(ctx, pool.Object, policies)
 	}
 	return state
 }
@@ -213,7 +216,7 @@ func (r *poolReconciler) logOrphans(ctx context.Context, state *policyState) {
 }
 
 func (r *poolReconciler) writeStatus(ctx context.Context, report *report) (written bool, err error) {
-	stored := (*storedPool)(report.pool.Object)
+	stored := report.pool.Object
 	if !report.view.allowed(patchStatus) {
 		return false, nil
 	}
@@ -225,12 +228,18 @@ func (r *poolReconciler) writeStatus(ctx context.Context, report *report) (writt
 		}
 		pods = append(pods, onNode...)
 	}
-	updated := stored.clone()
+	updated := stored.DeepCopy()
 	report.fill(&updated.Status, pods)
 	if equality.Semantic.DeepEqual(stored.Status, updated.Status) {
 		return false, nil
 	}
-	err = r.writer.Status().Patch(ctx, updated, client.MergeFromWithOptions(stored, client.MergeFromWithOptimisticLock{}))
+	patch, err := client.MergeFromWithOptions(stored, client.MergeFromWithOptimisticLock{}).Data(updated)
+	if err != nil {
+		return false, err
+	}
+	// Only the metadata of the answer is read, since a malformed spec would not decode.
+	target := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: kube.PoolKind.APIVersion, Kind: kube.PoolKind.Name}, ObjectMeta: metav1.ObjectMeta{Name: stored.Name}}
+	err = r.writer.Status().Patch(ctx, target, client.RawPatch(types.MergePatchType, patch))
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return true, nil
 	} else if err != nil {

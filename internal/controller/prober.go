@@ -9,7 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // minProbeTTL is the least time for which a successful probe of an unchanged policy is trusted.
@@ -23,12 +24,12 @@ type prober struct {
 }
 
 // check returns an error that names the first policy that is not in effect.
-func (p *prober) check(ctx context.Context, pool *storedPool, policies []admission.Policy) error {
+func (p *prober) check(ctx context.Context, pool *v1alpha1.DedicatedPool, policies []admission.Policy) error {
 	for _, policy := range policies {
 		if _, fresh := p.passedAt[policy.Probe.String()]; fresh {
 			continue
 		}
-		request := pool.clone()
+		request := pool.DeepCopy()
 		request.Status.Conditions = policy.Probe.Conditions()
 		var warnings []string
 		err := p.writer.Status().Patch(context.WithValue(ctx, warningsKey{}, &warnings), request, client.MergeFrom(pool), client.DryRunAll)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,19 +17,15 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/rebalance"
-	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/rebalance"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 const (
 	// evictionTimeout is short, because the plan has seen the budget allow the eviction, and other pods are waiting.
 	evictionTimeout = 10 * time.Second
-	// configTTL is how long the scheduler's config is taken to be unchanged while no pod seems out of place.
-	configTTL = time.Hour
 	// maxNote is the most that an event's note may hold.
 	maxNote = 1024
 )
@@ -94,12 +89,8 @@ type rebalancer struct {
 	namespace  string
 
 	overloads rebalance.Overloads
-	// These are from the last time that the whole cluster was read.
-	readAt         time.Time
-	schedulerNames sets.Set[string]
-	controlPlane   rules.ControlPlane
-	// settled is set if the last round ended with no error, and so with no move under way.
-	settled bool
+	// outOfPlace is set if the round has found any pod that is.
+	outOfPlace bool
 }
 
 // Start implements manager.Runnable.
@@ -116,56 +107,18 @@ func (r *rebalancer) Start(ctx context.Context) error {
 		}
 	}
 	wait.UntilWithContext(klog.NewContext(ctx, logger), func(ctx context.Context) {
-		if r.settled && time.Since(r.readAt) < configTTL && r.allInPlace(ctx) {
-			rebalanceRounds.WithLabelValues("idle").Inc()
-			r.overloads = rebalance.Overloads{}
-			return
-		}
-		err := r.round(ctx)
-		r.settled = err == nil
-		if err == nil {
+		r.outOfPlace = false
+		switch err := r.round(ctx); {
+		case err == nil && r.outOfPlace:
 			rebalanceRounds.WithLabelValues("planned").Inc()
-		} else if ctx.Err() == nil {
+		case err == nil:
+			rebalanceRounds.WithLabelValues("idle").Inc()
+		case ctx.Err() == nil:
 			rebalanceRounds.WithLabelValues("error").Inc()
 			logger.Error(err, "Could not rebalance; trying again after the interval")
 		}
 	}, r.Interval)
 	return nil
-}
-
-// allInPlace reports whether the cache shows that no pod of Berth's could have a better place. It makes no request.
-func (r *rebalancer) allInPlace(ctx context.Context) bool {
-	v := r.watcher.current.Load()
-	if !v.synced(nodeKind) || !v.synced(podKind) || !v.synced(namespaceKind) {
-		return false
-	}
-	set, known, _ := v.pools(ctx)
-	nodes, nodeErr := list[*v1.Node](ctx, v, nodeKind)
-	pods, podErr := list[*v1.Pod](ctx, v, podKind)
-	namespaces, namespaceErr := list[*v1.Namespace](ctx, v, namespaceKind)
-	if !known || errors.Join(nodeErr, podErr, namespaceErr) != nil {
-		return false
-	}
-	var compiled []*pools.Pool
-	for _, pool := range set.all {
-		compiled = append(compiled, pool.Pool)
-	}
-	all, nodePools, controlPlane := pools.NewSet(compiled...), map[string]pools.NodePools{}, sets.New[string]()
-	for _, node := range nodes {
-		nodePools[node.Name] = all.PoolsOf(node)
-		if r.controlPlane.Has(node) {
-			controlPlane.Insert(node.Name)
-		}
-	}
-	namespaceLabels := map[string]map[string]string{}
-	for _, namespace := range namespaces {
-		namespaceLabels[namespace.Name] = namespace.Labels
-	}
-	return !slices.ContainsFunc(pods, func(pod *v1.Pod) bool {
-		node := pod.Spec.NodeName
-		return r.schedulerNames.Has(pod.Spec.SchedulerName) &&
-			rebalance.MayBeMisplaced(all.MembershipOf(pod, namespaceLabels[pod.Namespace]), nodePools[node], controlPlane.Has(node))
-	})
 }
 
 // round finishes the journal's move, if it has one, and then moves pods until the plan is empty.
@@ -222,16 +175,19 @@ func (r *rebalancer) finishAndPlan(ctx context.Context, j *journal, mover *rebal
 	}
 	options := rebalance.Options{Max: 1, MinAge: r.MinAge, Unattended: true, BackedOff: j.backedOff().Union(skipped)}
 	if move := r.overloads.Relieve(s, options); move != nil {
+		r.outOfPlace = true
 		return move, nil
 	}
-	if moves := rebalance.MakePlan(s, options).Moves; len(moves) > 0 {
-		return &moves[0], nil
+	plan := rebalance.MakePlan(s, options)
+	r.outOfPlace = r.outOfPlace || len(plan.Moves)+len(plan.Spared)+plan.Waiting > 0
+	if len(plan.Moves) > 0 {
+		return &plan.Moves[0], nil
 	}
 	return nil, nil
 }
 
 // read returns the whole cluster. It fails if any part that decides a move is missing.
-func (r *rebalancer) read(ctx context.Context) (*offline.Scheduler, error) {
+func (r *rebalancer) read(ctx context.Context) (*simulator.Scheduler, error) {
 	state, err := cluster.FromServer(ctx, r.restConfig, r.namespace)
 	if err != nil {
 		return nil, err
@@ -241,44 +197,36 @@ func (r *rebalancer) read(ctx context.Context) (*offline.Scheduler, error) {
 			return nil, errors.New("part of the cluster could not be read: " + gap.Text)
 		}
 	}
-	if cached, _, _ := r.watcher.current.Load().pools(ctx); len(cached.all) > 0 && len(cluster.All[*v1alpha1.DedicatedPool](state)) == 0 {
+	if cached, _ := r.watcher.pools(ctx); len(cached) > 0 && len(cluster.All[*v1alpha1.DedicatedPool](state)) == 0 {
 		return nil, errors.New("the API server listed no DedicatedPool, though the controller is watching some")
 	}
 	state.Berth, err = r.installation(state.Berth)
 	if err != nil {
 		return nil, err
 	}
-	s, err := offline.New(ctx, state)
-	if err != nil {
-		return nil, err
-	}
-	r.readAt, r.controlPlane, r.schedulerNames = time.Now(), s.ControlPlane, sets.New[string]()
-	for _, profile := range s.Config.Profiles {
-		r.schedulerNames.Insert(profile.SchedulerName)
-	}
-	return s, nil
+	return simulator.New(ctx, state)
 }
 
 // start writes the move to the journal and begins it.
 func (r *rebalancer) start(ctx context.Context, j *journal, mover *rebalance.Mover, move rebalance.Move, skipped sets.Set[types.UID]) error {
-	attempt, err := mover.Prepare(ctx, move)
+	record, err := mover.Prepare(ctx, move)
 	if errors.Is(err, rebalance.ErrChanged) {
-		skipped.Insert(attempt.Workload.UID)
+		skipped.Insert(record.Workload.UID)
 		return nil
 	} else if err != nil {
 		return err
 	}
-	j.Current = &attempt
+	j.Current = &record
 	if err := j.save(ctx); err != nil {
 		return err
 	}
 	err = mover.Start(ctx, move)
 	switch _, stopped := errors.AsType[rebalance.StopError](err); {
 	case err == nil:
-		r.report(ctx, attempt, v1.EventTypeNormal, "Rebalancing", "Berth is "+move.Action())
+		r.report(ctx, record, v1.EventTypeNormal, "Rebalancing", "Berth is "+move.Action())
 		return nil
 	case errors.Is(err, rebalance.ErrChanged):
-		skipped.Insert(attempt.Workload.UID)
+		skipped.Insert(record.Workload.UID)
 		j.Current = nil
 		return j.save(ctx)
 	case stopped, rebalance.Refused(err):
@@ -291,40 +239,40 @@ func (r *rebalancer) start(ctx context.Context, j *journal, mover *rebalance.Mov
 }
 
 // finish takes the current move out of the journal, and reports it. s and replacement matter only if moveErr is nil.
-func (r *rebalancer) finish(ctx context.Context, j *journal, s *offline.Scheduler, replacement *v1.Pod, moveErr error) error {
-	attempt := *j.Current
+func (r *rebalancer) finish(ctx context.Context, j *journal, s *simulator.Scheduler, replacement *v1.Pod, moveErr error) error {
+	record := *j.Current
 	result, eventType, reason := "helped", v1.EventTypeNormal, "Rebalanced"
-	note := fmt.Sprintf("Pod %s has left %s", attempt.Pod.Name, attempt.From)
+	note := fmt.Sprintf("Pod %s has left %s", record.Pod.Name, record.From)
 	if replacement != nil && replacement.Spec.NodeName != "" {
 		note += fmt.Sprintf(", and %s has replaced it on %s", replacement.Name, replacement.Spec.NodeName)
 	}
 	switch {
 	case moveErr != nil:
 		result, eventType, reason, note = "failed", v1.EventTypeWarning, "RebalanceFailed", moveErr.Error()
-	case !rebalance.Helped(s, attempt, replacement):
+	case !rebalance.Helped(s, record, replacement):
 		result, eventType, reason, note = "no-better", v1.EventTypeWarning, "RebalanceFailed", note+", which is no better"
 	}
 	// A pod that overloaded one control-plane node may do the same to the next, so such a move always backs off.
-	if result == "helped" && attempt.Cause != rebalance.Overload {
-		delete(j.Backoffs, attempt.Workload.UID)
+	if result == "helped" && record.Cause != rebalance.Overload {
+		delete(j.Backoffs, record.Workload.UID)
 	} else {
-		note += fmt.Sprintf(". Berth leaves this workload alone for %s", j.backOff(attempt.Workload, max(r.Interval, r.MinAge, time.Second)))
+		note += fmt.Sprintf(". Berth leaves this workload alone for %s", j.backOff(record.Workload, max(r.Interval, r.MinAge, time.Second)))
 	}
 	j.Current = nil
 	if err := j.save(ctx); err != nil {
 		return err
 	}
 	method := "eviction"
-	if attempt.Restart {
+	if record.Restart {
 		method = "restart"
 	}
-	rebalanceMoves.WithLabelValues(string(attempt.Cause), method, result).Inc()
-	r.report(ctx, attempt, eventType, reason, note)
+	rebalanceMoves.WithLabelValues(string(record.Cause), method, result).Inc()
+	r.report(ctx, record, eventType, reason, note)
 	return nil
 }
 
 // report logs a step of a move, and records it as an event on the workload, which outlives the pod.
-func (r *rebalancer) report(ctx context.Context, attempt rebalance.Attempt, eventType, reason, note string) {
-	klog.FromContext(ctx).Info(reason, "kind", attempt.Workload.Kind, "workload", klog.KRef(attempt.Workload.Namespace, attempt.Workload.Name), "note", note)
-	r.recorder.Eventf(&attempt.Workload, &attempt.Pod, eventType, reason, "Rebalance", "%s", strings.ToValidUTF8(note[:min(len(note), maxNote)], ""))
+func (r *rebalancer) report(ctx context.Context, record rebalance.Record, eventType, reason, note string) {
+	klog.FromContext(ctx).Info(reason, "kind", record.Workload.Kind, "workload", klog.KRef(record.Workload.Namespace, record.Workload.Name), "note", note)
+	r.recorder.Eventf(&record.Workload, &record.Pod, eventType, reason, "Rebalance", "%s", strings.ToValidUTF8(note[:min(len(note), maxNote)], ""))
 }

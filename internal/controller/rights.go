@@ -27,7 +27,7 @@ type kind struct {
 }
 
 var (
-	poolKind      = &kind{v1alpha1.GroupVersion.WithResource("dedicatedpools"), &storedPool{}, &storedPoolList{}}
+	poolKind      = &kind{v1alpha1.GroupVersion.WithResource("dedicatedpools"), &v1alpha1.DedicatedPool{}, &v1alpha1.DedicatedPoolList{}}
 	nodeKind      = &kind{v1.SchemeGroupVersion.WithResource("nodes"), &v1.Node{}, &v1.NodeList{}}
 	podKind       = &kind{v1.SchemeGroupVersion.WithResource("pods"), &v1.Pod{}, &v1.PodList{}}
 	namespaceKind = &kind{v1.SchemeGroupVersion.WithResource("namespaces"), &v1.Namespace{}, &v1.NamespaceList{}}
@@ -42,7 +42,8 @@ var (
 		{policyResource("mutatingadmissionpolicybindings"), &admissionv1.MutatingAdmissionPolicyBinding{}, &admissionv1.MutatingAdmissionPolicyBindingList{}},
 	}
 	policyKinds = slices.Concat(validatingKinds, mutatingKinds)
-	allKinds    = slices.Concat([]*kind{poolKind, nodeKind, podKind, namespaceKind}, policyKinds)
+	// allKinds leaves out the pools, which come from a feed.
+	allKinds = slices.Concat([]*kind{nodeKind, podKind, namespaceKind}, policyKinds)
 )
 
 // kindOf returns the kind of one of the objects that the controller watches.

@@ -7,15 +7,16 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 // userWith returns a user whose rights are the rules, and a way to add one.
 func (f *fixture) userWith(name string, groups []string, rules ...rbacv1.PolicyRule) (access sandbox.Access, grant func(rbacv1.PolicyRule)) {
 	access, err := f.cluster.User(name, groups...)
-	f.must(err)
+	expect.Must(f, err)
 	meta := metav1.ObjectMeta{Name: "test:" + name}
 	grant = func(rule rbacv1.PolicyRule) {
 		rules = append(rules, rule)

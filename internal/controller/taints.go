@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,7 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // allNodes is the request to check every node. That also finds the taints of pools that were deleted while the
@@ -30,8 +32,16 @@ type taintReconciler struct {
 	settings admission.Settings
 
 	mu sync.Mutex
-	// compiled is nil if the pools have changed since they were last compiled.
+	// compiled is made from objects.
+	objects  []*v1alpha1.DedicatedPool
 	compiled *poolSet
+	swept    atomic.Pointer[sweep]
+}
+
+// sweep is what every node was last checked against. A pool's new status does not change it.
+type sweep struct {
+	pools *poolSet
+	view  *view
 }
 
 func (r *taintReconciler) handlerFor(k *kind) handler.EventHandler {
@@ -39,40 +49,36 @@ func (r *taintReconciler) handlerFor(k *kind) handler.EventHandler {
 	case nodeKind:
 		return &handler.EnqueueRequestForObject{}
 	case poolKind:
-		return onChange(sameGeneration, func(q queue) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.compiled = nil
-			q.AddAfter(allNodes, poolDelay)
-		})
+		return onChange(nil, func(q queue) { q.AddAfter(allNodes, poolDelay) })
 	default:
 		return nil
 	}
 }
 
 // sameGeneration is true of an update to a pool's status. After a missed deletion, an update can be another pool.
-func sameGeneration(before, after client.Object) bool {
+func sameGeneration(before, after *v1alpha1.DedicatedPool) bool {
 	return before.GetUID() == after.GetUID() && before.GetGeneration() == after.GetGeneration()
 }
 
 // pools returns nil if the pools are not known.
-func (r *taintReconciler) pools(ctx context.Context) (*poolSet, error) {
+func (r *taintReconciler) pools(ctx context.Context) *poolSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.compiled == nil {
-		pools, known, err := r.watcher.current.Load().pools(ctx)
-		if !known {
-			return nil, err
-		}
-		r.compiled = pools
+	objects, known := r.watcher.pools(ctx)
+	if !known {
+		return nil
 	}
-	return r.compiled, nil
+	if r.compiled == nil || !slices.EqualFunc(r.objects, objects, sameGeneration) {
+		r.objects, r.compiled = objects, newPoolSet(objects)
+	}
+	return r.compiled
 }
 
 // Reconcile implements reconcile.Reconciler.
 func (r *taintReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	v := r.watcher.current.Load()
-	if !v.synced(nodeKind) || !v.allowed(patchNodes) {
+	v, pools := r.watcher.current.Load(), r.pools(ctx)
+	if pools == nil || !v.synced(nodeKind) || !v.allowed(patchNodes) {
+		r.swept.Store(nil)
 		return reconcile.Result{}, nil
 	}
 	if request != allNodes {
@@ -80,30 +86,32 @@ func (r *taintReconciler) Reconcile(ctx context.Context, request reconcile.Reque
 		if err := v.reader.Get(ctx, request.NamespacedName, node); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
-		retry, err := r.retaint(ctx, v, node)
+		retry, err := r.retaint(ctx, v, pools, node)
 		return reconcile.Result{RequeueAfter: retry}, err
+	}
+	if last := r.swept.Load(); last != nil && *last == (sweep{pools, v}) {
+		return reconcile.Result{}, nil
 	}
 	nodes, err := list[*v1.Node](ctx, v, nodeKind)
 	retries, errs := make([]time.Duration, len(nodes)+1), make([]error, len(nodes))
-	workqueue.ParallelizeUntil(ctx, taintWorkers, len(nodes), func(i int) { retries[i], errs[i] = r.retaint(ctx, v, nodes[i]) })
+	workqueue.ParallelizeUntil(ctx, taintWorkers, len(nodes), func(i int) { retries[i], errs[i] = r.retaint(ctx, v, pools, nodes[i]) })
 	if err := errors.Join(append(errs, err)...); err != nil {
 		return reconcile.Result{}, err
+	}
+	if slices.Max(retries) == 0 {
+		r.swept.Store(&sweep{pools, v})
 	}
 	return reconcile.Result{RequeueAfter: slices.Max(retries)}, nil
 }
 
 // retaint returns how soon to check the node again, or zero if it is up to date.
-func (r *taintReconciler) retaint(ctx context.Context, v *view, node *v1.Node) (time.Duration, error) {
-	pools, err := r.pools(ctx)
-	if pools == nil {
-		return 0, err
-	}
+func (r *taintReconciler) retaint(ctx context.Context, v *view, pools *poolSet, node *v1.Node) (time.Duration, error) {
 	wanted := pools.retaint(r.settings, node)
 	if wanted == node {
 		return 0, nil
 	}
 	// The patch replaces the whole list, so without the lock it could undo another writer's taint.
-	err = r.writer.Patch(ctx, wanted, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}))
+	err := r.writer.Patch(ctx, wanted, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}))
 	switch logger := klog.FromContext(ctx); {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		// A newer node should be on its way through the watch, but a wrong answer must not leave this one open.

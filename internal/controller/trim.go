@@ -5,31 +5,22 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	toolscache "k8s.io/client-go/tools/cache"
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/rebalance"
 )
 
 // trimPod keeps a pod's node, and its total request as that of one nameless container. Pods are most of the cache.
-// For the rebalance loop it also keeps the scheduler name and pool membership of a pod that could be moved.
-func trimPod(rebalancing bool) toolscache.TransformFunc {
-	return func(object any) (any, error) {
-		pod, ok := object.(*v1.Pod)
-		if !ok || len(pod.Spec.Containers) == 1 && pod.Spec.Containers[0].Name == "" { // Trimmed already.
-			return object, nil
-		}
-		requests := resourcehelper.PodRequests(kube.ClampPod(pod), resourcehelper.PodResourcesOptions{UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true})
-		trimmed := &v1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion},
-			Spec:       v1.PodSpec{NodeName: pod.Spec.NodeName, Containers: []v1.Container{{Resources: v1.ResourceRequirements{Requests: requests}}}},
-		}
-		if rebalancing && rebalance.MayBeRecreated(pod) {
-			trimmed.Labels, trimmed.Spec.SchedulerName, trimmed.Spec.Tolerations = pod.Labels, pod.Spec.SchedulerName, pod.Spec.Tolerations
-		}
-		return trimmed, nil
+func trimPod(object any) (any, error) {
+	pod, ok := object.(*v1.Pod)
+	if !ok || len(pod.Spec.Containers) == 1 && pod.Spec.Containers[0].Name == "" { // Trimmed already.
+		return object, nil
 	}
+	requests := resourcehelper.PodRequests(kube.ClampPod(pod), resourcehelper.PodResourcesOptions{UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true})
+	return &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion},
+		Spec:       v1.PodSpec{NodeName: pod.Spec.NodeName, Containers: []v1.Container{{Resources: v1.ResourceRequirements{Requests: requests}}}},
+	}, nil
 }
 
 // trimNode keeps, of a node's status, only what it offers and whether it is Ready. A heartbeat then changes nothing.

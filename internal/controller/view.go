@@ -10,17 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // view is what the controller could read and write at the last refresh. It is immutable.
 type view struct {
 	// mutating is set where MutatingAdmissionPolicy is served as v1.
 	mutating bool
-	// noCRD is set once the CRD has been absent for long enough to conclude that there are no pools.
-	noCRD   bool
-	missing rights
+	missing  rights
 	// owners own the namespace opt-in policy.
 	owners []metav1.OwnerReference
 
@@ -51,21 +47,9 @@ func (v *view) loading(k *kind) bool {
 	return v.informers[k] != nil && !v.informers[k].HasSynced()
 }
 
-// pools returns every pool. If known is false the set may be incomplete, so callers must not remove anything.
-func (v *view) pools(ctx context.Context) (set *poolSet, known bool, err error) {
-	// This is read first: if the informer synced after the list, the list would be empty and yet count as known.
-	known = v.noCRD || v.synced(poolKind)
-	stored, err := list[*storedPool](ctx, v, poolKind)
-	objects := make([]*v1alpha1.DedicatedPool, len(stored))
-	for i, pool := range stored {
-		objects[i] = pool.typed()
-	}
-	return newPoolSet(objects), known && err == nil, err
-}
-
 // equal reports whether a loop would act the same on both views.
 func (v *view) equal(other *view) bool {
-	return v.mutating == other.mutating && v.noCRD == other.noCRD && slices.Equal(v.missing, other.missing) &&
+	return v.mutating == other.mutating && slices.Equal(v.missing, other.missing) &&
 		slices.Equal(v.owners, other.owners) && maps.Equal(v.informers, other.informers) && v.reader == other.reader
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -23,6 +25,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 const (
@@ -40,6 +45,7 @@ const (
 // watcher runs an informer for each kind that the server serves and RBAC lets the controller read. Both can change
 // at any time, and a controller that declared its watches up front would fail to start without one of them.
 type watcher struct {
+	config    *rest.Config
 	clientset kubernetes.Interface
 	cache     cache.Cache
 	ownerRole string
@@ -47,12 +53,14 @@ type watcher struct {
 
 	current     atomic.Pointer[view]
 	subscribers []subscriber
+	// poolFeed is nil until Start has made it.
+	poolFeed atomic.Pointer[feed.Feed[[]*v1alpha1.DedicatedPool]]
 
 	// Only Start's goroutine uses the rest.
 	informers       map[*kind]cache.Informer
 	rightsCheckedAt time.Time
-	// crdMisses counts the checks in a row that found no CRD, and losses those that found a right or an API gone.
-	crdMisses, losses int
+	// losses counts the checks in a row that found a right or an API gone.
+	losses int
 }
 
 type subscriber struct {
@@ -62,14 +70,14 @@ type subscriber struct {
 	wake       chan event.GenericEvent
 }
 
-func newWatcher(clientset kubernetes.Interface, informers cache.Cache, opts Options) *watcher {
-	w := &watcher{clientset: clientset, cache: informers, ownerRole: opts.OwnerRole, period: opts.RefreshPeriod, informers: map[*kind]cache.Informer{}}
+func newWatcher(config *rest.Config, clientset kubernetes.Interface, informers cache.Cache, opts Options) *watcher {
+	w := &watcher{config: config, clientset: clientset, cache: informers, ownerRole: opts.OwnerRole, period: opts.RefreshPeriod, informers: map[*kind]cache.Informer{}}
 	w.current.Store(&view{})
 	return w
 }
 
-// subscribe sends a loop the events of every watched kind. A new view can change anything, so it is sent as a pool
-// event, which makes the loop check everything.
+// subscribe sends a loop the events of every watched kind. A change of the pools or of the view is sent as a
+// pool event, which makes the loop check everything.
 func (w *watcher) subscribe(loop controller.Controller, handlerFor func(*kind) handler.EventHandler) error {
 	wake := make(chan event.GenericEvent, 1)
 	w.subscribers = append(w.subscribers, subscriber{loop, handlerFor, wake})
@@ -85,8 +93,35 @@ func (w *watcher) wake() {
 	}
 }
 
+// pools returns every pool. Unless they are known the list may be incomplete, so callers must not remove anything.
+func (w *watcher) pools(ctx context.Context) (all []*v1alpha1.DedicatedPool, known bool) {
+	followed := w.poolFeed.Load()
+	if followed == nil {
+		return nil, false
+	}
+	all, err := (*followed).Current(feed.NoWait(ctx))
+	return all, err == nil
+}
+
 // Start implements manager.Runnable.
 func (w *watcher) Start(ctx context.Context) error {
+	followed, err := feed.Follow(ctx, w.config, w.wake, feed.Source[*v1alpha1.DedicatedPool, []*v1alpha1.DedicatedPool]{
+		Kind: kube.PoolKind, Interval: w.period / 2,
+		Parse: func(stored *feed.Object) *v1alpha1.DedicatedPool {
+			return pools.FromParts(stored.ObjectMeta, stored.Spec, stored.Status)
+		},
+		Collect: func(byName map[string]*v1alpha1.DedicatedPool) []*v1alpha1.DedicatedPool {
+			return slices.SortedFunc(maps.Values(byName), func(a, b *v1alpha1.DedicatedPool) int { return strings.Compare(a.Name, b.Name) })
+		},
+	})
+	if err != nil {
+		return err
+	}
+	w.poolFeed.Store(&followed)
+	go func() {
+		_, _ = followed.Current(ctx) // The feed announces only what follows its first answer.
+		w.wake()
+	}()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := w.refresh(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not check the API server's resources and rights; trying again")
@@ -95,75 +130,39 @@ func (w *watcher) Start(ctx context.Context) error {
 	return nil
 }
 
-// refresh checks the server once a period, and on every call while the CRD is missing or a loss is unconfirmed. It
-// wakes the loops only if the view has changed.
+// refresh checks the server once a period, and on every call while a loss is unconfirmed. It wakes the loops only if the
+// view has changed.
 func (w *watcher) refresh(ctx context.Context) error {
-	due := time.Since(w.rightsCheckedAt) >= w.period
-	if !due && w.crdMisses == 0 {
+	if time.Since(w.rightsCheckedAt) < w.period {
 		return nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	last := w.current.Load()
 	next := *last
-	if err := w.checkCRD(bounded, &next); err != nil {
+	if err := w.checkRights(bounded, &next); err != nil {
 		return err
 	}
-	if due {
-		if err := w.checkRights(bounded, &next); err != nil {
-			return err
-		}
-		// An API server that is starting denies rights and hides APIs for a moment.
-		if !w.rightsCheckedAt.IsZero() && next.lacksSomeOf(last) && w.losses < lossesToConfirm {
-			w.losses++
-			return nil
-		}
-		w.losses = 0
-		w.logRights(ctx, last, &next)
+	// An API server that is starting denies rights and hides APIs for a moment.
+	if !w.rightsCheckedAt.IsZero() && next.lacksSomeOf(last) && w.losses < lossesToConfirm {
+		w.losses++
+		return nil
 	}
+	w.losses = 0
+	w.logRights(ctx, last, &next)
 	for _, k := range allKinds {
-		wanted := len(next.missing.intersect(readRights(k)...)) == 0
-		switch {
-		case k == poolKind:
-			wanted = wanted && !next.noCRD && (w.crdMisses == 0 || w.informers[k] != nil)
-		case slices.Contains(mutatingKinds, k):
-			wanted = wanted && next.mutating
-		}
+		wanted := len(next.missing.intersect(readRights(k)...)) == 0 && (next.mutating || !slices.Contains(mutatingKinds, k))
 		// On an error the old view stays, since the new one would lack this kind with no missing right to explain it.
 		if err := w.setWatched(ctx, k, wanted); err != nil {
 			return fmt.Errorf("watching %s: %w", k.Resource, err)
 		}
 	}
-	if due {
-		w.rightsCheckedAt = time.Now()
-	}
+	w.rightsCheckedAt = time.Now()
 	next.reader, next.informers = w.cache, maps.Clone(w.informers)
 	if !next.equal(last) {
 		w.current.Store(&next)
 		w.wake()
 	}
-	return nil
-}
-
-func (w *watcher) checkCRD(ctx context.Context, next *view) error {
-	served, err := kube.Serves(ctx, w.clientset.Discovery(), poolKind.GroupVersionResource)
-	switch logger := klog.FromContext(ctx); {
-	case err != nil:
-		w.crdMisses = min(w.crdMisses, 1)
-		return err
-	case served:
-		if w.crdMisses > 0 {
-			logger.Info("The DedicatedPool CRD is installed")
-		}
-		w.crdMisses = 0
-	default:
-		if w.crdMisses == 0 {
-			logger.Info("Waiting for the DedicatedPool CRD to be installed", "crd", poolKind.GroupResource().String())
-		}
-		w.crdMisses++
-	}
-	// Concluding that there are no pools removes every taint and policy, so it takes an unbroken run of answers.
-	next.noCRD = !served && (next.noCRD || w.crdMisses > checksPerPeriod)
 	return nil
 }
 

@@ -17,29 +17,24 @@ import (
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"berth.dev/berth/test/expect"
+)
 
 // unpack writes the archive, and reads it back as a layout.
 func unpack(t *testing.T, archive Archive) registryv1.ImageIndex {
 	var written bytes.Buffer
-	must(t, archive.Write(&written))
+	expect.Must(t, archive.Write(&written))
 	dir := t.TempDir()
 	for name, content := range entries(t, &written) {
 		if name.Typeflag == tar.TypeReg {
-			must(t, os.MkdirAll(filepath.Join(dir, filepath.Dir(name.Name)), 0o755))
-			must(t, os.WriteFile(filepath.Join(dir, name.Name), content, 0o600))
+			expect.Must(t, os.MkdirAll(filepath.Join(dir, filepath.Dir(name.Name)), 0o755))
+			expect.Must(t, os.WriteFile(filepath.Join(dir, name.Name), content, 0o600))
 		}
 	}
 	root, err := layout.ImageIndexFromPath(dir)
-	must(t, err)
-	must(t, validate.Index(root))
+	expect.Must(t, err)
+	expect.Must(t, validate.Index(root))
 	return root
 }
 
@@ -50,9 +45,9 @@ func entries(t *testing.T, r io.Reader) iter.Seq2[*tar.Header, []byte] {
 			if errors.Is(err, io.EOF) {
 				return
 			}
-			must(t, err)
+			expect.Must(t, err)
 			content, err := io.ReadAll(files)
-			must(t, err)
+			expect.Must(t, err)
 			if !yield(header, content) {
 				return
 			}
@@ -63,33 +58,33 @@ func entries(t *testing.T, r io.Reader) iter.Seq2[*tar.Header, []byte] {
 func TestWrite(t *testing.T) {
 	dir := t.TempDir()
 	for name, mode := range map[string]fs.FileMode{"berth-scheduler": 0o700, "berth-controller": 0o755, "LICENSE": 0o600} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte("the "+name), mode))
+		expect.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("the "+name), mode))
 	}
 	license := filepath.Join(dir, "LICENSE")
 	archive := Archive{Tag: "example/berth:1", Images: []Image{Berth("amd64", dir, license), Berth("arm64", dir, license)}}
 	root := unpack(t, archive)
 	named, err := root.IndexManifest()
-	must(t, err)
+	expect.Must(t, err)
 	again, err := unpack(t, archive).IndexManifest()
-	must(t, err)
+	expect.Must(t, err)
 	if diff := cmp.Diff(named, again); diff != "" {
 		t.Errorf("the same files gave two different images:\n%s", diff)
 	}
 
 	index, err := root.ImageIndex(named.Manifests[0].Digest)
-	must(t, err)
+	expect.Must(t, err)
 	platforms, err := index.IndexManifest()
-	must(t, err)
+	expect.Must(t, err)
 	got := []string{named.Manifests[0].Annotations["io.containerd.image.name"]}
 	for _, manifest := range platforms.Manifests {
 		got = append(got, manifest.Platform.String())
 	}
 	arm, err := index.Image(platforms.Manifests[1].Digest)
-	must(t, err)
+	expect.Must(t, err)
 	layers, err := arm.Layers()
-	must(t, err)
+	expect.Must(t, err)
 	files, err := layers[0].Uncompressed()
-	must(t, err)
+	expect.Must(t, err)
 	defer files.Close()
 	for header, content := range entries(t, files) {
 		got = append(got, fmt.Sprintf("%s %o %s%s", header.Name, header.Mode, content, header.Linkname))
@@ -115,7 +110,7 @@ func TestWriteNamesAMissingFile(t *testing.T) {
 
 func TestBerthAgreesWithTheDockerfile(t *testing.T) {
 	dockerfile, err := os.ReadFile("../../Dockerfile")
-	must(t, err)
+	expect.Must(t, err)
 	berth := Berth("", "/out", "/src/LICENSE")
 	wants := []string{"USER " + berth.Config.User, fmt.Sprintf("ENTRYPOINT %q", berth.Config.Entrypoint), "ENV " + berth.Config.Env[0]}
 	for link, target := range berth.Links {

@@ -6,6 +6,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Object is a pointer to an API type.
@@ -58,4 +60,10 @@ func FullNames[T Object](objects []T) []string {
 		names[i] = path.Join(object.GetNamespace(), object.GetName())
 	}
 	return names
+}
+
+// PoolKind is DedicatedPool.
+var PoolKind = &Kind{
+	Example: &v1alpha1.DedicatedPool{}, APIVersion: v1alpha1.GroupVersion.String(), Name: "DedicatedPool", Resource: "dedicatedpools",
+	Loss: "only pools formed by taints are counted",
 }

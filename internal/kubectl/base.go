@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // base is what the commands that print a report share.
@@ -37,7 +37,7 @@ func (b *base) command(cmd *cobra.Command, run func(ctx context.Context, args []
 }
 
 // scheduler reads the cluster, and builds the scheduler on it.
-func (b *base) scheduler(ctx context.Context) (*offline.Scheduler, error) {
+func (b *base) scheduler(ctx context.Context) (*simulator.Scheduler, error) {
 	state, err := b.Load(ctx)
 	if err != nil {
 		return nil, err
@@ -45,9 +45,9 @@ func (b *base) scheduler(ctx context.Context) (*offline.Scheduler, error) {
 	return b.schedulerOn(ctx, state)
 }
 
-func (b *base) schedulerOn(ctx context.Context, state *cluster.State) (*offline.Scheduler, error) {
+func (b *base) schedulerOn(ctx context.Context, state *cluster.State) (*simulator.Scheduler, error) {
 	workload.Admit(state)
-	scheduler, err := offline.New(ctx, state)
+	scheduler, err := simulator.New(ctx, state)
 	b.disclose(state)
 	return scheduler, err
 }

@@ -12,7 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 // completionTimeout keeps a cluster that is down from freezing the shell.

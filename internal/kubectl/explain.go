@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/explain"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -65,7 +65,7 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 		o.disclose(state)
 		return err
 	}
-	scheduler, err := offline.New(ctx, state)
+	scheduler, err := simulator.New(ctx, state)
 	o.disclose(state)
 	if err != nil {
 		return err

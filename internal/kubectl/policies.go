@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/discovery"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 

@@ -16,9 +16,9 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
-	"berth.dev/berth/internal/kubectl/rebalance"
+	"berth.dev/berth/internal/rebalance"
+	"berth.dev/berth/internal/simulator"
 )
 
 type rebalanceOptions struct {
@@ -83,7 +83,7 @@ func (o *rebalanceOptions) run(ctx context.Context, _ []string) error {
 		return err
 	}
 	report := rebalanceReport{Applied: o.apply}
-	read := func(ctx context.Context) (*offline.Scheduler, error) {
+	read := func(ctx context.Context) (*simulator.Scheduler, error) {
 		scheduler, err := o.scheduler(ctx)
 		if err != nil {
 			return nil, err
@@ -103,7 +103,7 @@ func (o *rebalanceOptions) run(ctx context.Context, _ []string) error {
 	return cmp.Or(err, o.print(report, report.Stopped != "", func(p *page.Page) { p.Rebalance(report.Result, o.apply) }))
 }
 
-func (o *rebalanceOptions) rebalance(ctx context.Context, read func(context.Context) (*offline.Scheduler, error)) (rebalance.Result, error) {
+func (o *rebalanceOptions) rebalance(ctx context.Context, read func(context.Context) (*simulator.Scheduler, error)) (rebalance.Result, error) {
 	if !o.apply {
 		scheduler, err := read(ctx)
 		if err != nil {

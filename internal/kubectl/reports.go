@@ -6,12 +6,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/kubectl/audit"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
+	"berth.dev/berth/internal/simulator"
 )
 
-// survey is command for a report on the whole cluster.
-func (b *base) survey(cmd *cobra.Command, run func(*offline.Scheduler) error) *cobra.Command {
+// clusterCommand is command for a report on the whole cluster.
+func (b *base) clusterCommand(cmd *cobra.Command, run func(*simulator.Scheduler) error) *cobra.Command {
 	return b.command(cmd, func(ctx context.Context, _ []string) error {
 		scheduler, err := b.scheduler(ctx)
 		if err != nil {
@@ -23,12 +23,12 @@ func (b *base) survey(cmd *cobra.Command, run func(*offline.Scheduler) error) *c
 
 func newAudit(env *Env) *cobra.Command {
 	b := &base{Env: env}
-	return b.survey(&cobra.Command{
+	return b.clusterCommand(&cobra.Command{
 		Use:   "audit",
 		Short: "Find exposed control-plane nodes, breached pools and nodes that can run out of pod IPs",
 		Long: `Berth's rules bind only the pods that choose it. This finds what other schedulers, installers and time have
 left against them, and gives a fix for each. It exits with 1 if there are findings.`,
-	}, func(scheduler *offline.Scheduler) error {
+	}, func(scheduler *simulator.Scheduler) error {
 		findings := audit.Run(scheduler, b.kubectl())
 		b.Warn(scheduler.State.Notes...)
 		report := struct {

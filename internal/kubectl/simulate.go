@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/simulate"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/text"
 )
 
@@ -145,7 +145,7 @@ func (o *simulateOptions) play(ctx context.Context, scenario *simulate.Scenario,
 }
 
 // measure returns the capacity for the workloads that were given or, with none, for the cluster's own.
-func (o *simulateOptions) measure(scheduler *offline.Scheduler, given []cluster.Object) ([]simulate.Capacity, error) {
+func (o *simulateOptions) measure(scheduler *simulator.Scheduler, given []cluster.Object) ([]simulate.Capacity, error) {
 	workloads := slices.DeleteFunc(slices.Clone(given), func(w cluster.Object) bool { return !simulate.CanGrow(w) })
 	if len(given) == 0 {
 		workloads = simulate.Replicated(scheduler.State, *o.Kube.Namespace)

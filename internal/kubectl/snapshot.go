@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/snapshot"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 func newSnapshot(env *Env) *cobra.Command {

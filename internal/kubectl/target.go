@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -117,7 +117,7 @@ func (t target) notFound(state *cluster.State, namespace string) error {
 			return fmt.Errorf("%s; did you mean %s/%s?", missing, short, t.name)
 		}
 	}
-	if meant, slipped := text.NearMiss(t.name, neighbours); slipped {
+	if meant, misspelt := text.NearMiss(t.name, neighbours); misspelt {
 		return fmt.Errorf("%s; did you mean %s?", missing, meant)
 	}
 	if state.Hides(t.kind.String()) {

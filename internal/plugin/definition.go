@@ -3,7 +3,14 @@
 package plugin
 
 import (
+	"context"
+	"slices"
+	"sync"
+
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
@@ -18,6 +25,11 @@ type Definition struct {
 	Args func() Args
 	// Enable turns the plugin on in a profile that has its in-tree defaults, unless the profile disables it.
 	Enable func(*Profile)
+	// StableScore says that Score reads only the node, its pods and what SignPod signs. The search then keeps a node's
+	// raw score while the node is unchanged. Otherwise a cycle in which the plugin scores has every score worked out afresh.
+	StableScore bool
+	// Readiness, if set, names the check in /readyz that fails while the plugin's ClusterReading has an error.
+	Readiness string
 
 	// Inputs is what the plugin reads beyond what kube-scheduler does. kubectl berth reads the same.
 	Inputs []Input
@@ -41,38 +53,44 @@ type Input struct {
 	Redact func(kube.Object)
 }
 
-// ProfileAware is a plugin that needs to know the scheduler's profiles, which are built after it.
-type ProfileAware interface {
-	SetProfiles(profiles map[string]framework.Framework)
-}
+// built holds the instances of Berth's plugins in one scheduler. The framework gives out only those that can refuse a pod.
+type built struct{ byKey sync.Map }
 
-// SetProfiles tells each plugin that asks about all the profiles. Call it before the scheduler runs.
-func SetProfiles(profiles map[string]framework.Framework) {
-	for _, profile := range profiles {
-		for _, aware := range All[ProfileAware](profile) {
-			aware.SetProfiles(profiles)
-		}
+type instanceKey struct{ profile, plugin string }
+
+// Factory is New, and makes the instance known to All and Named.
+func (d *Definition) Factory(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+	instance, err := d.New(ctx, args, handle)
+	if err == nil {
+		Shared(ctx, handle, func() *built { return &built{} }).byKey.Store(instanceKey{handle.ProfileName(), d.Name}, instance)
 	}
+	return instance, err
 }
 
-// All returns a profile's filters of type T, in the order that they run.
+// All returns a profile's plugins of type T: the filters in the order that they run, and then those that only score.
 func All[T any](profile framework.Framework) []T {
 	var all []T
-	for _, name := range profile.ListPlugins().Filter.Enabled {
-		if found, ok := Named[T](profile, name.Name); ok {
+	enabled, seen := profile.ListPlugins(), sets.New[string]()
+	for _, listed := range slices.Concat(enabled.Filter.Enabled, enabled.Score.Enabled) {
+		if found, ok := Named[T](profile, listed.Name); ok && !seen.Has(listed.Name) {
 			all = append(all, found)
 		}
+		seen.Insert(listed.Name)
 	}
 	return all
 }
 
-// Named returns the profile's plugin of that name, if it is a T. It finds only those that register events.
+// Named returns the profile's plugin of that name, if it is a T. Of the in-tree ones, it finds those that register events.
 func Named[T any](profile framework.Framework, name string) (T, bool) {
 	for _, extension := range profile.EnqueueExtensions() {
 		if found, ok := extension.(T); ok && extension.Name() == name {
 			return found, true
 		}
 	}
-	var none T
-	return none, false
+	var instance any
+	if instances, known := sharedNow[*built](profile); known {
+		instance, _ = instances.byKey.Load(instanceKey{profile.ProfileName(), name})
+	}
+	found, ok := instance.(T)
+	return found, ok
 }

@@ -35,6 +35,11 @@ func RankingRule(name, before string) func(*Profile) {
 	}
 }
 
+// Scorer returns the Enable of a plugin that only scores.
+func Scorer(name string, weight int32) func(*Profile) {
+	return func(p *Profile) { p.AddDefault(config.Plugin{Name: name, Weight: weight}, "") }
+}
+
 // AddDefault enables a plugin as an in-tree one would be: unless multiPoint disables it, and in its default place
 // even if the user lists it to give it a weight.
 func (p *Profile) AddDefault(plugin config.Plugin, before string) {

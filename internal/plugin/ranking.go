@@ -26,13 +26,13 @@ type Ranker interface {
 	Lifts(node *v1.Node, taint *v1.Taint) bool
 }
 
-// Confiner is a Ranker that may hold a pod to its own pools, as a required node affinity would.
-type Confiner interface {
-	Confines() bool
-}
-
 // Ranking is all plugins' rankers for one pod.
 type Ranking struct {
+	// Confined is set if the pod may go only to its first tier, as if by a required node affinity.
+	Confined bool
+	// Reclaimer is set if the pod may evict others to stay in its first tier.
+	Reclaimer Reclaimer
+
 	rankers  []Ranker
 	narrowed bool
 	counted  atomic.Bool
@@ -40,9 +40,12 @@ type Ranking struct {
 
 const rankingKey fwk.StateKey = "berth.dev/ranking"
 
-// AddRanker adds a plugin's ranker. Call it from PreFilter.
-func AddRanker(state fwk.CycleState, ranker Ranker) {
-	state.Write(rankingKey, &Ranking{rankers: append(slices.Clip(RankingOf(state).rankers), ranker)})
+// AddRanker adds a plugin's ranker. Call it from PreFilter, which may then set the fields of the result.
+func AddRanker(state fwk.CycleState, ranker Ranker) *Ranking {
+	known := RankingOf(state)
+	ranking := &Ranking{Confined: known.Confined, Reclaimer: known.Reclaimer, rankers: append(slices.Clip(known.rankers), ranker)}
+	state.Write(rankingKey, ranking)
+	return ranking
 }
 
 // RankingOf returns the rankers added so far, which may be none.
@@ -68,14 +71,6 @@ func (s *Ranking) Tier(node *v1.Node) rules.Tier {
 // Lifts reports whether any plugin lets the pod past this taint of the node.
 func (s *Ranking) Lifts(node *v1.Node, taint *v1.Taint) bool {
 	return slices.ContainsFunc(s.rankers, func(ranker Ranker) bool { return ranker.Lifts(node, taint) })
-}
-
-// Confined reports whether the pod may go only to its first tier.
-func (s *Ranking) Confined() bool {
-	return slices.ContainsFunc(s.rankers, func(ranker Ranker) bool {
-		confiner, ok := ranker.(Confiner)
-		return ok && confiner.Confines()
-	})
 }
 
 // Unlifted returns the node's taints that the pod needs a toleration for.

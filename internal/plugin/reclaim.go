@@ -7,14 +7,9 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 )
 
-// Reclaimer is a Ranker whose pod may evict others to stay in its first tier. The search asks it before trying a
-// later tier, and the plugin's PostFilter does the evicting.
-type Reclaimer interface {
-	// MayReclaim is a cheap test, which is false for most pods.
-	MayReclaim() bool
-	// PlanReclaim is given the first tier's nodes on which eviction might help. It changes nothing.
-	PlanReclaim(ctx context.Context, state fwk.CycleState, nodes []fwk.NodeInfo) *Reclaim
-}
+// Reclaimer plans evictions on the first tier's nodes, and changes nothing. The search asks it before trying a later
+// tier, and the plugin's PostFilter does the evicting.
+type Reclaimer func(ctx context.Context, state fwk.CycleState, nodes []fwk.NodeInfo) *Reclaim
 
 // Reclaim is a plan to make room for a pod.
 type Reclaim struct {
@@ -31,21 +26,11 @@ const reclaimKey fwk.StateKey = "berth.dev/reclaim"
 // Clone shares the plan, which never changes.
 func (r *Reclaim) Clone() fwk.StateData { return r }
 
-// Reclaimer returns the ranker that may reclaim for the pod, or nil.
-func (s *Ranking) Reclaimer() Reclaimer {
-	for _, ranker := range s.rankers {
-		if reclaimer, ok := ranker.(Reclaimer); ok && reclaimer.MayReclaim() {
-			return reclaimer
-		}
-	}
-	return nil
-}
-
 // PlanReclaim asks the reclaimer for the cycle's plan, unless there is one already.
 func PlanReclaim(ctx context.Context, state fwk.CycleState, reclaimer Reclaimer, nodes []fwk.NodeInfo) *Reclaim {
 	plan := ReclaimOf(state)
 	if plan == nil {
-		plan = reclaimer.PlanReclaim(ctx, state, nodes)
+		plan = reclaimer(ctx, state, nodes)
 		state.Write(reclaimKey, plan)
 	}
 	return plan

@@ -10,7 +10,7 @@ import (
 
 // Costs rank fixes by how far they go from what the pod's author and the cluster's owner meant.
 const (
-	CostSlip   = 1.0 // It mends a mistake.
+	CostTypo   = 1.0 // It mends a mistake.
 	CostSmall  = 2.0 // It takes nothing from anyone.
 	CostGiveUp = 3.0 // The pod gives up something that it asked for.
 	CostPolicy = 4.0 // It changes who may use a node.
@@ -62,7 +62,7 @@ func Editing[T kube.Object](r Remedy, object T, edit func(T)) Remedy {
 // MalformedAnnotation is the refusal of a node whose annotation can't be parsed.
 func MalformedAnnotation(reason string, node *v1.Node, key string, err error) Refusal {
 	return Refusal{Reason: reason, Text: err.Error(), Remedies: []Remedy{{
-		Kind: "RemoveAnnotation", Subject: key, Cost: CostSlip, Summary: fmt.Sprintf("remove annotation %s from %s", key, node.Name),
+		Kind: "RemoveAnnotation", Subject: key, Cost: CostTypo, Summary: fmt.Sprintf("remove annotation %s from %s", key, node.Name),
 		Object: node, EditObject: removeAnnotation(key),
 	}}}
 }

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules"
 )
 
 // Refusal is one thing in a pod's way on one node.
@@ -53,6 +54,17 @@ type Reading struct {
 	// Err says what is malformed in the node's settings.
 	Err     error
 	Samples []Sample
+	// Overload is set if a fresh sample puts the node over a limit of the plugin's.
+	Overload *Overload
+}
+
+// ClusterReading is what one plugin knows of the whole cluster.
+type ClusterReading struct {
+	Samples []Sample
+	// Err says what has yet to load before the plugin can work.
+	Err error
+	// ControlPlane is set by the plugin whose args say which nodes are the control plane's.
+	ControlPlane *rules.ControlPlane
 }
 
 // Usage is how much of something is in use. CPU is in thousandths.
@@ -73,7 +85,7 @@ type Overload struct {
 	Sampled time.Time
 	// Text gives the figures. It follows the node's name.
 	Text string
-	// Guests is the movable pods that use more than they are charged, furthest above first.
+	// Guests is the pods whose eviction would help, most helpful first.
 	Guests []*v1.Pod
 }
 

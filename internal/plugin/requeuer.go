@@ -58,8 +58,8 @@ func byWaitingFor(obj any) ([]string, error) {
 	return nil, nil
 }
 
-// Attempt is one scheduling cycle of one pod.
-type Attempt struct {
+// Cycle tracks one scheduling cycle of one pod.
+type Cycle struct {
 	requeuer *Requeuer
 	pod      *v1.Pod
 	flushes  int64
@@ -67,24 +67,24 @@ type Attempt struct {
 }
 
 // Begin forgets the pod's last refusal. Call it from PreFilter, before reading anything that may change.
-func (r *Requeuer) Begin(pod *v1.Pod) *Attempt {
+func (r *Requeuer) Begin(pod *v1.Pod) *Cycle {
 	r.refused.Delete(pod)
-	return &Attempt{requeuer: r, pod: pod, flushes: r.flushes.Load()}
+	return &Cycle{requeuer: r, pod: pod, flushes: r.flushes.Load()}
 }
 
 // Refused records that the plugin has refused the pod on some node. It is cheap to call for every node.
-func (a *Attempt) Refused() {
-	a.refused.Do(func() {
-		a.requeuer.refused.Set(a.pod, struct{}{})
-		if a.requeuer.flushes.Load() != a.flushes {
-			a.Retry("something changed during the pod's cycle")
+func (c *Cycle) Refused() {
+	c.refused.Do(func() {
+		c.requeuer.refused.Set(c.pod, struct{}{})
+		if c.requeuer.flushes.Load() != c.flushes {
+			c.Retry("something changed during the pod's cycle")
 		}
 	})
 }
 
 // Retry has the pod retried shortly, for a refusal that may rest on something out of date.
-func (a *Attempt) Retry(cause string) {
-	a.requeuer.WakeWaiting(cause, func(pod *v1.Pod) bool { return pod.UID == a.pod.UID })
+func (c *Cycle) Retry(cause string) {
+	c.requeuer.WakeWaiting(cause, func(pod *v1.Pod) bool { return pod.UID == c.pod.UID })
 }
 
 // WakeRefused shortly retries the pods that the plugin refused in their last cycle and that might now fit. A nil

@@ -26,3 +26,11 @@ func Shared[T any](ctx context.Context, handle fwk.Handle, build func() T) T {
 	}
 	return get.(func() T)()
 }
+
+func sharedNow[T any](handle fwk.Handle) (value T, found bool) {
+	get, found := shared.Load(sharedKey{handle.SharedInformerFactory(), reflect.TypeFor[T]()})
+	if found {
+		value = get.(func() T)()
+	}
+	return value, found
+}

@@ -20,12 +20,6 @@ const (
 	syncTimeout  = 30 * time.Second
 )
 
-// Leader is a plugin with work to do between cycles, which a standby must leave alone.
-type Leader interface {
-	// Lead starts the work, unless it has started. It does not block.
-	Lead()
-}
-
 // PodWorker is a Leader that syncs some of its profile's pods: each when it takes the lead, then each that changes, and
 // again after an error. So work that the pods themselves show survives a restart.
 type PodWorker struct{ lead func() }

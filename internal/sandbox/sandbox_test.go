@@ -20,22 +20,14 @@ import (
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/manifests"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 func must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+		expect.Must(t, err)
 		return value
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -64,7 +56,7 @@ func TestControlPlaneAlone(t *testing.T) {
 
 	t.Run("a node written by hand", func(t *testing.T) {
 		for _, cpu := range []string{"2", "4"} {
-			check(t, applyYAML(t, cluster, "{apiVersion: v1, kind: Node, metadata: {name: a}, status: {capacity: {cpu: "+cpu+"}}}"))
+			expect.Must(t, applyYAML(t, cluster, "{apiVersion: v1, kind: Node, metadata: {name: a}, status: {capacity: {cpu: "+cpu+"}}}"))
 			node := must(core.Nodes().Get(ctx, "a", metav1.GetOptions{}))(t)
 			got := fmt.Sprint(node.Status.Allocatable.Cpu(), node.Status.Allocatable.Pods(), node.Spec.Taints, " ",
 				node.Status.Conditions[0].Type, " ", node.Labels[corev1.LabelHostname])
@@ -93,10 +85,10 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 	t.Run("typed objects are updated and left as they were", func(t *testing.T) {
 		pool := &v1alpha1.DedicatedPool{ObjectMeta: metav1.ObjectMeta{Name: "p"}}
 		pool.Spec.NodeSelector.MatchLabels = map[string]v1alpha1.LabelValue{"a": "b"}
-		check(t, cluster.Apply(ctx, pool))
+		expect.Must(t, cluster.Apply(ctx, pool))
 		pool.Spec.Placement = v1alpha1.PlacementRequired
 		before := pool.DeepCopy()
-		check(t, cluster.Apply(ctx, pool))
+		expect.Must(t, cluster.Apply(ctx, pool))
 		if diff := cmp.Diff(before, pool); diff != "" {
 			t.Errorf("Apply changed its argument:\n%s", diff)
 		}
@@ -108,7 +100,7 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 
 	t.Run("the example pools are valid", func(t *testing.T) {
 		contents := must(objectfile.ReadFS(manifests.FS, "examples/pools"))(t)
-		check(t, cluster.ApplyDecoded(ctx, contents.Objects))
+		expect.Must(t, cluster.ApplyDecoded(ctx, contents.Objects))
 		if notes := must(objectfile.ReadFS(manifests.FS, "examples"))(t).Notes; len(notes) > 0 {
 			t.Errorf("the examples give notes: %v", notes)
 		}
@@ -133,7 +125,7 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 
 	t.Run("restart", func(t *testing.T) {
 		watch := must(core.Secrets("").Watch(ctx, metav1.ListOptions{}))(t)
-		check(t, cluster.RestartAPIServer(ctx))
+		expect.Must(t, cluster.RestartAPIServer(ctx))
 		if event, open := <-watch.ResultChan(); open && event.Type != "ERROR" {
 			t.Errorf("a watch outlived the server: %v", event)
 		}
@@ -147,7 +139,7 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 				t.Errorf("%s has mode %v, want %v", path, got, want)
 			}
 		}
-		check(t, cluster.Close())
+		expect.Must(t, cluster.Close())
 		if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("the directory is still there: %v", err)
 		}
@@ -163,7 +155,7 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 func TestFailedStartLeavesNothing(t *testing.T) {
 	// t.TempDir is too long for a socket, so the sandbox would not use it.
 	parent := must(os.MkdirTemp("/tmp", "berth-test-"))(t)
-	t.Cleanup(func() { check(t, os.RemoveAll(parent)) })
+	t.Cleanup(func() { expect.Must(t, os.RemoveAll(parent)) })
 	t.Setenv("TMPDIR", parent)
 	for flag, want := range map[string]string{"--no-such-flag": "no-such-flag", "--feature-gates=AllBeta=true": "whole process"} {
 		if _, err := sandbox.Start(t.Context(), sandbox.Options{APIServerFlags: []string{flag}}); err == nil || !strings.Contains(err.Error(), want) {

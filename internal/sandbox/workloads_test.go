@@ -18,6 +18,8 @@ import (
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/kubelet"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
+	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/test/expect"
 )
 
 const workloads = `
@@ -58,11 +60,9 @@ spec:
 `
 
 func node(name string, podCIDRs ...string) *corev1.Node {
-	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       corev1.NodeSpec{PodCIDRs: podCIDRs},
-		Status:     corev1.NodeStatus{Capacity: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("8Gi")}},
-	}
+	node := kit.Node(name, "4", "8Gi").Obj()
+	node.Spec.PodCIDRs = podCIDRs
+	return node
 }
 
 func boundPod(name, node string) *corev1.Pod {
@@ -75,7 +75,7 @@ func boundPod(name, node string) *corev1.Pod {
 // awaitPods waits until describe, over the namespace's pods, gives the wanted lines in any order.
 func awaitPods(t *testing.T, cluster *sandbox.Cluster, namespace string, describe func(corev1.Pod) string, want ...string) {
 	t.Helper()
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		var got []string
 		for _, pod := range must(cluster.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{}))(t).Items {
 			got = append(got, strings.TrimSpace(describe(pod)))
@@ -94,14 +94,14 @@ func TestWorkloads(t *testing.T) {
 	client := cluster.Client
 	// As kubectl would create it, with the not-ready taint and no pod capacity.
 	must(client.CoreV1().Nodes().Create(ctx, node("a"), metav1.CreateOptions{}))(t)
-	check(t, applyYAML(t, cluster, workloads))
+	expect.Must(t, applyYAML(t, cluster, workloads))
 
 	byOwner := func(pod corev1.Pod) string { return pod.OwnerReferences[0].Kind + " " + string(pod.Status.Phase) }
 	others := []string{"DaemonSet Running", "Job Succeeded", "StatefulSet Running"}
 	awaitPods(t, cluster, "shop", byOwner, append(others, "ReplicaSet Running", "ReplicaSet Running")...)
 
 	web := must(client.CoreV1().Pods("shop").List(ctx, metav1.ListOptions{LabelSelector: "app=web"}))(t).Items[0]
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if budget := must(client.PolicyV1().PodDisruptionBudgets("shop").Get(ctx, "web", metav1.GetOptions{}))(t); budget.Status.DisruptionsAllowed != 1 {
 			return fmt.Errorf("budget has status %+v", budget.Status)
 		}
@@ -111,13 +111,13 @@ func TestWorkloads(t *testing.T) {
 		t.Error("the view role was not aggregated")
 	}
 
-	check(t, cluster.RestartAPIServer(ctx))
-	check(t, client.AppsV1().Deployments("shop").Delete(ctx, "web", metav1.DeleteOptions{}))
+	expect.Must(t, cluster.RestartAPIServer(ctx))
+	expect.Must(t, client.AppsV1().Deployments("shop").Delete(ctx, "web", metav1.DeleteOptions{}))
 	awaitPods(t, cluster, "shop", byOwner, others...)
 
-	check(t, client.CoreV1().PersistentVolumes().Delete(ctx, "disk", metav1.DeleteOptions{}))
-	check(t, client.CoreV1().Namespaces().Delete(ctx, "shop", metav1.DeleteOptions{}))
-	sandboxtest.Eventually(t, func() error {
+	expect.Must(t, client.CoreV1().PersistentVolumes().Delete(ctx, "disk", metav1.DeleteOptions{}))
+	expect.Must(t, client.CoreV1().Namespaces().Delete(ctx, "shop", metav1.DeleteOptions{}))
+	expect.Eventually(t, func() error {
 		_, namespaceErr := client.CoreV1().Namespaces().Get(ctx, "shop", metav1.GetOptions{})
 		_, volumeErr := client.CoreV1().PersistentVolumes().Get(ctx, "disk", metav1.GetOptions{})
 		if !apierrors.IsNotFound(namespaceErr) || !apierrors.IsNotFound(volumeErr) {
@@ -132,7 +132,7 @@ func TestKubeletResizes(t *testing.T) {
 	cluster := sandboxtest.Start(t, sandbox.Options{Kubelet: true})
 	pod := boundPod("p", "n")
 	pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
-	check(t, cluster.Apply(t.Context(), node("n"), pod))
+	expect.Must(t, cluster.Apply(t.Context(), node("n"), pod))
 	actual := func(pod corev1.Pod) string {
 		if statuses := pod.Status.ContainerStatuses; len(statuses) > 0 && statuses[0].Resources != nil {
 			return statuses[0].Resources.Requests.Memory().String()
@@ -156,8 +156,8 @@ func TestKubeletAddresses(t *testing.T) {
 
 	stop := must(kubelet.Start(ctx, cluster.Config))(t)
 	t.Cleanup(stop)
-	check(t, cluster.Apply(ctx, boundPod("first", "small")))
-	check(t, cluster.Apply(ctx, node("small", "10.0.0.0/30", "fd00::/64")))
+	expect.Must(t, cluster.Apply(ctx, boundPod("first", "small")))
+	expect.Must(t, cluster.Apply(ctx, node("small", "10.0.0.0/30", "fd00::/64")))
 	const addresses = "[{10.0.0.2} {fd00::2}]"
 	awaitPods(t, cluster, "", describe, "first Running "+addresses)
 	stop()
@@ -165,9 +165,9 @@ func TestKubeletAddresses(t *testing.T) {
 	// A new stand-in knows which addresses are taken.
 	host := boundPod("host", "small")
 	host.Spec.HostNetwork = true
-	check(t, cluster.Apply(ctx, boundPod("second", "small"), host))
+	expect.Must(t, cluster.Apply(ctx, boundPod("second", "small"), host))
 	t.Cleanup(must(kubelet.Start(ctx, cluster.Config))(t))
-	sandboxtest.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		events := must(cluster.Client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreatePodSandBox,involvedObject.name=second"}))(t)
 		if len(events.Items) == 0 {
 			return errors.New("the second pod has no event")
@@ -176,7 +176,7 @@ func TestKubeletAddresses(t *testing.T) {
 	})
 	awaitPods(t, cluster, "", describe, "first Running "+addresses, "second Pending []", "host Running []")
 
-	check(t, pods.Delete(ctx, "first", metav1.DeleteOptions{}))
+	expect.Must(t, pods.Delete(ctx, "first", metav1.DeleteOptions{}))
 	awaitPods(t, cluster, "", describe, "second Running "+addresses, "host Running []")
 }
 
@@ -192,14 +192,14 @@ func BenchmarkLargeCluster(b *testing.B) {
 	}
 	for b.Loop() {
 		cluster := sandboxtest.Start(b, sandbox.Options{Controllers: true, Kubelet: true})
-		check(b, cluster.Apply(b.Context(), objects...))
-		sandboxtest.Eventually(b, func() error {
+		expect.Must(b, cluster.Apply(b.Context(), objects...))
+		expect.Eventually(b, func() error {
 			options := metav1.ListOptions{FieldSelector: "status.phase!=Running", ResourceVersion: "0"}
 			if waiting := must(cluster.Client.CoreV1().Pods("").List(b.Context(), options))(b).Items; len(waiting) > 0 {
 				return fmt.Errorf("%d pods do not run", len(waiting))
 			}
 			return nil
 		})
-		check(b, cluster.Close())
+		expect.Must(b, cluster.Close())
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	goruntime "runtime"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +32,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/metrics/resources"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
 const (
@@ -98,11 +98,11 @@ func readiness(ctx context.Context, completed *appconfig.CompletedConfig, sched 
 			return nil
 		}),
 	}
-	for _, profile := range sched.Profiles {
-		for _, checker := range plugin.All[plugin.ReadinessChecker](profile) {
-			// Each profile's copy of a plugin reads the same objects, so one check will do.
-			if !slices.ContainsFunc(checks, func(check healthz.HealthChecker) bool { return check.Name() == checker.ReadinessName() }) {
-				checks = append(checks, healthz.NamedCheck(checker.ReadinessName(), func(r *http.Request) error { return checker.Ready(r.Context()) }))
+	for _, definition := range schedconfig.Plugins {
+		for _, profile := range sched.Profiles {
+			if reader, on := plugin.Named[plugin.ClusterReader](profile, definition.Name); on && definition.Readiness != "" {
+				checks = append(checks, healthz.NamedCheck(definition.Readiness, func(r *http.Request) error { return reader.ReadCluster(r.Context()).Err }))
+				break // Each profile's copy of a plugin reads the same objects.
 			}
 		}
 	}

@@ -33,6 +33,12 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 	if err != nil {
 		return nil, nil, err
 	}
+	// Berth's search signs and batches pods itself, so the queue would sign each one for nothing.
+	if schedconfig.UsesBerth(cfg) && utilfeature.DefaultFeatureGate.Enabled(features.OpportunisticBatching) {
+		if err := utilfeature.DefaultMutableFeatureGate.SetFromMap(map[string]bool{string(features.OpportunisticBatching): false}); err != nil {
+			return nil, nil, err
+		}
+	}
 	opts.ComponentConfig = cfg
 	opts.ComponentConfig.ClientConnection.Kubeconfig = kubeconfigOf(opts, draft)
 	if opts.ConfigFile != "" {

@@ -113,7 +113,7 @@ func (l NodeLabels) Value(key, written, actual string) bool {
 
 // NoSuch returns the error for a name that is not among the names of its kind, such as "node".
 func NoSuch(kind, name string, names []string) error {
-	if meant, slipped := NearMiss(name, names); slipped {
+	if meant, misspelt := NearMiss(name, names); misspelt {
 		return fmt.Errorf("there is no %s %q; did you mean %s?", kind, name, meant)
 	}
 	if len(names) == 0 {

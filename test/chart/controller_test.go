@@ -8,7 +8,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/test/chart"
 )
 

@@ -14,11 +14,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"berth.dev/berth/internal/kube/objectfile"
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 // TestAdmitAgreesWithTheAPIServer has package admit and a server with Berth's policies each judge the same random pods.
@@ -36,17 +37,17 @@ func TestAdmitAgreesWithTheAPIServer(t *testing.T) {
 		`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: usual}, value: 5, globalDefault: true}`)
 	l.create("", l.run("policies").stdout)
 	state, err := cluster.FromServer(t.Context(), l.Config, metav1.NamespaceDefault)
-	l.must(err)
+	expect.Must(l.T, err)
 
 	d, outcomes := dice{rand.New(rand.NewPCG(0, 0))}, map[admit.Rule]int{}
 	for range 300 {
 		text := d.newPod()
 		contents, err := objectfile.Read([]string{"-"}, strings.NewReader(text))
-		l.must(err)
+		expect.Must(l.T, err)
 		written := contents.Objects[0].Value.(*v1.Pod)
 		ours, refusal := admit.New(state).Create(written)
 		// The server's caches and policies take a moment to catch up.
-		sandboxtest.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			theirs, err := l.Client.CoreV1().Pods(written.Namespace).Create(t.Context(), written, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if (err == nil) != (refusal == nil) {
 				return fmt.Errorf("the server says %s, and admit says %+v, of %s", fmt.Sprint(err), refusal, text)
@@ -75,7 +76,7 @@ func TestAdmitAgreesWithTheAPIServer(t *testing.T) {
 		edited := pool.DeepCopy()
 		edit(&edited.Spec)
 		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(edited)
-		l.must(err)
+		expect.Must(l.T, err)
 		_, theirs := l.resource(pool.APIVersion, pool.Kind, "").Update(t.Context(), &unstructured.Unstructured{Object: fields}, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
 		if ours := admit.Update(pool, edited); (ours == nil) != (theirs == nil) || (ours == nil) != (name == "a valid change") {
 			t.Errorf("%s: the server says %v, and admit says %v", name, theirs, ours)

@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/test/expect"
 )
 
 type dice struct{ *rand.Rand }
@@ -91,7 +92,7 @@ func TestExplainAgreesWithTheSchedulers(t *testing.T) {
 					l.create(namespace, d.pod(name, scheduler))
 					fates[fmt.Sprint(scheduler, " bound: ", l.agree(namespace, name))]++
 				}
-				l.must(stop())
+				expect.Must(l.T, stop())
 			}
 		})
 	}
@@ -113,13 +114,13 @@ func (l lab) agree(namespace, name string) bool {
 
 	pods := l.Client.CoreV1().Pods(namespace)
 	pod, err := pods.Get(l.Context(), name, metav1.GetOptions{})
-	l.must(err)
+	expect.Must(l.T, err)
 	pod.Spec.SchedulingGates = nil
 	_, err = pods.Update(l.Context(), pod, metav1.UpdateOptions{})
-	l.must(err)
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Must(l.T, err)
+	expect.Eventually(l.T, func() error {
 		pod, err = pods.Get(l.Context(), name, metav1.GetOptions{})
-		l.must(err)
+		expect.Must(l.T, err)
 		if pod.Spec.NodeName == "" && pod.Status.Conditions[0].Reason != v1.PodReasonUnschedulable {
 			return errors.New("the scheduler has not tried " + name)
 		}
@@ -144,6 +145,6 @@ func (l lab) agree(namespace, name string) bool {
 	if len(fitting) > 0 || (verdict != explain.NotNow && verdict != explain.Never) {
 		l.Errorf("%s was refused (%s), but explain said %s, and that it fits on %v", name, pod.Status.Conditions[0].Message, verdict, fitting)
 	}
-	l.must(pods.Delete(l.Context(), name, atOnce))
+	expect.Must(l.T, pods.Delete(l.Context(), name, atOnce))
 	return false
 }

@@ -20,7 +20,7 @@ import (
 	"berth.dev/berth/internal/kubectl"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
+	"berth.dev/berth/test/expect"
 )
 
 // lab is a sandbox as one test uses it.
@@ -57,29 +57,22 @@ func (l lab) explain(args ...string) []explain.Explanation {
 	return report[struct{ Explanations []explain.Explanation }](l, append([]string{"explain"}, args...)...).Explanations
 }
 
-func (l lab) must(err error) {
-	l.Helper()
-	if err != nil {
-		l.Fatal(err)
-	}
-}
-
 // create applies YAML documents, in which $NS stands for the namespace.
 func (l lab) create(namespace string, documents ...string) {
 	l.Helper()
 	text := strings.ReplaceAll(strings.Join(documents, "\n---\n"), "$NS", namespace)
 	contents, err := objectfile.Read([]string{"-"}, strings.NewReader(text))
-	l.must(err)
+	expect.Must(l.T, err)
 	if len(contents.Notes) > 0 {
 		l.Fatal(contents.Notes)
 	}
-	l.must(l.ApplyDecoded(l.Context(), contents.Objects))
+	expect.Must(l.T, l.ApplyDecoded(l.Context(), contents.Objects))
 }
 
 func (l lab) pods(namespace string) []v1.Pod {
 	l.Helper()
 	list, err := l.Client.CoreV1().Pods(namespace).List(l.Context(), metav1.ListOptions{})
-	l.must(err)
+	expect.Must(l.T, err)
 	return list.Items
 }
 
@@ -94,9 +87,9 @@ var atOnce = metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Propagation
 func (l lab) clear(namespaces ...string) {
 	l.Helper()
 	for _, namespace := range namespaces {
-		sandboxtest.Eventually(l.T, func() error {
+		expect.Eventually(l.T, func() error {
 			for _, kind := range [][2]string{{"apps/v1", "Deployment"}, {"apps/v1", "ReplicaSet"}, {"apps/v1", "StatefulSet"}, {"apps/v1", "DaemonSet"}, {"batch/v1", "Job"}, {"v1", "Pod"}} {
-				l.must(l.resource(kind[0], kind[1], namespace).DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
+				expect.Must(l.T, l.resource(kind[0], kind[1], namespace).DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
 			}
 			if left := len(l.pods(namespace)); left > 0 {
 				return fmt.Errorf("%d pods are left in %s", left, namespace)
@@ -104,22 +97,22 @@ func (l lab) clear(namespaces ...string) {
 			return nil
 		})
 	}
-	l.must(l.resource("v1", "Node", "").DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
-	l.must(l.resource("berth.dev/v1alpha1", "DedicatedPool", "").DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
+	expect.Must(l.T, l.resource("v1", "Node", "").DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
+	expect.Must(l.T, l.resource("berth.dev/v1alpha1", "DedicatedPool", "").DeleteCollection(l.Context(), atOnce, metav1.ListOptions{}))
 }
 
 // settle waits until each scheduler has seen the cluster's nodes, by what it says of a pod that fits nowhere.
 func (l lab) settle() {
 	l.Helper()
 	nodes, err := l.Client.CoreV1().Nodes().List(l.Context(), metav1.ListOptions{})
-	l.must(err)
+	expect.Must(l.T, err)
 	pods := l.Client.CoreV1().Pods(metav1.NamespaceDefault)
 	for _, scheduler := range []string{v1.DefaultSchedulerName, "berth"} {
-		sandboxtest.Eventually(l.T, func() error {
+		expect.Eventually(l.T, func() error {
 			l.create(metav1.NamespaceDefault, pod("probe", "schedulerName: "+scheduler, `resources: {requests: {cpu: "1000"}}`))
-			defer func() { l.must(pods.Delete(l.Context(), "probe", atOnce)) }()
+			defer func() { expect.Must(l.T, pods.Delete(l.Context(), "probe", atOnce)) }()
 			var said string
-			sandboxtest.Eventually(l.T, func() error {
+			expect.Eventually(l.T, func() error {
 				probe, err := pods.Get(l.Context(), "probe", metav1.GetOptions{})
 				if err != nil || len(probe.Status.Conditions) == 0 {
 					return fmt.Errorf("%s has not tried the probe: %w", scheduler, err)
@@ -139,11 +132,11 @@ func (l lab) settle() {
 // it learns of the patch makes the next pod from the old template.
 func (l lab) awaitObserved(workloads dynamic.ResourceInterface, name string) {
 	l.Helper()
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		workload, err := workloads.Get(l.Context(), name, metav1.GetOptions{})
-		l.must(err)
+		expect.Must(l.T, err)
 		observed, _, err := unstructured.NestedInt64(workload.Object, "status", "observedGeneration")
-		if l.must(err); observed < workload.GetGeneration() {
+		if expect.Must(l.T, err); observed < workload.GetGeneration() {
 			return fmt.Errorf("the controller of %s has seen generation %d of %d", name, observed, workload.GetGeneration())
 		}
 		return nil

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kubectl/explain"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -96,7 +96,7 @@ func testFixes(l lab) {
 			l.create(namespace, test.workload)
 
 			var chosen explain.Fix
-			sandboxtest.Eventually(t, func() error {
+			expect.Eventually(t, func() error {
 				// Until the controller has made its pod, explain makes one up.
 				if test.verdict != explain.NotCreated && !slices.ContainsFunc(l.pods(namespace), func(pod v1.Pod) bool { return pod.Labels["app"] == "app" }) {
 					return errors.New("the pod has not been created")
@@ -118,7 +118,7 @@ func testFixes(l lab) {
 			if slices.Contains(chosen.Kinds, explain.AddNode) {
 				l.create(namespace, node(chosen.Node, "", ""))
 			}
-			sandboxtest.Eventually(t, func() error {
+			expect.Eventually(t, func() error {
 				pods := l.pods(namespace)
 				if slices.ContainsFunc(pods, func(pod v1.Pod) bool {
 					return pod.Labels["app"] == "app" && pod.Spec.NodeName == chosen.Node && pod.Status.Phase != v1.PodPending
@@ -137,7 +137,7 @@ func testDryRunComesFirst(l lab) {
 	defer l.clear(ns)
 	l.create(ns, node("n1", "", ""), pod("app", "nodeSelector: {kubernetes.io/arch: x86_64}", ""))
 	var fixes []explain.Fix
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		if fixes = l.explain("-n", ns)[0].Fixes; len(fixes) == 0 || fixes[0].Kinds[0] != explain.CorrectSelector {
 			return fmt.Errorf("the fixes are %+v", fixes)
 		}
@@ -145,7 +145,7 @@ func testDryRunComesFirst(l lab) {
 	})
 	l.create(ns, "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, labels: {pod-security.kubernetes.io/enforce: restricted}}}")
 	before := l.pods(ns)[0]
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		probe := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: before.Spec}
 		if _, err := l.Client.CoreV1().Pods(ns).Create(l.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err == nil {
 			return errors.New("the label is not enforced yet")

@@ -25,6 +25,7 @@ import (
 	"k8s.io/kubectl/pkg/cmd/wait"
 
 	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/test/expect"
 )
 
 // TestMain is kubectl when it is run by that name, so that the tests need none installed.
@@ -48,9 +49,9 @@ func TestMain(m *testing.M) {
 // paste runs a command line in a shell whose kubectl knows only the sandbox.
 func (l lab) paste(command string) error {
 	self, err := os.Executable()
-	l.must(err)
+	expect.Must(l.T, err)
 	dir := l.TempDir()
-	l.must(os.Symlink(self, filepath.Join(dir, "kubectl")))
+	expect.Must(l.T, os.Symlink(self, filepath.Join(dir, "kubectl")))
 	shell := exec.CommandContext(l.Context(), "/bin/sh", "-c", command)
 	shell.Dir, shell.Env = dir, []string{"PATH=" + dir, "HOME=" + dir, "KUBECONFIG=" + l.Kubeconfig}
 	if out, err := shell.CombinedOutput(); err != nil {

@@ -12,10 +12,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kubectl/audit"
-	"berth.dev/berth/internal/kubectl/rebalance"
+	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/test/expect"
 )
 
 // liveConfig has a second profile for the one fix that the defaults never call for.
@@ -62,7 +63,7 @@ func TestLive(t *testing.T) {
 // awaitRunning waits until the namespace has that many Running pods on each node, and no others.
 func (l lab) awaitRunning(namespace string, want map[string]int) {
 	l.Helper()
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		got := map[string]int{}
 		for _, pod := range l.pods(namespace) {
 			if pod.Status.Phase == v1.PodRunning && pod.DeletionTimestamp == nil {
@@ -99,7 +100,7 @@ func testRebalance(l lab) {
 	}
 
 	l.create(ns, node("worker", "", ""))
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		plan := report[rebalance.Result](l, "rebalance")
 		var got []string
 		for _, move := range slices.Concat(plan.Moves, plan.Spared) {
@@ -137,7 +138,7 @@ func testRebalance(l lab) {
 	l.create(ns, node("master", masterLabel, masterTaint), node("full", "", "podCIDR: 10.0.0.0/31"), controller("Deployment", "api", 1, berth, "resources: {requests: {memory: 64Mi}}"))
 	l.awaitRunning(ns, map[string]int{"master": 1})
 	wrong := filepath.Join(l.TempDir(), "config.yaml")
-	l.must(os.WriteFile(wrong, []byte(strings.Replace(liveConfig, "berth\n", "berth\n  pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}]\n", 1)), 0o600))
+	expect.Must(l.T, os.WriteFile(wrong, []byte(strings.Replace(liveConfig, "berth\n", "berth\n  pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}]\n", 1)), 0o600))
 	if out := l.run("rebalance", "--apply", "--config", wrong); out.code != 1 || !strings.Contains(out.stdout, "Stopped after evicting 1 pod:") {
 		l.Errorf("with the wrong config: %+v", out)
 	}
@@ -154,7 +155,7 @@ func testAudit(l lab) {
 	l.awaitRunning(ns, map[string]int{"master": 2, "reserved": 1})
 
 	var checks []string
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		findings := report[struct{ Findings []audit.Finding }](l, "audit").Findings
 		for _, finding := range findings {
 			checks = append(checks, finding.Check)
@@ -188,7 +189,7 @@ func testSnapshot(l lab) {
 			l.Fatalf("the snapshot failed, or holds a secret: %+v", taken)
 		}
 		file := filepath.Join(l.TempDir(), "snapshot."+format)
-		l.must(os.WriteFile(file, []byte(taken.stdout), 0o600))
+		expect.Must(l.T, os.WriteFile(file, []byte(taken.stdout), 0o600))
 		for _, command := range []string{"explain -A", "nodes", "pools", "audit", "rebalance", "simulate --without-node small"} {
 			live, replayed := l.run(strings.Fields(command)...), l.run(append(strings.Fields(command), "-f", file)...)
 			if live.code == 2 || live != replayed {
@@ -215,13 +216,13 @@ func testRBAC(l lab) {
 	l.create(ns, append(grant("Role", `{apiGroups: [""], resources: [pods], verbs: [list]}`),
 		node("worker", "", ""), pod("big", "", `resources: {requests: {cpu: "9"}}`))...)
 	dev, err := l.User("dev")
-	l.must(err)
+	expect.Must(l.T, err)
 	if out := l.runAs(dev, "explain", "-n", ns); out.code != 2 || !strings.Contains(out.stderr, "no answer is possible without the nodes") {
 		l.Errorf("with no nodes to see: %+v", out)
 	}
 
 	l.create(ns, strings.ReplaceAll(strings.Join(grant("ClusterRole", `{apiGroups: [""], resources: [nodes], verbs: [list]}`), "\n---\n"), ", namespace: $NS", ""))
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		out := l.runAs(dev, "explain", "-n", ns)
 		for _, want := range []string{
 			"CPU: needs 9; the node has 4 in all",

@@ -18,7 +18,7 @@ import (
 	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
 
 	"berth.dev/berth/internal/kubectl/explain"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
+	"berth.dev/berth/test/expect"
 )
 
 const defaultSeeds = 10
@@ -158,7 +158,7 @@ func (l lab) getStuck(namespace string, s scenario) []explain.Fix {
 			continue
 		}
 		l.create(namespace, workload)
-		sandboxtest.Eventually(l.T, func() (err error) {
+		expect.Eventually(l.T, func() (err error) {
 			stuck, err = l.atRest(namespace, s.kind)
 			return err
 		})
@@ -214,7 +214,7 @@ func (l lab) applyFix(namespace, kind string, f explain.Fix) {
 	for _, change := range f.Changes {
 		l.apply(change)
 	}
-	sandboxtest.Eventually(l.T, func() error {
+	expect.Eventually(l.T, func() error {
 		err := l.finished(namespace, kind)
 		if err == nil || (f.Placed < f.Tried && running() > before) {
 			return nil
@@ -225,14 +225,14 @@ func (l lab) applyFix(namespace, kind string, f explain.Fix) {
 
 func (l lab) copyNode(from, to string, asWorker bool) {
 	model, err := l.Client.CoreV1().Nodes().Get(l.Context(), from, metav1.GetOptions{})
-	l.must(err)
+	expect.Must(l.T, err)
 	added := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: to}, Status: v1.NodeStatus{Capacity: model.Status.Capacity}}
 	if !asWorker {
 		added.Labels, added.Spec.Taints = model.Labels, model.Spec.Taints
 		added.Labels[v1.LabelHostname] = to
 	}
 	_, err = l.Client.CoreV1().Nodes().Create(l.Context(), added, metav1.CreateOptions{})
-	l.must(err)
+	expect.Must(l.T, err)
 }
 
 var errUnseen = errors.New("its controller has not seen it yet")
@@ -252,16 +252,16 @@ func (l lab) finished(namespace, kind string) error {
 	switch kind {
 	case "Deployment":
 		w, err := apps.Deployments(namespace).Get(l.Context(), "app", get)
-		l.must(err)
+		expect.Must(l.T, err)
 		return judge(w, w.Status.ObservedGeneration, deploymentutil.DeploymentComplete(w, &w.Status), &w.Status)
 	case "StatefulSet":
 		w, err := apps.StatefulSets(namespace).Get(l.Context(), "app", get)
-		l.must(err)
+		expect.Must(l.T, err)
 		want, got := *w.Spec.Replicas, &w.Status
 		return judge(w, got.ObservedGeneration, got.Replicas == want && got.UpdatedReplicas == want && got.ReadyReplicas == want, got)
 	case "DaemonSet":
 		w, err := apps.DaemonSets(namespace).Get(l.Context(), "app", get)
-		l.must(err)
+		expect.Must(l.T, err)
 		want, got := w.Status.DesiredNumberScheduled, &w.Status
 		return judge(w, got.ObservedGeneration, want > 0 && got.UpdatedNumberScheduled == want && got.NumberReady == want, got)
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -95,7 +96,7 @@ func (b *burst) pods(ctx context.Context) ([]corev1.Pod, error) {
 // before each look.
 func (b *burst) awaitOutcome(t *testing.T, meanwhile func()) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		meanwhile()
 		pods, err := b.pods(t.Context())
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // bindingGate lets the first 300 bindings pass and holds the rest, so that a test acts in mid-burst on a machine of any speed.
@@ -36,7 +37,7 @@ func (d *bindingGate) onBinding(w http.ResponseWriter, r *http.Request, next htt
 
 func (d *bindingGate) awaitFull(t *testing.T) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if got, want := d.arrived.Load(), int32(damPasses+damHolds); got < want {
 			return fmt.Errorf("%d bindings have arrived, want %d", got, want)
 		}
@@ -48,7 +49,7 @@ func TestLeaderKilledInMidBurst(t *testing.T) {
 	harness.OnEachServer(t, func(t *testing.T, c *harness.Cluster) {
 		b, d := newBurst(t, c, "scheduler: {replicas: 2}"), &bindingGate{open: make(chan struct{})}
 		leader := c.StartScheduler(t, c.StartProxy(t, d.onBinding).Flag)
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			if !leader.Leads(t) {
 				return errors.New("the first replica does not lead")
 			}
@@ -78,24 +79,24 @@ func TestAPIServerRestartsInMidBurst(t *testing.T) {
 		b := newBurst(t, c, "")
 		scheduler := c.StartScheduler(t)
 		b.create(t, 0, burstPods/2)
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			if placed := scheduler.Metrics(t).Sum("berth_placements_total"); placed < 100 {
 				return fmt.Errorf("%v pods are placed", placed)
 			}
 			return nil
 		})
 		b.create(t, burstPods/2, burstPods)
-		harness.Must(t, c.RestartAPIServer(t.Context()))
+		expect.Must(t, c.RestartAPIServer(t.Context()))
 
 		b.awaitOutcome(t, func() {
 			// A leader that can't renew its lease for ten seconds must exit, and its kubelet then starts it again.
 			if _, exited := scheduler.Exited(); exited {
-				harness.Must(t, scheduler.Logged("Leaderelection lost"))
+				expect.Must(t, scheduler.Logged("Leaderelection lost"))
 				t.Log("the outage outlasted the lease")
 				scheduler = c.StartScheduler(t)
 			}
 		})
-		harness.Eventually(t, func() error { return scheduler.Ready(t.Context()) })
+		expect.Eventually(t, func() error { return scheduler.Ready(t.Context()) })
 	})
 }
 
@@ -152,9 +153,9 @@ func TestNodesAndPoolsDeletedInMidBurst(t *testing.T) {
 		d.awaitFull(t)
 
 		old, err := c.Client.CoreV1().Nodes().Get(t.Context(), "worker-0", metav1.GetOptions{})
-		harness.Must(t, err)
+		expect.Must(t, err)
 		for _, node := range []string{"master-1", "worker-0", "worker-1", "worker-2", "search-0"} {
-			harness.Must(t, c.Client.CoreV1().Nodes().Delete(t.Context(), node, metav1.DeleteOptions{}))
+			expect.Must(t, c.Client.CoreV1().Nodes().Delete(t.Context(), node, metav1.DeleteOptions{}))
 			b.rooms[node].gone = true
 		}
 		// One comes back under its old name and range, while bindings to it are still on their way.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -52,11 +53,11 @@ func checkRegistrationRace(t *testing.T, c *harness.Cluster) {
 			return err
 		})
 	}
-	harness.Must(t, group.Wait())
+	expect.Must(t, group.Wait())
 	if got, want := taintedAtOnce.Load(), map[harness.Server]int32{harness.Sandbox: fleetSize}[c.Server]; got != want {
 		t.Errorf("%d nodes were tainted in the write that registered them, want %d", got, want)
 	}
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		table := strings.Fields(mustKubectl(t, c, "", "get", "dedicatedpools"))
 		got := strings.Join(table, " ")
 		if !strings.HasPrefix(got, "NAME NODES READY NAMESPACES CPU MEMORY ENFORCEMENT ENFORCED WARNINGS AGE search 200 200 1 ") ||
@@ -70,10 +71,10 @@ func checkRegistrationRace(t *testing.T, c *harness.Cluster) {
 	createOutsiders(t, c, "late")
 	c.Create(t, workerNode("shared", "64", nil))
 	strays := map[string]int{}
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		clear(strays)
 		pods, err := c.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
-		harness.Must(t, err)
+		expect.Must(t, err)
 		for _, pod := range pods.Items {
 			if pod.Spec.NodeName == "" {
 				return fmt.Errorf("pod %s is not bound", pod.Name)
@@ -94,9 +95,9 @@ func checkRegistrationRace(t *testing.T, c *harness.Cluster) {
 func checkJoiningByLabel(t *testing.T, c *harness.Cluster) {
 	c.Create(t, workerNode("master", "4", map[string]string{"pool": enforcedPool, "example.com/master": ""}))
 	_, err := actAsKubelet(t.Context(), c, "latecomer", nil)
-	harness.Must(t, err)
+	expect.Must(t, err)
 	for name, want := range map[string]bool{"latecomer": true, "master": false} {
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			node, err := c.Client.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
 			if err == nil && hasEnforcedTaint(node) != want {
 				err = fmt.Errorf("node %s has the taints %v", name, node.Spec.Taints)
@@ -142,9 +143,9 @@ func createOutsiders(t *testing.T, c *harness.Cluster, wave string) {
 		pod.Labels = map[string]string{"wave": wave}
 		c.Create(t, pod)
 	}
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		pods, err := c.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{LabelSelector: "wave=" + wave})
-		harness.Must(t, err)
+		expect.Must(t, err)
 		for _, pod := range pods.Items {
 			if len(pod.Status.Conditions) == 0 {
 				return fmt.Errorf("the scheduler has not tried pod %s", pod.Name)

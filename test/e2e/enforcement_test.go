@@ -14,10 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kubectl"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -65,7 +66,7 @@ func startController(t *testing.T, c *harness.Cluster, flags ...string) *harness
 	address := "127.0.0.1:" + harness.FreePort(t)
 	controller := c.Run(t, "berth-controller", append([]string{"--health-probe-bind-address=" + address, "--metrics-bind-address=0"}, flags...)...)
 	for _, path := range []string{"/healthz", "/readyz"} {
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			response, err := http.Get("http://" + address + path)
 			if err != nil {
 				return err
@@ -92,7 +93,7 @@ func stopController(t *testing.T, controller *harness.Process) {
 // awaitEnforced waits for the condition's status and reason, and for its message to have the texts.
 func awaitEnforced(t *testing.T, c *harness.Cluster, want string, texts ...string) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		got := mustKubectl(t, c, "", "get", "dedicatedpool", enforcedPool, "-o",
 			`jsonpath={range .status.conditions[?(@.type=="Enforced")]}{.status} {.reason}: {.message}{end}`)
 		if !strings.HasPrefix(got, want) || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(got, text) }) {
@@ -131,7 +132,7 @@ func checkWhoGetsIn(t *testing.T, c *harness.Cluster) {
 
 	copier.Spec.Tolerations, pinner.Spec.NodeName = toleration, fleetNode(fleetSize-1)
 	for _, pod := range []*corev1.Pod{copier, pinner} {
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			_, err := c.Client.CoreV1().Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if err == nil || !strings.Contains(err.Error(), `dedicated pool "search"`) {
 				return fmt.Errorf("pod %s is not denied: %w", pod.Name, err)
@@ -149,7 +150,7 @@ func checkWhoGetsIn(t *testing.T, c *harness.Cluster) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent"},
 		Spec:       appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
 	})
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if got := mustKubectl(t, c, "", "get", "pods", "-l", "app=agent", "-o", "jsonpath={.items[*].spec.nodeName}"); got != fleetNode(0) {
 			return fmt.Errorf("the DaemonSet's pod is on %q", got)
 		}
@@ -163,7 +164,7 @@ func checkUninstall(t *testing.T, c *harness.Cluster, controller *harness.Proces
 	mustKubectl(t, c, "", "wait", "dedicatedpools", "--all", "--timeout=2m", `--for=jsonpath={.status.conditions[?(@.type=="Enforced")].reason}=NotRequested`)
 	stopController(t, controller)
 	nodes, err := c.Client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	for _, node := range nodes.Items {
 		if hasEnforcedTaint(&node) || node.Annotations[admission.RecordAnnotation] != "" {
 			t.Fatalf("node %s is left with %v and %v", node.Name, node.Spec.Taints, node.Annotations)
@@ -171,12 +172,12 @@ func checkUninstall(t *testing.T, c *harness.Cluster, controller *harness.Proces
 	}
 
 	_, err = c.Helm(t, "", "uninstall", "berth")
-	harness.Must(t, err)
+	expect.Must(t, err)
 	kinds := "validatingadmissionpolicies,validatingadmissionpolicybindings"
 	if c.Server == harness.Sandbox {
 		kinds += ",mutatingadmissionpolicies,mutatingadmissionpolicybindings"
 	}
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if left := mustKubectl(t, c, "", "get", kinds, "-o", "name"); left != "" {
 			return fmt.Errorf("left behind:\n%s", left)
 		}

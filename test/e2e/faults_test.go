@@ -10,12 +10,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // wantUnready waits until the readiness probe fails on a check, and the log names the cause.
 func wantUnready(t *testing.T, scheduler *harness.Scheduler, check string, cause ...string) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		err := scheduler.Ready(t.Context())
 		if err == nil {
 			return errors.New("/readyz passes")
@@ -26,7 +27,7 @@ func wantUnready(t *testing.T, scheduler *harness.Scheduler, check string, cause
 		return scheduler.Logged(cause...)
 	})
 	// A restart would cure nothing.
-	harness.Must(t, scheduler.Alive(t.Context()))
+	expect.Must(t, scheduler.Alive(t.Context()))
 }
 
 // revoke takes a resource out of the scheduler's ClusterRole until restore is called.
@@ -34,7 +35,7 @@ func revoke(t *testing.T, c *harness.Cluster, resource string) (restore func()) 
 	t.Helper()
 	roles := c.Client.RbacV1().ClusterRoles()
 	whole, err := roles.Get(t.Context(), "berth-scheduler", metav1.GetOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	less := whole.DeepCopy()
 	for i := range less.Rules {
 		less.Rules[i].Resources = slices.DeleteFunc(less.Rules[i].Resources, func(name string) bool { return name == resource })
@@ -49,7 +50,7 @@ func TestFaultsAreNamed(t *testing.T) {
 		c.Install(t, withoutOwnPods)
 		c.Create(t, workerNode("worker", "8", nil))
 		wantRecovery := func(t *testing.T, scheduler *harness.Scheduler, name string) {
-			harness.Eventually(t, func() error { return scheduler.Ready(t.Context()) })
+			expect.Eventually(t, func() error { return scheduler.Ready(t.Context()) })
 			pod := berthPod("default", name, "100m")
 			c.Create(t, pod)
 			wantPodOn(t, c, pod, "worker")
@@ -96,7 +97,7 @@ func TestFaultsAreNamed(t *testing.T) {
 			if code := doomed.Wait(t); code != 1 {
 				t.Errorf("exit code = %d, want 1", code)
 			}
-			harness.Must(t, doomed.Logged("can't reach the API server at "+nowhere.URL))
+			expect.Must(t, doomed.Logged("can't reach the API server at "+nowhere.URL))
 		})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // TestShippedRightsSuffice takes the scheduler through everything that makes it read or write.
@@ -29,7 +30,7 @@ func TestShippedRightsSuffice(t *testing.T) {
 		t.Run("events and metrics", func(t *testing.T) { checkReports(t, c, scheduler) })
 		t.Run("who may scrape", func(t *testing.T) { checkScrapers(t, c, scheduler) })
 
-		harness.Eventually(t, func() error { return scheduler.Logged("Following a custom resource", "ciliumnodes") })
+		expect.Eventually(t, func() error { return scheduler.Logged("Following a custom resource", "ciliumnodes") })
 		if refused := scheduler.Metrics(t).Sum("rest_client_requests_total", "code", "403"); refused > 0 {
 			t.Errorf("the API server refused %v requests", refused)
 		}
@@ -51,13 +52,13 @@ func pinned(pod *corev1.Pod, node string) *corev1.Pod {
 func leaseHolder(t *testing.T, c *harness.Cluster, namespace, name string) string {
 	t.Helper()
 	lease, err := c.Client.CoordinationV1().Leases(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	return *lease.Spec.HolderIdentity
 }
 
 func wantEvent(t *testing.T, c *harness.Cluster, pod *corev1.Pod, reporter, reason, text string) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		events, err := c.Client.CoreV1().Events(pod.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + pod.Name})
 		if err != nil {
 			return err
@@ -138,7 +139,7 @@ func checkReports(t *testing.T, c *harness.Cluster, scheduler *harness.Scheduler
 	wantEvent(t, c, tooBig, "berth", "FailedScheduling", "headroom")
 
 	// The master may be filled to 6.4 cores, of which the baseline takes half a core.
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		metrics := scheduler.Metrics(t)
 		got := [...]float64{
 			metrics.Sum("berth_control_plane_headroom_lent_cpu_cores", "node", "master"),

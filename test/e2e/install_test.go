@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/test/chart"
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // everyOption turns on each template that needs no CRD of someone else's.
@@ -44,7 +45,7 @@ func TestInstallWithKubectl(t *testing.T) {
 		t.Run("rights", func(t *testing.T) { checkRights(t, c) })
 		t.Run("every option passes strict validation", func(t *testing.T) {
 			rendered, err := chart.Render(t, everyOption)
-			harness.Must(t, err)
+			expect.Must(t, err)
 			mustKubectl(t, c, rendered, append(strictly, "--dry-run=server", "-f", "-")...)
 		})
 		t.Run("every example passes strict validation", func(t *testing.T) { checkExamples(t, c) })
@@ -75,7 +76,7 @@ func TestHelmLifecycle(t *testing.T) {
 		c.StartStockScheduler(t)
 		schedulerPod := func() (pod corev1.Pod) {
 			mustKubectl(t, c, "", "-n", harness.Namespace, "rollout", "status", "--timeout=2m", "deployment/berth-scheduler")
-			harness.Eventually(t, func() error {
+			expect.Eventually(t, func() error {
 				pods, err := c.Client.CoreV1().Pods(harness.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=scheduler"})
 				if err != nil {
 					return err
@@ -112,7 +113,7 @@ func TestHelmLifecycle(t *testing.T) {
 		}
 
 		_, err := c.Helm(t, "", "uninstall", "berth")
-		harness.Must(t, err)
+		expect.Must(t, err)
 		mustKubectl(t, c, "", "get", "dedicatedpool", "search")
 		c.Install(t, "")
 		mustKubectl(t, c, "", "get", "dedicatedpool", "search")

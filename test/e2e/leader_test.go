@@ -10,11 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 func awaitLeader(t *testing.T, scheduler *harness.Scheduler) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if !scheduler.Leads(t) {
 			return errors.New("the replica does not lead")
 		}
@@ -42,7 +43,7 @@ func TestAThawedLeaderWritesNothing(t *testing.T) {
 		t.Errorf("the deposed leader's exit code is %d, want 1", code)
 	}
 	pods, err := c.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	for _, pod := range pods.Items {
 		if pod.Spec.NodeName != "" || len(pod.Status.Conditions) > 0 {
 			t.Errorf("the deposed leader wrote to %s: node %q, conditions %v", pod.Name, pod.Spec.NodeName, pod.Status.Conditions)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -30,8 +31,8 @@ func measure(b *testing.B, scheduler *harness.Scheduler, moment string) footprin
 	// It takes two collections to empty a sync.Pool.
 	for range 2 {
 		profile, err := scheduler.Get(b.Context(), "/debug/pprof/heap?gc=1")
-		harness.Must(b, err)
-		harness.Must(b, os.WriteFile("../../bin/heap-"+moment+".pprof", []byte(profile), 0o644))
+		expect.Must(b, err)
+		expect.Must(b, os.WriteFile("../../bin/heap-"+moment+".pprof", []byte(profile), 0o644))
 	}
 	metrics := scheduler.Metrics(b)
 	return footprint{metrics.Sum("go_gc_heap_live_bytes") / (1 << 20), metrics.Sum("go_goroutines")}
@@ -66,7 +67,7 @@ func BenchmarkLeak(b *testing.B) {
 			_, err := pods.Create(b.Context(), berthPod("search", name, "100m"), metav1.CreateOptions{})
 			return err
 		})
-		harness.Eventually(b, func() error {
+		expect.Eventually(b, func() error {
 			waiting, err := pods.List(b.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName="})
 			if err == nil && len(waiting.Items) != leakWave-fit {
 				err = fmt.Errorf("%d pods wait, want %d", len(waiting.Items), leakWave-fit)

@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/test/chart"
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 var (
@@ -22,18 +23,18 @@ var (
 // checkAlertsMatch fails for a selector of the job in the alert rules that matches no series of the scrape.
 func checkAlertsMatch(t *testing.T, job string, metrics harness.Metrics) {
 	rules, err := os.ReadFile(chart.Path(t, "manifests/charts/berth/files/alerts.yaml"))
-	harness.Must(t, err)
+	expect.Must(t, err)
 	checkQueriesMatch(t, string(rules), job, metrics)
 }
 
 // checkDashboardMatches does the same for the dashboard's queries.
 func checkDashboardMatches(t *testing.T, job string, metrics harness.Metrics) {
 	data, err := os.ReadFile(chart.Path(t, "manifests/charts/berth/files/dashboard.json"))
-	harness.Must(t, err)
+	expect.Must(t, err)
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	harness.Must(t, json.Unmarshal(data, &dashboard))
+	expect.Must(t, json.Unmarshal(data, &dashboard))
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			checkQueriesMatch(t, target.Expr, job, metrics)
@@ -68,14 +69,14 @@ func checkQueriesMatch(t *testing.T, queries, job string, metrics harness.Metric
 // checkScrapers applies what comes with the ServiceMonitor, and scrapes as its account and as others.
 func checkScrapers(t *testing.T, c *harness.Cluster, scheduler *harness.Scheduler) {
 	rendered, err := chart.Render(t, "serviceMonitor: {enabled: true}", "--show-only", "templates/servicemonitor.yaml")
-	harness.Must(t, err)
+	expect.Must(t, err)
 	documents := slices.DeleteFunc(strings.Split(rendered, "---\n"), func(text string) bool { return strings.Contains(text, "kind: ServiceMonitor") })
 	mustKubectl(t, c, strings.Join(documents, "---\n"), "create", "--validate=strict", "-f", "-")
 	reader := c.Account(t, "berth-metrics-reader").Config.BearerToken
 	stranger, err := c.ServiceAccount(t.Context(), "default", "stranger")
-	harness.Must(t, err)
+	expect.Must(t, err)
 
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		_, err := scheduler.GetAs(t.Context(), reader, "/metrics")
 		return err
 	})

@@ -7,8 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // TestScheduleAllNamespaces runs no controller: the chart's value is enough.
@@ -18,7 +19,7 @@ func TestScheduleAllNamespaces(t *testing.T) {
 	c.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "out", Labels: map[string]string{admission.ScheduleLabel: "false"}}})
 	awaitScheduler := func(pod *corev1.Pod, want string) {
 		t.Helper()
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			admitted, err := c.Client.CoreV1().Pods(pod.Namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if err == nil && admitted.Spec.SchedulerName != want {
 				return fmt.Errorf("%s/%s goes to %s, want %s", pod.Namespace, pod.Name, admitted.Spec.SchedulerName, want)

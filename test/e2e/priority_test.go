@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 func TestRequestsHaveTheControlPlanesPriority(t *testing.T) {
@@ -16,10 +17,10 @@ func TestRequestsHaveTheControlPlanesPriority(t *testing.T) {
 	c.Install(t, withoutOwnPods)
 	for _, account := range []string{"berth-scheduler", "berth-controller"} {
 		client, err := rest.HTTPClientFor(c.Account(t, account).Config)
-		harness.Must(t, err)
+		expect.Must(t, err)
 		lease := "/apis/coordination.k8s.io/v1/namespaces/" + harness.Namespace + "/leases/" + account
 		for path, want := range map[string]string{lease: "leader-election", "/api/v1/nodes": "workload-high", "/version": "workload-high"} {
-			harness.Eventually(t, func() error {
+			expect.Eventually(t, func() error {
 				level, err := c.Client.FlowcontrolV1().PriorityLevelConfigurations().Get(t.Context(), want, metav1.GetOptions{})
 				if err != nil {
 					return err

@@ -15,6 +15,7 @@ import (
 
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // TestRebalance runs the loop with the chart's arguments and rights, and sees every state of the moved pods.
@@ -35,7 +36,7 @@ func TestRebalance(t *testing.T) {
 		controller := startController(t, c, "--metrics-bind-address="+address)
 
 		changes, err := c.Client.CoreV1().Pods(metav1.NamespaceDefault).Watch(t.Context(), metav1.ListOptions{TimeoutSeconds: new(int64(180))})
-		harness.Must(t, err)
+		expect.Must(t, err)
 		defer changes.Stop()
 		c.Create(t, workerNode("worker", "4", nil))
 		// ready holds the node of each Ready pod.
@@ -62,12 +63,12 @@ func TestRebalance(t *testing.T) {
 		}
 
 		var metrics harness.Metrics
-		harness.Eventually(t, func() error {
+		expect.Eventually(t, func() error {
 			response, err := http.Get("http://" + address + "/metrics")
-			harness.Must(t, err)
+			expect.Must(t, err)
 			defer response.Body.Close()
 			text, err := io.ReadAll(response.Body)
-			harness.Must(t, err)
+			expect.Must(t, err)
 			metrics = harness.ParseMetrics(t, string(text))
 			if got := metrics.Sum("berth_rebalance_moves_total", "method", "restart", "result", "helped"); got != 1 {
 				return fmt.Errorf("the metric counts %v restarts that helped", got)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"berth.dev/berth/test/e2e/harness"
+	"berth.dev/berth/test/expect"
 )
 
 type right struct {
@@ -29,7 +30,7 @@ func checkRights(t *testing.T, c *harness.Cluster) {
 				Verb: r.verb, Group: parsed.Group, Resource: parsed.Resource, Subresource: subresource, Namespace: r.namespace, Name: r.name,
 			},
 		}}, metav1.CreateOptions{})
-		harness.Must(t, err)
+		expect.Must(t, err)
 		return answer.Status.Allowed
 	}
 
@@ -60,7 +61,7 @@ func checkRights(t *testing.T, c *harness.Cluster) {
 	// A Kubernetes release that teaches the scheduler a new resource adds it to these roles, and so fails here.
 	for _, name := range []string{"system:kube-scheduler", "system:volume-scheduler"} {
 		role, err := c.Client.RbacV1().ClusterRoles().Get(t.Context(), name, metav1.GetOptions{})
-		harness.Must(t, err)
+		expect.Must(t, err)
 		for _, rule := range role.Rules {
 			for _, resource := range rule.Resources {
 				resource, subresource, found := strings.Cut(resource, "/")

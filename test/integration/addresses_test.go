@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/test/expect"
 )
 
 // leak reports that the pod's node has no address, and returns a pod that waits for that reason.
@@ -27,7 +28,7 @@ func (c *cluster) leak(stuck *v1.Pod) *v1.Pod {
 		waiting = kit.Pod(fmt.Sprint("after-", stuck.Name, "-", probes), "", "").Obj()
 		c.create(waiting)
 		c.eventually(func() bool {
-			c.must(c.objects.Get(c.Context(), client.ObjectKeyFromObject(waiting), waiting))
+			expect.Must(c, c.objects.Get(c.Context(), client.ObjectKeyFromObject(waiting), waiting))
 			_, scheduled := podutil.GetPodCondition(&waiting.Status, v1.PodScheduled)
 			return scheduled != nil
 		}, "the pod to be tried")

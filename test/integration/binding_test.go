@@ -18,6 +18,7 @@ import (
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/test/expect"
 )
 
 type roundTripFunc func(*http.Request) (*http.Response, error)
@@ -132,7 +133,7 @@ func lostAnswer(c *cluster) {
 	})
 	c.submit(first, "n")
 	c.submitToWait(second, "pod IP")
-	c.must(c.objects.Get(c.Context(), client.ObjectKeyFromObject(first), first))
+	expect.Must(c, c.objects.Get(c.Context(), client.ObjectKeyFromObject(first), first))
 	if _, scheduled := podutil.GetPodCondition(&first.Status, v1.PodScheduled); scheduled.Status != v1.ConditionTrue || writes.Load() != 1 {
 		c.Errorf("after %d bindings the pod has %+v, want one that worked", writes.Load(), scheduled)
 	}

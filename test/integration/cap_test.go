@@ -20,6 +20,7 @@ import (
 
 	"berth.dev/berth/internal/scheduler/engine"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 func (c *cluster) stored(pod *v1.Pod) *v1.Pod {
 	c.Helper()
 	stored := &v1.Pod{}
-	c.must(c.objects.Get(c.Context(), client.ObjectKeyFromObject(pod), stored))
+	expect.Must(c, c.objects.Get(c.Context(), client.ObjectKeyFromObject(pod), stored))
 	return stored
 }
 
@@ -66,7 +67,7 @@ func (c *cluster) startStoppable(restConfig *rest.Config) (stop func()) {
 	go func() { done <- engine.Run(ctx, restConfig, cfg) }()
 	return func() {
 		cancel()
-		c.must(<-done)
+		expect.Must(c, <-done)
 	}
 }
 

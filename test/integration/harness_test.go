@@ -26,12 +26,12 @@ import (
 	testutils "k8s.io/kubernetes/test/integration/util"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/etcdshim"
+	"berth.dev/berth/test/expect"
 )
 
 func TestMain(m *testing.M) {
@@ -64,25 +64,18 @@ type cluster struct {
 func connect(t *testing.T, restConfig *rest.Config) *cluster {
 	c := &cluster{T: t, config: restConfig, typed: kubernetes.NewForConfigOrDie(restConfig)}
 	all := runtime.NewScheme()
-	c.must(clientgoscheme.AddToScheme(all))
-	c.must(v1alpha1.AddToScheme(all))
-	c.must(apiextensionsv1.AddToScheme(all))
+	expect.Must(c, clientgoscheme.AddToScheme(all))
+	expect.Must(c, v1alpha1.AddToScheme(all))
+	expect.Must(c, apiextensionsv1.AddToScheme(all))
 	var err error
 	c.objects, err = client.New(restConfig, client.Options{Scheme: all})
-	c.must(err)
+	expect.Must(c, err)
 	return c
-}
-
-func (c *cluster) must(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
-	}
 }
 
 func (c *cluster) profile(text string) *config.KubeSchedulerConfiguration {
 	cfg, err := schedconfig.Parse("test", []byte("apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\nprofiles: ["+text+"]"))
-	c.must(err)
+	expect.Must(c, err)
 	return cfg
 }
 
@@ -108,13 +101,13 @@ func (c *cluster) create(objects ...client.Object) {
 	for _, object := range objects {
 		object.SetUID("")
 		wanted := object.DeepCopyObject()
-		c.must(c.objects.Create(c.Context(), object))
+		expect.Must(c, c.objects.Create(c.Context(), object))
 		c.Cleanup(func() { c.delete(object) })
 		switch object := object.(type) {
 		case *v1.Pod:
 			if status := wanted.(*v1.Pod).Status; status.Phase != "" {
 				object.Status = status
-				c.must(c.objects.Status().Update(c.Context(), object))
+				expect.Must(c, c.objects.Status().Update(c.Context(), object))
 			}
 		case *v1.Node:
 			// Nodes and pods reach a scheduler by separate watches, so a pod could otherwise overtake its best node.
@@ -127,22 +120,22 @@ func (c *cluster) create(objects ...client.Object) {
 
 func (c *cluster) delete(object client.Object) {
 	c.Helper()
-	c.must(client.IgnoreNotFound(c.objects.Delete(context.WithoutCancel(c.Context()), object, client.GracePeriodSeconds(0))))
+	expect.Must(c, client.IgnoreNotFound(c.objects.Delete(context.WithoutCancel(c.Context()), object, client.GracePeriodSeconds(0))))
 }
 
 func (c *cluster) patch(object client.Object, patch string) {
 	c.Helper()
-	c.must(c.objects.Patch(c.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
+	expect.Must(c, c.objects.Patch(c.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
 func (c *cluster) patchStatus(object client.Object, patch string) {
 	c.Helper()
-	c.must(c.objects.Status().Patch(c.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
+	expect.Must(c, c.objects.Status().Patch(c.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))))
 }
 
 func (c *cluster) eventually(holds func() bool, what string) {
 	c.Helper()
-	sandboxtest.Eventually(c.T, func() error {
+	expect.Eventually(c.T, func() error {
 		if !holds() {
 			return fmt.Errorf("still waiting for %s", what)
 		}
@@ -155,7 +148,7 @@ func (c *cluster) eventually(holds func() bool, what string) {
 func (c *cluster) expect(pods []*v1.Pod, reason string, nodes ...string) {
 	c.Helper()
 	slices.Sort(nodes)
-	sandboxtest.Eventually(c.T, func() error {
+	expect.Eventually(c.T, func() error {
 		var got []string
 		for _, pod := range pods {
 			stored, err := c.typed.CoreV1().Pods(pod.Namespace).Get(c.Context(), pod.Name, metav1.GetOptions{})
@@ -210,6 +203,6 @@ func (c *cluster) burst(count int, cpu string) []*v1.Pod {
 func (c *cluster) exists(pod *v1.Pod) bool {
 	c.Helper()
 	_, err := c.typed.CoreV1().Pods(pod.Namespace).Get(c.Context(), pod.Name, metav1.GetOptions{})
-	c.must(client.IgnoreNotFound(err))
+	expect.Must(c, client.IgnoreNotFound(err))
 	return err == nil
 }

@@ -20,6 +20,7 @@ import (
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 // No kubelet runs here, so an evicted pod stays terminating until the test deletes it.
@@ -72,7 +73,7 @@ func (c *cluster) current(pods []*v1.Pod, test func(*v1.Pod) bool) []*v1.Pod {
 	for _, pod := range pods {
 		stored := &v1.Pod{}
 		err := c.objects.Get(c.Context(), client.ObjectKeyFromObject(pod), stored)
-		c.must(client.IgnoreNotFound(err))
+		expect.Must(c, client.IgnoreNotFound(err))
 		if err == nil && test(stored) {
 			passed = append(passed, stored)
 		}

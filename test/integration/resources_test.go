@@ -19,6 +19,7 @@ import (
 	"berth.dev/berth/internal/scheduler/engine"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	"berth.dev/berth/test/expect"
 )
 
 // startBerth runs the default profile until the test ends.
@@ -28,20 +29,20 @@ func (c *cluster) startBerth(restConfig *rest.Config) {
 	go func() { done <- engine.Run(ctx, restConfig, cfg) }()
 	c.Cleanup(func() {
 		cancel()
-		c.must(<-done)
+		expect.Must(c, <-done)
 	})
 }
 
 // raw is for objects that no Go type here could hold.
 func (c *cluster) raw(text string) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
-	c.must(yaml.Unmarshal([]byte(text), object))
+	expect.Must(c, yaml.Unmarshal([]byte(text), object))
 	return object
 }
 
 // createOnceServed waits out the moment between a CRD's creation and its API.
 func (c *cluster) createOnceServed(object client.Object) {
-	sandboxtest.Eventually(c.T, func() error { return c.objects.Create(c.Context(), object) })
+	expect.Eventually(c.T, func() error { return c.objects.Create(c.Context(), object) })
 	c.Cleanup(func() { c.delete(object) })
 }
 
@@ -123,7 +124,7 @@ func crdComesAndGoes(c *cluster, _ *sandbox.Cluster) {
 }
 
 func followsChanges(c *cluster, box *sandbox.Cluster) {
-	c.must(box.InstallPoolCRD(c.Context()))
+	expect.Must(c, box.InstallPoolCRD(c.Context()))
 	pool, spare := kit.Pool("search", v1alpha1.PlacementRequired, ""), poolNode("spare", "none")
 	c.create(pool, poolNode("s", "search"), spare, poolNode("w", "none"))
 	c.startBerth(c.config)
@@ -151,7 +152,7 @@ func restartKeepsOut(c *cluster, _ *sandbox.Cluster) {
 
 func forbiddenPools(c *cluster, box *sandbox.Cluster) {
 	access, err := box.User("berth")
-	c.must(err)
+	expect.Must(c, err)
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "berth"}, Rules: []rbacv1.PolicyRule{{
 		APIGroups: []string{"", "apps", "policy", "storage.k8s.io", "resource.k8s.io", "events.k8s.io"}, Resources: []string{"*"}, Verbs: []string{"*"},
 	}}}
@@ -162,7 +163,7 @@ func forbiddenPools(c *cluster, box *sandbox.Cluster) {
 	pod := c.submitToWait(kit.Pod("p", "", "").Obj(), "can't read the dedicated pools")
 
 	role.Rules[0].APIGroups = append(role.Rules[0].APIGroups, "berth.dev")
-	c.must(c.objects.Update(c.Context(), role))
+	expect.Must(c, c.objects.Update(c.Context(), role))
 	c.expectOn(pod, "w")
 }
 
@@ -199,8 +200,8 @@ func crdValidation(c *cluster, _ *sandbox.Cluster) {
 	if err := try(long, selector); err == nil || !strings.Contains(err.Error(), "shorten the name") {
 		c.Errorf("a name too long for a taint: got %v", err)
 	}
-	c.must(try(long, selector+`taint: {key: example.com/pool}, members: [{namespaceSelector: {}}]`))
-	c.must(try("p", selector+`members: [{namespaceSelector: {}, requests: [memory, hugepages-2Mi, nvidia.com/gpu]}]`))
+	expect.Must(c, try(long, selector+`taint: {key: example.com/pool}, members: [{namespaceSelector: {}}]`))
+	expect.Must(c, try("p", selector+`members: [{namespaceSelector: {}, requests: [memory, hugepages-2Mi, nvidia.com/gpu]}]`))
 
 	lender := kit.Pool("lender", "", v1alpha1.OutsidersLastResort)
 	lender.Spec.Lending, lender.Spec.Enforcement = &v1alpha1.Lending{}, v1alpha1.EnforcementDeny

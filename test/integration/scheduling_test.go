@@ -18,6 +18,7 @@ import (
 	testutils "k8s.io/kubernetes/test/integration/util"
 
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/test/expect"
 )
 
 const searchTaint = "dedicated=search:NoSchedule"
@@ -179,7 +180,7 @@ func claimInAWorseTier(c *cluster) {
 	c.submit(searchPod("trainer", "1").PodResourceClaims(v1.PodResourceClaim{Name: "gpu", ResourceClaimName: new("gpu")}).Obj(), "w2")
 
 	stored, err := c.typed.ResourceV1().ResourceClaims("default").Get(c.Context(), claim.Name, metav1.GetOptions{})
-	if c.must(err); stored.Status.Allocation == nil || stored.Status.Allocation.Devices.Results[0].Pool != "w2" {
+	if expect.Must(c, err); stored.Status.Allocation == nil || stored.Status.Allocation.Devices.Results[0].Pool != "w2" {
 		c.Errorf("the claim was allocated %+v, want the device on w2", stored.Status.Allocation)
 	}
 }
@@ -202,7 +203,7 @@ func bindingAnswerLost(c *cluster, server *testutils.TestContext) {
 	second := c.submitToWait(kit.Pod("second", "", "").Obj(), "pod IP")
 
 	binding := &v1.Binding{ObjectMeta: metav1.ObjectMeta{Name: first.Name}, Target: v1.ObjectReference{Name: "n"}}
-	c.must(c.typed.CoreV1().RESTClient().Post().Namespace("default").Resource("bindings").Body(binding).Do(c.Context()).Error())
+	expect.Must(c, c.typed.CoreV1().RESTClient().Post().Namespace("default").Resource("bindings").Body(binding).Do(c.Context()).Error())
 	landed.Store(true)
 	c.expect([]*v1.Pod{first, second}, "pod IP", "n")
 }

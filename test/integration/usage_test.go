@@ -21,6 +21,7 @@ import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/test/expect"
 )
 
 // metricsAPI stands in front of the API server, and answers for metrics.k8s.io itself.
@@ -39,11 +40,11 @@ func (m *metricsAPI) await(c *cluster, polls int64) {
 // behindProxy returns the config of a proxy for the API server. A test can answer some paths itself.
 func (c *cluster) behindProxy() (paths *http.ServeMux, front *rest.Config) {
 	target, err := url.Parse(c.config.Host)
-	c.must(err)
+	expect.Must(c, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.FlushInterval, proxy.ErrorHandler = -1, func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	proxy.Transport, err = rest.TransportFor(c.config)
-	c.must(err)
+	expect.Must(c, err)
 	paths = http.NewServeMux()
 	paths.Handle("/", proxy)
 	listener := httptest.NewServer(paths)
@@ -84,7 +85,7 @@ func failing(code int) http.HandlerFunc {
 
 func (c *cluster) failedAttempts() float64 {
 	counts, err := testutil.GetCounterValuesFromGatherer(legacyregistry.DefaultGatherer, "scheduler_schedule_attempts_total", map[string]string{"profile": "berth"}, "result")
-	c.must(err)
+	expect.Must(c, err)
 	return counts["unschedulable"]
 }
 

@@ -1,3 +1,5 @@
+//go:build perf
+
 // Package perf runs Berth's plugins under Kubernetes' own scheduler_perf. That harness builds the scheduler itself,
 // so this measures the plugins with kube-scheduler's search and batching, as in a build that only registers them.
 package perf

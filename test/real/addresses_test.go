@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/test/real/harness"
+	"berth.dev/berth/test/expect"
 )
 
 // fullRange is the state of seven replicas that want the /29.
@@ -34,7 +34,7 @@ func testChurn(t *testing.T, tn tenant) {
 		ObjectMeta: metav1.ObjectMeta{Name: "batch"},
 		Spec:       batchv1.JobSpec{Parallelism: new(int32(9)), Completions: new(int32(10)), Template: tn.app("batch", tn.Narrow, "16Mi", "idle", "1s")},
 	}, metav1.CreateOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	tn.expect(t, "batch", states{"Succeeded on narrow": 10})
 
 	// ...and by pods that are deleted, while their replacements wait.
@@ -49,7 +49,7 @@ func testPausedWorker(t *testing.T, tn tenant) {
 	tn.deploy(t, 5, tn.app("old", tn.Narrow, "16Mi"))
 	tn.expect(t, "old", states{"Running on narrow": 5})
 	resume := tn.Narrow.PauseKubelet(t)
-	harness.Must(t, tn.Client.AppsV1().Deployments(tn.namespace).Delete(t.Context(), "old", metav1.DeleteOptions{}))
+	expect.Must(t, tn.Client.AppsV1().Deployments(tn.namespace).Delete(t.Context(), "old", metav1.DeleteOptions{}))
 	tn.expect(t, "old", states{"Terminating on narrow": 5})
 
 	// On a slow host the node may turn NotReady first, which must not stand in for the refusal.
@@ -74,13 +74,13 @@ func testLeak(t *testing.T, tn tenant) {
 	}
 	clearLeak := sync.OnceFunc(func() {
 		for _, lease := range leaked {
-			harness.Must(t, os.Remove(lease))
+			expect.Must(t, os.Remove(lease))
 		}
 	})
 	defer clearLeak()
 
 	tn.createPod(t, tn.app("stuck", tn.Worker, "16Mi"))
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if len(tn.addressFailures(t)) == 0 {
 			return errors.New("the CNI has refused no pod")
 		}
@@ -89,7 +89,7 @@ func testLeak(t *testing.T, tn tenant) {
 	// The scheduler hears of the event a moment after the test may have, and until then it binds.
 	var probe string
 	probes := 0
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		probes++
 		probe = fmt.Sprint("probe-", probes)
 		tn.createPod(t, tn.app(probe, tn.Worker, "16Mi"))

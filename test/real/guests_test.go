@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"berth.dev/berth/test/expect"
 	"berth.dev/berth/test/real/harness"
 )
 
@@ -57,7 +58,7 @@ func testEveryReplicaLeaks(t *testing.T, tn tenant) {
 	tn.deploy(t, 12, tn.app("leak", tn.Master, "100Mi", "hog", "100", "3072"))
 	// The master lends 1,353Mi: three caps, and 285Mi for them to grow into.
 	tn.expect(t, "leak", states{"Running on master": 3, "Refused: headroom": 9})
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		limits := int64(0)
 		for _, pod := range tn.pods(t, "leak") {
 			if pod.Spec.NodeName == "" {
@@ -91,7 +92,7 @@ func testLeakingInitContainer(t *testing.T, tn tenant) {
 func testHungryGuest(t *testing.T, tn tenant) {
 	tn.deploy(t, 1, tn.app("hungry", tn.Master, "100Mi", "hog", "100", "500"))
 	// The hog stops at 500Mi, so under a larger cap it is never killed again.
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		status := tn.expect(t, "hungry", states{"Running on master": 1})[0].Status.ContainerStatuses[0]
 		if status.State.Running == nil || status.Resources.Limits.Memory().Value() < 2*capMiB*mebibyte || time.Since(status.State.Running.StartedAt.Time) < 7*time.Second {
 			return fmt.Errorf("the guest has not settled: %v", &status)
@@ -133,7 +134,7 @@ func testKubeletRestart(t *testing.T, tn tenant) {
 // usageIs waits for a sample of the master's memory that accept takes, and returns it.
 func (tn tenant) usageIs(t *testing.T, accept func(mib int64) bool) (mib int64) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		sample, err := tn.Usage(t, tn.Master)
 		if err != nil {
 			return err
@@ -163,7 +164,7 @@ func testPausedMaster(t *testing.T, tn tenant) {
 	}
 
 	resume := tn.Master.PauseKubelet(t)
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if _, err := tn.Usage(t, tn.Master); !apierrors.IsNotFound(err) {
 			return fmt.Errorf("metrics-server's answer for the master is %w, want a 404", err)
 		}
@@ -187,7 +188,7 @@ func testPausedMaster(t *testing.T, tn tenant) {
 func (tn tenant) waitForNextSample(t *testing.T) {
 	t.Helper()
 	since := time.Now()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		sample, err := tn.Usage(t, tn.Master)
 		if err == nil && sample.Timestamp.Time.Before(since) {
 			return fmt.Errorf("the master's sample is from %s", sample.Timestamp)

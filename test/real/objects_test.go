@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/test/expect"
 	"berth.dev/berth/test/real/harness"
 )
 
@@ -29,10 +30,10 @@ type tenant struct {
 func newTenant(t testing.TB, c *harness.Cluster) tenant {
 	t.Helper()
 	namespace, err := c.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "tenant-"}}, metav1.CreateOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	tn := tenant{c, namespace.Name}
 	t.Cleanup(func() { tn.remove(t) })
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		_, err := c.Client.CoreV1().ServiceAccounts(tn.namespace).Get(t.Context(), "default", metav1.GetOptions{})
 		return err
 	})
@@ -45,12 +46,12 @@ func (tn tenant) remove(t testing.TB) {
 	pods := tn.Client.CoreV1().Pods(tn.namespace)
 	if t.Failed() {
 		events, err := tn.Client.CoreV1().Events(tn.namespace).List(ctx, all)
-		harness.Must(t, err)
+		expect.Must(t, err)
 		for _, event := range events.Items {
 			t.Logf("event for %s: %s: %s", event.InvolvedObject.Name, event.Reason, event.Message)
 		}
 	}
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if err := tn.Client.CoreV1().Namespaces().Delete(ctx, tn.namespace, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 			return err
 		}
@@ -92,7 +93,7 @@ func (tn tenant) app(name string, on *harness.Node, memory string, args ...strin
 func (tn tenant) createPod(t testing.TB, template corev1.PodTemplateSpec) *corev1.Pod {
 	t.Helper()
 	pod, err := tn.Client.CoreV1().Pods(tn.namespace).Create(t.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 	return pod
 }
 
@@ -103,19 +104,19 @@ func (tn tenant) deploy(t testing.TB, replicas int32, template corev1.PodTemplat
 		ObjectMeta: metav1.ObjectMeta{Name: template.Labels["app"]},
 		Spec:       appsv1.DeploymentSpec{Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template},
 	}, metav1.CreateOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 }
 
 func (tn tenant) deletePods(t testing.TB, app string) {
 	t.Helper()
-	harness.Must(t, tn.Client.CoreV1().Pods(tn.namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "app=" + app}))
+	expect.Must(t, tn.Client.CoreV1().Pods(tn.namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "app=" + app}))
 }
 
 // pods returns an app's pods, and outlasts an API server that is slow to answer.
 func (tn tenant) pods(t testing.TB, app string) []corev1.Pod {
 	t.Helper()
 	var list *corev1.PodList
-	harness.Eventually(t, func() (err error) {
+	expect.Eventually(t, func() (err error) {
 		list, err = tn.Client.CoreV1().Pods(tn.namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=" + app})
 		return err
 	})
@@ -149,7 +150,7 @@ func stateOf(pod *corev1.Pod) string {
 // expect waits until an app's pods are in exactly these states, and returns them.
 func (tn tenant) expect(t testing.TB, app string, want states) (pods []corev1.Pod) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		pods = tn.pods(t, app)
 		got := states{}
 		for i := range pods {
@@ -166,7 +167,7 @@ func (tn tenant) expect(t testing.TB, app string, want states) (pods []corev1.Po
 // verdict waits until the scheduler has tried an app's only pod, and returns its state.
 func (tn tenant) verdict(t testing.TB, app string) (state string) {
 	t.Helper()
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		state = stateOf(&tn.pods(t, app)[0])
 		if state == notTried {
 			return fmt.Errorf("the scheduler has not tried %s", app)
@@ -180,7 +181,7 @@ func (tn tenant) verdict(t testing.TB, app string) (state string) {
 func (tn tenant) addressFailures(t testing.TB) []corev1.Event {
 	t.Helper()
 	var list *corev1.EventList
-	harness.Eventually(t, func() (err error) {
+	expect.Eventually(t, func() (err error) {
 		list, err = tn.Client.CoreV1().Events(tn.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=FailedCreatePodSandBox"})
 		return err
 	})

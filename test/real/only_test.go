@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/test/real/harness"
+	"berth.dev/berth/test/expect"
 )
 
 func testBoot(t *testing.T, tn tenant) {
@@ -23,7 +23,7 @@ func testBoot(t *testing.T, tn tenant) {
 		ObjectMeta: metav1.ObjectMeta{Name: "agent"},
 		Spec:       appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: agent.Labels}, Template: agent},
 	}, metav1.CreateOptions{})
-	harness.Must(t, err)
+	expect.Must(t, err)
 
 	// It asks for more than the master lends.
 	dns := tn.app("dns", tn.Master, "2Gi")
@@ -45,7 +45,7 @@ func testBoot(t *testing.T, tn tenant) {
 func (tn tenant) seemsOnlyScheduler(t *testing.T) bool {
 	t.Helper()
 	output, err := tn.KubectlBerth(t, "nodes", "--output=json")
-	harness.Must(t, err)
+	expect.Must(t, err)
 	return strings.Contains(output, "only scheduler")
 }
 
@@ -55,7 +55,7 @@ func testCapTurnsOn(t *testing.T, tn tenant) {
 }
 
 func testWayBack(t *testing.T, tn tenant) {
-	harness.Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if tn.seemsOnlyScheduler(t) {
 			return errors.New("kubectl berth still takes Berth for the only scheduler")
 		}

@@ -17,13 +17,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/snapshot"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 func must[T any](value T, err error) T {
@@ -36,7 +37,7 @@ func must[T any](value T, err error) T {
 func read(path string) []byte { return must(os.ReadFile("../../" + path)) }
 
 // clusters returns a scheduler on the test's cluster, and one on a snapshot of it.
-func clusters(t *testing.T) (whole, redacted *offline.Scheduler) {
+func clusters(t *testing.T) (whole, redacted *simulator.Scheduler) {
 	state := must(cluster.FromFiles([]string{"testdata/cluster.yaml"}, nil, "default"))
 	state.Berth.Config = string(must(os.ReadFile("testdata/config.yaml")))
 	workload.Admit(state)
@@ -44,7 +45,7 @@ func clusters(t *testing.T) (whole, redacted *offline.Scheduler) {
 	for object := range must(snapshot.Take(state)) {
 		saved.Write(append(must(json.Marshal(object)), '\n'))
 	}
-	return must(offline.New(t.Context(), state)), must(offline.New(t.Context(), must(cluster.FromFiles([]string{"-"}, &saved, "default"))))
+	return must(simulator.New(t.Context(), state)), must(simulator.New(t.Context(), must(cluster.FromFiles([]string{"-"}, &saved, "default"))))
 }
 
 // answers is all that a plugin says of a cluster.
@@ -55,7 +56,7 @@ type answers struct {
 }
 
 // ask also checks that Explain gives the reasons that Filter does.
-func ask(t *testing.T, s *offline.Scheduler, name string) answers {
+func ask(t *testing.T, s *simulator.Scheduler, name string) answers {
 	var a answers
 	profile, ctx := s.Berth.Framework(), s.Context()
 	if reader, ok := plugin.Named[plugin.NodeReader](profile, name); ok {
@@ -64,7 +65,7 @@ func ask(t *testing.T, s *offline.Scheduler, name string) answers {
 		}
 	}
 	if auditor, ok := plugin.Named[plugin.Auditor](profile, name); ok {
-		a.Findings = auditor.Audit(ctx, s.ForPlugins(nil))
+		a.Findings = auditor.Audit(ctx, s.ForPlugins(fix.Kubectl{}.On))
 	}
 	explainer, ok := plugin.Named[plugin.Explainer](profile, name)
 	if !ok {
@@ -79,8 +80,10 @@ func ask(t *testing.T, s *offline.Scheduler, name string) answers {
 					want = status.Reasons()
 				}
 			}
-			for _, refusal := range explainer.Explain(ctx, s.ForPlugins(nil), diagnosis.State, pod, info) {
-				a.Refusals, got = append(a.Refusals, refusal), append(got, refusal.Reason)
+			for _, refusal := range explainer.Explain(ctx, s.ForPlugins(fix.Kubectl{}.On), diagnosis.State, pod, info) {
+				if a.Refusals = append(a.Refusals, refusal); refusal.Reason != "" {
+					got = append(got, refusal.Reason)
+				}
 			}
 			// Filter may stop at its first reason.
 			if (len(got) == 0) != (len(want) == 0) || !sets.New(got...).HasAll(want...) {

@@ -27,6 +27,8 @@ import (
 	"k8s.io/component-base/featuregate"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
 	"sigs.k8s.io/yaml"
+
+	"berth.dev/berth/test/expect"
 )
 
 var update = flag.Bool("update", false, "record Kubernetes' present state in testdata")
@@ -40,9 +42,9 @@ type standIn struct {
 
 func TestFunctions(t *testing.T) {
 	data, err := os.ReadFile("stand-ins.yaml")
-	must(t, err)
+	expect.Must(t, err)
 	var standIns []standIn
-	must(t, yaml.UnmarshalStrict(data, &standIns))
+	expect.Must(t, yaml.UnmarshalStrict(data, &standIns))
 
 	root := kubernetesDir(t)
 	now, review := map[string]string{}, map[string][]string{}
@@ -78,7 +80,7 @@ func TestFeatureGates(t *testing.T) {
 	mention := regexp.MustCompile(`features\.([A-Z]\w+)`)
 	root := kubernetesDir(t)
 	for _, dir := range []string{"pkg/scheduler", "cmd/kube-scheduler"} {
-		must(t, filepath.WalkDir(filepath.Join(root, dir), func(path string, _ fs.DirEntry, err error) error {
+		expect.Must(t, filepath.WalkDir(filepath.Join(root, dir), func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
 			}
@@ -93,20 +95,20 @@ func TestFeatureGates(t *testing.T) {
 		}))
 	}
 	compare(t, "feature-gates.txt", now, func(string) []string {
-		return []string{"pkg/plugins", "internal/scheduler/engine", "internal/scheduler/search", "internal/kubectl/offline"}
+		return []string{"pkg/plugins", "internal/scheduler/engine", "internal/scheduler/search", "internal/simulator"}
 	})
 }
 
 func TestDefaultPlugins(t *testing.T) {
 	cfg, err := latest.Default()
-	must(t, err)
+	expect.Must(t, err)
 	now, previous := map[string]string{}, "none"
 	for _, plugin := range cfg.Profiles[0].Plugins.MultiPoint.Enabled {
 		now[plugin.Name] = fmt.Sprintf("weight=%d after=%s", plugin.Weight, previous)
 		previous = plugin.Name
 	}
 	compare(t, "default-plugins.txt", now, func(string) []string {
-		return []string{"internal/plugin/profile.go", "internal/scheduler/search/batch.go", "internal/kubectl/offline", "internal/kubectl/explain"}
+		return []string{"internal/plugin/profile.go", "internal/scheduler/search/batch.go", "internal/simulator", "internal/kubectl/explain"}
 	})
 }
 
@@ -126,7 +128,7 @@ func TestDigestsFollowCodeAndNotComments(t *testing.T) {
 // digests returns a hash of each function's code, by "Function" or "Type.Method".
 func digests(t *testing.T, source []byte) map[string]string {
 	file, err := parser.ParseFile(token.NewFileSet(), "", source, parser.SkipObjectResolution)
-	must(t, err)
+	expect.Must(t, err)
 	byName := map[string]string{}
 	for _, decl := range file.Decls {
 		function, ok := decl.(*ast.FuncDecl)
@@ -139,7 +141,7 @@ func digests(t *testing.T, source []byte) map[string]string {
 		}
 		// With an empty FileSet the printer ignores the source's line breaks.
 		var code bytes.Buffer
-		must(t, printer.Fprint(&code, token.NewFileSet(), function))
+		expect.Must(t, printer.Fprint(&code, token.NewFileSet(), function))
 		byName[name] = fmt.Sprintf("%.6x", sha256.Sum256(bytes.Join(bytes.Fields(code.Bytes()), nil)))
 	}
 	return byName
@@ -154,10 +156,10 @@ func compare(t *testing.T, file string, now map[string]string, review func(key s
 		for _, key := range slices.Sorted(maps.Keys(now)) {
 			fmt.Fprintln(&lines, key, now[key])
 		}
-		must(t, os.WriteFile(path, lines.Bytes(), 0o644))
+		expect.Must(t, os.WriteFile(path, lines.Bytes(), 0o644))
 	}
 	data, err := os.ReadFile(path)
-	must(t, err)
+	expect.Must(t, err)
 	recorded := map[string]string{}
 	for line := range strings.Lines(string(data)) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -172,13 +174,6 @@ func compare(t *testing.T, file string, now map[string]string, review func(key s
 
 func kubernetesDir(t *testing.T) string {
 	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "k8s.io/kubernetes").Output()
-	must(t, err)
+	expect.Must(t, err)
 	return strings.TrimSpace(string(dir))
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -22,17 +22,22 @@
 - review: [internal/scheduler/search/batch.go]
   upstream:
     pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.SignPod, frameworkImpl.computeBatchablePlugins]
-    pkg/scheduler/framework/plugins/nodename/node_name.go: [NodeName.Filter]
-    pkg/scheduler/framework/plugins/nodeunschedulable/node_unschedulable.go: [NodeUnschedulable.Filter]
-    pkg/scheduler/framework/plugins/tainttoleration/taint_toleration.go: [TaintToleration.Filter, TaintToleration.Score]
-    pkg/scheduler/framework/plugins/nodeaffinity/node_affinity.go: [NodeAffinity.Filter, NodeAffinity.Score]
-    pkg/scheduler/framework/plugins/nodeports/node_ports.go: [NodePorts.Filter]
-    pkg/scheduler/framework/plugins/noderesources/fit.go: [Fit.Filter, Fit.Score]
-    pkg/scheduler/framework/plugins/noderesources/balanced_allocation.go: [BalancedAllocation.Score]
-    pkg/scheduler/framework/plugins/nodedeclaredfeatures/nodedeclaredfeatures.go: [NodeDeclaredFeatures.Filter]
-    pkg/scheduler/framework/plugins/imagelocality/image_locality.go: [ImageLocality.Score]
-    pkg/scheduler/framework/plugins/volumebinding/volume_binding.go: [VolumeBinding.Score]
-    pkg/scheduler/framework/plugins/dynamicresources/dynamicresources.go: [DynamicResources.Score]
+    # An entry holds while its node's generation does.
+    pkg/scheduler/backend/cache/cache.go: [cacheImpl.UpdateSnapshot]
+    pkg/scheduler/framework/plugins/nodename/node_name.go: [NodeName.SignPod, NodeName.Filter]
+    pkg/scheduler/framework/plugins/nodeunschedulable/node_unschedulable.go: [NodeUnschedulable.SignPod, NodeUnschedulable.Filter]
+    pkg/scheduler/framework/plugins/tainttoleration/taint_toleration.go: [TaintToleration.SignPod, TaintToleration.Filter, TaintToleration.Score]
+    pkg/scheduler/framework/plugins/nodeaffinity/node_affinity.go: [NodeAffinity.SignPod, NodeAffinity.Filter, NodeAffinity.Score]
+    pkg/scheduler/framework/plugins/nodeports/node_ports.go: [NodePorts.SignPod, NodePorts.Filter]
+    pkg/scheduler/framework/plugins/noderesources/fit.go: [Fit.SignPod, Fit.Filter, fitsRequest, Fit.Score]
+    pkg/scheduler/framework/plugins/noderesources/balanced_allocation.go: [BalancedAllocation.SignPod, BalancedAllocation.Score]
+    pkg/scheduler/framework/plugins/nodedeclaredfeatures/nodedeclaredfeatures.go: [NodeDeclaredFeatures.SignPod, NodeDeclaredFeatures.Filter]
+    pkg/scheduler/framework/plugins/imagelocality/image_locality.go: [ImageLocality.SignPod, ImageLocality.Score]
+    pkg/scheduler/framework/plugins/volumebinding/volume_binding.go: [VolumeBinding.SignPod, VolumeBinding.Score]
+    pkg/scheduler/framework/plugins/dynamicresources/dynamicresources.go: [DynamicResources.SignPod, DynamicResources.Score]
+    pkg/scheduler/framework/plugins/volumerestrictions/volume_restrictions.go: [VolumeRestrictions.SignPod]
+    pkg/scheduler/framework/plugins/volumezone/volume_zone.go: [VolumeZone.SignPod]
+    pkg/scheduler/framework/plugins/nodevolumelimits/csi.go: [CSILimits.SignPod]
 - review: [internal/scheduler/command.go]
   upstream:
     cmd/kube-scheduler/app/server.go: [NewSchedulerCommand, runCommand]
@@ -59,7 +64,7 @@
   upstream:
     pkg/scheduler/apis/config/v1/default_plugins.go: [applyFeatureGates, mergePluginSet]
     pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.expandMultiPointPlugins]
-- review: [internal/kubectl/offline]
+- review: [internal/simulator]
   upstream:
     pkg/scheduler/scheduler.go: [New, newPodInformer]
     pkg/scheduler/eventhandlers.go: [addAllEventHandlers]
@@ -106,7 +111,7 @@
     - PodTopologySpread.NormalizeScore
     - topologyNormalizingWeight
     - scoreForCount
-- review: [internal/kubectl/admit]
+- review: [internal/simulator/admit]
   upstream:
     pkg/registry/core/pod/strategy.go:
     - podStrategy.PrepareForCreate
@@ -114,7 +119,7 @@
     - mutatePodAffinity
     - mutateTopologySpreadConstraints
     - applyLabelKeysToLabelSelector
-- review: [internal/kubectl/rollout]
+- review: [internal/simulator/rollout]
   upstream:
     pkg/controller/deployment/rolling.go:
     - DeploymentController.rolloutRolling
@@ -132,3 +137,10 @@
   upstream:
     pkg/scheduler/framework/plugins/defaultpreemption/default_preemption.go: [DefaultPreemption.SelectVictimsOnNode]
     pkg/scheduler/framework/preemption/executor.go: [Executor.prepareCandidateAsync]
+
+- review: [internal/rules/budget.go]
+  upstream:
+    pkg/registry/core/pod/storage/eviction.go: [EvictionREST.Create, canIgnorePDB, EvictionREST.checkAndDecrement, EvictionREST.getPodDisruptionBudgets]
+- review: [pkg/plugins/controlplaneheadroom/cap.go]
+  upstream:
+    pkg/apis/core/validation/validation.go: [ValidatePodResize]

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"runtime"
 	"runtime/metrics"
 	"sync/atomic"
 
@@ -69,17 +68,14 @@ func (b *budget) spend(size int) {
 		return
 	}
 	b.unmeasured.Store(0)
-	// The heap holds garbage too. The margin keeps collections apart.
-	if heapBytes() > b.memory+b.memory/4 {
-		runtime.GC()
-		if heapBytes() > b.memory {
-			b.exceeded.Store(&errMuchMemory)
-		}
+	if heapBytes() > b.memory {
+		b.exceeded.Store(&errMuchMemory)
 	}
 }
 
+// heapBytes returns what the last garbage collection found in use.
 func heapBytes() uint64 {
-	sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(sample)
 	return sample[0].Value.Uint64()
 }

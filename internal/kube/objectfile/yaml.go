@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
-	"strings"
 
 	goyaml "go.yaml.in/yaml/v2"
 	"sigs.k8s.io/yaml"
@@ -85,16 +83,8 @@ func hasAnchor(text []byte) bool {
 	return bytes.IndexByte(text, '&') >= 0 && anchor.Match(text)
 }
 
-var (
-	syntaxError = regexp.MustCompile(`(?s)^line (\d+): (.*)`)
-	// The library counts lines from 1 in its scanner's errors, and from 0 in these, its parser's.
-	parserError = regexp.MustCompile(`^did not find expected (key|node content|'-' indicator|',' or|<)`)
-)
-
 // toJSON converts the text that starts at position, as kubectl does.
 func toJSON(position Position, text []byte) ([]byte, error) {
-	// The library leaves the number out of errors on its first line, so it is given one more.
-	text = append([]byte("\n"), text...)
 	// The library limits the number of aliases, but not their size.
 	var tree any
 	if hasAnchor(text) && goyaml.Unmarshal(text, &tree) == nil && textSize(tree) > maxObjectBytes {
@@ -104,23 +94,22 @@ func toJSON(position Position, text []byte) ([]byte, error) {
 	if err == nil {
 		return data, nil
 	}
-	problem := strings.TrimPrefix(err.Error(), "yaml: ")
-	if match := syntaxError.FindStringSubmatch(problem); match != nil {
-		line, _ := strconv.Atoi(match[1])
-		problem = match[2]
-		if parserError.MatchString(problem) {
-			line++
-		}
-		position.Line += line - 2
-		// The character is often a tab, or another that doesn't show.
-		if lines := bytes.Split(text, []byte("\n")); strings.HasPrefix(problem, "found character") && line <= len(lines) {
-			problem += fmt.Sprintf(" in %.40q", lines[line-1])
-		}
+	return nil, &Error{Position{File: position.File}, syntaxError{position.Line, text}}
+}
+
+// syntaxError is text that is not YAML, and the line of the file at which it starts.
+type syntaxError struct {
+	line int
+	text []byte
+}
+
+// Error parses the text again behind blank lines, so that the library's line numbers are the file's.
+func (e syntaxError) Error() string {
+	_, err := yaml.YAMLToJSON(append(bytes.Repeat([]byte("\n"), e.line-1), e.text...))
+	if bytes.Contains(e.text, []byte("{{")) {
+		return fmt.Sprintf("bad YAML: %v; is this a template that is yet to be rendered, as by helm template?", err)
 	}
-	if bytes.Contains(text, []byte("{{")) {
-		problem += "; is this a template that is yet to be rendered, as by helm template?"
-	}
-	return nil, &Error{position, fmt.Errorf("bad YAML: %s", problem)}
+	return fmt.Sprintf("bad YAML: %v", err)
 }
 
 func textSize(tree any) (size int) {

@@ -9,10 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -29,16 +30,16 @@ type Finding struct {
 }
 
 // Run returns what the plugins find, worst first.
-func Run(s *offline.Scheduler, kubectl fix.Kubectl) []Finding {
+func Run(s *simulator.Scheduler, kubectl fix.Kubectl) []Finding {
 	found := auditOptIn(s)
 	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
-		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl))...)
+		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl.On))...)
 	}
 	found = withoutHarmless(s, found)
 	slices.SortStableFunc(found, func(a, b plugin.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 
 	// Each fix is made in memory and left there, so that no two are promised the same room.
-	a := &auditor{Scheduler: s, kubectl: kubectl, undo: offline.Nothing, tolerated: sets.New[types.UID]()}
+	a := &auditor{Scheduler: s, kubectl: kubectl, undo: simulator.Nothing, tolerated: sets.New[types.UID]()}
 	defer func() { a.undo() }()
 	findings := make([]Finding, len(found))
 	for i, from := range found {
@@ -57,7 +58,7 @@ func Run(s *offline.Scheduler, kubectl fix.Kubectl) []Finding {
 }
 
 // withoutHarmless drops what only another scheduler could exploit, if the cluster is known to have none.
-func withoutHarmless(s *offline.Scheduler, found []plugin.Finding) []plugin.Finding {
+func withoutHarmless(s *simulator.Scheduler, found []plugin.Finding) []plugin.Finding {
 	foreign := func(pod *v1.Pod) bool { return !s.IsBerth(pod.Spec.SchedulerName) }
 	if !s.State.Berth.OnlyScheduler || s.State.Hides("pods") || len(cluster.Where(s.State, foreign)) > 0 {
 		return found
@@ -77,9 +78,9 @@ func withoutHarmless(s *offline.Scheduler, found []plugin.Finding) []plugin.Find
 
 // auditor turns the plugins' findings into advice that does no harm.
 type auditor struct {
-	*offline.Scheduler
+	*simulator.Scheduler
 	kubectl fix.Kubectl
-	undo    offline.Undo
+	undo    simulator.Undo
 	// tolerated holds the workloads that an earlier finding has given a toleration.
 	tolerated sets.Set[types.UID]
 }
@@ -94,7 +95,7 @@ func (f *Finding) caution(cautions ...string) {
 
 func (a *auditor) edit(f *Finding, object cluster.Object, edit func(cluster.Object)) {
 	before := cmp.Or(a.State.Find(object), object)
-	after := fix.Changed(before, edit)
+	after := workload.Changed(before, edit)
 	if node, isNode := after.(*v1.Node); isNode && !a.mayTaint(f, before.(*v1.Node), node) {
 		return
 	}

@@ -8,9 +8,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 func TestUntaintedMasterMattersOnlyBesideAnotherScheduler(t *testing.T) {
@@ -32,7 +32,7 @@ func TestUntaintedMasterMattersOnlyBesideAnotherScheduler(t *testing.T) {
 				&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}, Spec: v1.PodSpec{SchedulerName: test.podScheduler}},
 			)
 			state.Berth.OnlyScheduler, state.Gaps = test.only, test.gaps
-			s, err := offline.New(t.Context(), state)
+			s, err := simulator.New(t.Context(), state)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -9,10 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/rollout"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/rollout"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -68,12 +67,12 @@ func (a *auditor) move(f *Finding, pods []*v1.Pod) {
 func (a *auditor) moveTogether(f *Finding, pods []*v1.Pod) []string {
 	plan := rollout.Plan{Owner: workload.Owner(a.State, pods[0]), Pods: pods}
 	if name := pods[0].Spec.SchedulerName; !a.IsBerth(name) {
-		plan.Edits = []fix.PodEdit{fix.UseScheduler(a.Berth.Name)}
+		plan.Edits = []workload.PodEdit{workload.UseScheduler(a.Berth.Name)}
 	} else if template := workload.Template(plan.Owner); template != nil && template.Spec.NodeName != "" {
-		plan.Edits = []fix.PodEdit{fix.UseScheduler(name)}
+		plan.Edits = []workload.PodEdit{workload.UseScheduler(name)}
 	}
 	result, undo := rollout.Run(a.Scheduler, plan)
-	commands, err := result.Commands(a.kubectl)
+	commands, err := a.kubectl.Rollout(result)
 	if err != nil || !result.Finished() || result.Placed == 0 {
 		undo()
 		return nil

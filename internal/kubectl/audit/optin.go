@@ -9,20 +9,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"berth.dev/berth/internal/controller/admission"
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/text"
 )
 
 const optInCheck = "OptInIgnored"
 
 // auditOptIn finds the namespaces whose opt-in label does not send their pods to Berth.
-func auditOptIn(s *offline.Scheduler) []plugin.Finding {
+func auditOptIn(s *simulator.Scheduler) []plugin.Finding {
 	// As the only scheduler, Berth has every pod already.
 	if s.IsBerth(v1.DefaultSchedulerName) {
 		return nil

@@ -8,9 +8,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/controller/admission"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 func TestOptIn(t *testing.T) {
@@ -51,7 +51,7 @@ func TestOptIn(t *testing.T) {
 			if test.profile != "" {
 				state.Berth.Config = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\nprofiles: [{schedulerName: " + test.profile + "}]"
 			}
-			s, err := offline.New(t.Context(), state)
+			s, err := simulator.New(t.Context(), state)
 			if err != nil {
 				t.Fatal(err)
 			}

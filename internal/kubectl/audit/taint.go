@@ -10,12 +10,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -134,6 +133,6 @@ func (a *auditor) addToleration(f *Finding, pod *v1.Pod, taint v1.Taint) {
 	}
 	if !tolerates(tolerations, taint) {
 		a.tolerated.Insert(owner.GetUID())
-		a.patch(f, owner, fix.Edited(owner, fix.Tolerate(taint)))
+		a.patch(f, owner, workload.Edited(owner, workload.Tolerate(taint)))
 	}
 }

@@ -6,19 +6,24 @@ import (
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
-// advice returns what plugins that let the pod in know of why the node is full.
-func (t *attempt) advice(info fwk.NodeInfo) []Reason {
+// advice returns what plugins that let the pod on a node of its own pool know of why that node is full.
+func (t *podDiagnosis) advice(info fwk.NodeInfo) []Reason {
+	if plugin.RankingOf(t.diagnosis.State).Tier(info.Node()) != rules.TierOwnPool {
+		return nil
+	}
 	var all []Reason
-	for _, advisor := range t.diagnosis.Profile.Advisors {
-		for _, refusal := range advisor.Advise(t.Context(), t.ForPlugins(t.kubectl), t.diagnosis.State, t.pod, info) {
-			reason := t.reasonOf(refusal, info.Node())
-			reason.Rule, reason.duplicate, reason.aside = advisor.Name(), true, true
-			all = append(all, reason)
+	for _, explainer := range t.diagnosis.Profile.Explainers {
+		for _, refusal := range explainer.Explain(t.Context(), t.ForPlugins(t.kubectl.On), t.diagnosis.State, t.pod, info) {
+			if refusal.Reason == "" {
+				reason := t.reasonOf(refusal, info.Node())
+				reason.Rule, reason.duplicate, reason.advisory = explainer.Name(), true, true
+				all = append(all, reason)
+			}
 		}
 	}
 	return all
@@ -28,7 +33,7 @@ func (t *attempt) advice(info fwk.NodeInfo) []Reason {
 func advisedRemedies(reasons []Reason) []plugin.Remedy {
 	var remedies []plugin.Remedy
 	for _, reason := range reasons {
-		if reason.aside {
+		if reason.advisory {
 			remedies = append(remedies, reason.remedies()...)
 		}
 	}
@@ -40,7 +45,7 @@ func (e *Explainer) borrowersInTheWay(pod *v1.Pod, node *v1.Node) []string {
 	if len(e.Membership(pod).Own) == 0 || e.Ranking(pod).Tier(node) == rules.TierOwnPool {
 		return nil
 	}
-	t := e.try(workload.Replacement(pod))
+	t := e.diagnose(workload.Replacement(pod))
 	for _, info := range e.Nodes() {
 		if advice := t.advice(info); len(advice) > 0 && len(t.diagnosis.Refusals(info)) > 0 {
 			hint := fmt.Sprintf("In its pool, %s %s.", info.Node().Name, advice[0].Text)

@@ -10,9 +10,8 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -25,8 +24,8 @@ const (
 )
 
 // blockers returns what is in the pod's way whatever the node.
-func (t *attempt) blockers() []Reason {
-	all := slices.Clone(t.slipsOnce())
+func (t *podDiagnosis) blockers() []Reason {
+	all := slices.Clone(t.typos())
 	if refusal := workload.RefusalOf(t.pod); refusal != nil {
 		all = append(all, t.refused(refusal))
 	}
@@ -50,7 +49,7 @@ func (t *attempt) blockers() []Reason {
 			continue
 		}
 		for _, reason := range withRule(status, reasons) {
-			// Several plugins stumble on one bad claim.
+			// Several plugins report the same bad claim.
 			if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
 				all = append(all, reason)
 			}
@@ -59,26 +58,26 @@ func (t *attempt) blockers() []Reason {
 	return append(all, t.staleClaims()...)
 }
 
-func (t *attempt) unserved(why string) Reason {
+func (t *podDiagnosis) unserved(why string) Reason {
 	name := t.pod.Spec.SchedulerName
 	reason := Reason{Rule: ruleSchedulerName, Text: why}
 	known := []string{v1.DefaultSchedulerName}
 	for _, profile := range t.Config.Profiles {
 		known = append(known, profile.SchedulerName)
 	}
-	meant, slipped := text.NearMiss(name, known)
+	meant, misspelt := text.NearMiss(name, known)
 	if t.IsBerth(name) {
-		known, slipped = known[:1], false
+		known, misspelt = known[:1], false
 		reason.advice = "Start or install Berth, and the pod needs no change of scheduler."
-	} else if slipped {
+	} else if misspelt {
 		reason.Text += fmt.Sprintf("; did you mean %s?", meant)
 	}
 	reason.remedies = func() []plugin.Remedy {
 		var steps []plugin.Remedy
 		for _, name := range known {
 			use := t.useScheduler(name)
-			if slipped && name == meant {
-				use.Cost = plugin.CostSlip
+			if misspelt && name == meant {
+				use.Cost = plugin.CostTypo
 			}
 			steps = append(steps, use)
 		}
@@ -87,23 +86,23 @@ func (t *attempt) unserved(why string) Reason {
 	return reason
 }
 
-func (t *attempt) useScheduler(name string) plugin.Remedy {
-	use := plugin.Remedy{Kind: UseScheduler, Subject: name, Cost: plugin.CostSmall, Summary: "set schedulerName: " + name, EditPod: fix.UseScheduler(name)}
+func (t *podDiagnosis) useScheduler(name string) plugin.Remedy {
+	use := plugin.Remedy{Kind: UseScheduler, Subject: name, Cost: plugin.CostSmall, Summary: "set schedulerName: " + name, EditPod: workload.UseScheduler(name)}
 	if t.IsBerth(name) && t.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: name}}) != "" {
-		use.Cost, use.Caution = plugin.CostPolicy+plugin.CostSlip/2, "this needs Berth, which was not seen running in this cluster"
+		use.Cost, use.Caution = plugin.CostPolicy+plugin.CostTypo/2, "this needs Berth, which was not seen running in this cluster"
 	}
 	return use
 }
 
-func (t *attempt) gates() []Reason {
+func (t *podDiagnosis) gates() []Reason {
 	var gates []string
 	for _, gate := range t.pod.Spec.SchedulingGates {
 		gates = append(gates, gate.Name)
 	}
 	return []Reason{{
 		Text: "held by scheduling gate " + text.List(gates), Temporary: true,
-		remedies: just(plugin.Remedy{
-			Kind: RemoveGates, Cost: plugin.CostSlip, Summary: "remove scheduling gate " + text.List(gates),
+		remedies: remediesOf(plugin.Remedy{
+			Kind: RemoveGates, Cost: plugin.CostTypo, Summary: "remove scheduling gate " + text.List(gates),
 			Caution: "whatever set the gate normally removes it, and may be waiting for quota or approval",
 			EditPod: func(p *v1.PodTemplateSpec) { p.Spec.SchedulingGates = nil },
 		}),

@@ -13,17 +13,17 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
-// claims words what is wrong with the pod's claims, on any node.
-func (t *attempt) claims() []Reason {
+// claims describes what is wrong with the pod's claims, on any node.
+func (t *podDiagnosis) claims() []Reason {
 	var reasons []Reason
 	for _, name := range workload.Claims(t.pod) {
 		switch claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name); {
@@ -45,13 +45,13 @@ func (t *attempt) claims() []Reason {
 	return reasons
 }
 
-// staleClaims words the claims that are marked for a node which is gone. No other node may then make their volumes.
-func (t *attempt) staleClaims() []Reason {
+// staleClaims describes the claims that are marked for a node which is gone. No other node may then make their volumes.
+func (t *podDiagnosis) staleClaims() []Reason {
 	var reasons []Reason
 	for _, claim := range t.markedClaims() {
 		if node := claim.Annotations[volume.AnnSelectedNode]; t.Node(node) == nil {
 			reasons = append(reasons, Reason{
-				Rule: volumebinding.Name, remedies: just(releaseClaim(claim, plugin.CostSlip)),
+				Rule: volumebinding.Name, remedies: remediesOf(releaseClaim(claim, plugin.CostTypo)),
 				Text: fmt.Sprintf("claim %s is marked for node %s, which is gone, by its annotation %s", claim.Name, node, volume.AnnSelectedNode),
 			})
 		}
@@ -60,7 +60,7 @@ func (t *attempt) staleClaims() []Reason {
 }
 
 // markedClaims returns the pod's claims that have no volume yet, and for which a scheduler has chosen a node.
-func (t *attempt) markedClaims() []*v1.PersistentVolumeClaim {
+func (t *podDiagnosis) markedClaims() []*v1.PersistentVolumeClaim {
 	var marked []*v1.PersistentVolumeClaim
 	for _, name := range workload.Claims(t.pod) {
 		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
@@ -78,28 +78,28 @@ func releaseClaim(claim *v1.PersistentVolumeClaim, cost float64) plugin.Remedy {
 }
 
 // putEdited is Put, and gives a claim the volume that it would then get at once.
-func (e *Explainer) putEdited(object cluster.Object) offline.Undo {
+func (e *Explainer) putEdited(object cluster.Object) simulator.Undo {
 	claim, isClaim := object.(*v1.PersistentVolumeClaim)
 	if !isClaim || claim.Spec.VolumeName != "" {
 		return e.Put(object)
 	}
-	undo := offline.Nothing
+	undo := simulator.Nothing
 	admit.New(e.State).Claim(claim, func(object cluster.Object) { undo = undo.Then(e.Put(object)) })
 	return undo
 }
 
-func (t *attempt) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
+func (t *podDiagnosis) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
 	return cluster.Get[*storagev1.StorageClass](t.State, "", volume.GetPersistentVolumeClaimClass(claim))
 }
 
-func (t *attempt) missingClaim(name string) Reason {
+func (t *podDiagnosis) missingClaim(name string) Reason {
 	msg := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
-	meant, slipped := text.NearMiss(name, kube.Names(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
-	if !slipped {
+	meant, misspelt := text.NearMiss(name, kube.Names(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
+	if !misspelt {
 		return Reason{Text: msg, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
 	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
-		Kind: CorrectClaim, Subject: name, Cost: plugin.CostSlip, Summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: remediesOf(plugin.Remedy{
+		Kind: CorrectClaim, Subject: name, Cost: plugin.CostTypo, Summary: fmt.Sprintf("mount claim %s in place of %s", meant, name),
 		EditPod: func(p *v1.PodTemplateSpec) {
 			for _, mounted := range p.Spec.Volumes {
 				if source := mounted.PersistentVolumeClaim; source != nil && source.ClaimName == name {
@@ -110,10 +110,10 @@ func (t *attempt) missingClaim(name string) Reason {
 	})}
 }
 
-func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
+func (t *podDiagnosis) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 	named, class, classes := volume.GetPersistentVolumeClaimClass(claim), t.classOf(claim), cluster.All[*storagev1.StorageClass](t.State)
 	reason := Reason{Text: fmt.Sprintf("claim %s is unbound: ", claim.Name), advice: "The claim's events say more: " + t.kubectl.On("describe", claim)}
-	meant, slipped := text.NearMiss(named, kube.Names(classes))
+	meant, misspelt := text.NearMiss(named, kube.Names(classes))
 	switch {
 	case claim.Spec.VolumeName != "":
 		reason.Text += "it waits for volume " + claim.Spec.VolumeName
@@ -129,7 +129,7 @@ func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 		return reason
 	case named == "":
 		reason.Text += "it has no storage class, and no volume matches it"
-	case slipped:
+	case misspelt:
 		reason.Text += fmt.Sprintf("StorageClass %s does not exist; did you mean %s?", named, meant)
 	case len(classes) == 0:
 		reason.Text += fmt.Sprintf("StorageClass %s does not exist, nor does any other", named)
@@ -144,7 +144,7 @@ func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 		for _, class := range classes {
 			s := plugin.Remedy{Kind: SetStorageClass, Subject: claim.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("give claim %s the class %s", claim.Name, class.Name)}
 			if class.Name == meant {
-				s.Cost = plugin.CostSlip
+				s.Cost = plugin.CostTypo
 			} else if class == admit.DefaultClass(t.State) {
 				s.Cost = plugin.CostSmall
 			}
@@ -162,7 +162,7 @@ func (t *attempt) unboundClaim(claim *v1.PersistentVolumeClaim) Reason {
 }
 
 // setClass completes the step that gives a claim a class, in whatever the claim is made from.
-func (t *attempt) setClass(s plugin.Remedy, claim *v1.PersistentVolumeClaim, class string) plugin.Remedy {
+func (t *podDiagnosis) setClass(s plugin.Remedy, claim *v1.PersistentVolumeClaim, class string) plugin.Remedy {
 	for i, source := range t.pod.Spec.Volumes {
 		if source.Ephemeral == nil || ephemeral.VolumeClaimName(t.pod, &t.pod.Spec.Volumes[i]) != claim.Name {
 			continue

@@ -19,16 +19,15 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
 // devicePluginHints says why nodes lack an extended resource that the pod asks for. It is a hint and not a fix, since
 // nothing shows how many devices a plugin would find.
-func (t *attempt) devicePluginHints() []string {
+func (t *podDiagnosis) devicePluginHints() []string {
 	var hints []string
 	requests := resourcehelper.PodRequests(t.pod, resourcehelper.PodResourcesOptions{})
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
@@ -96,24 +95,24 @@ func (e *Explainer) devicePlugins(name v1.ResourceName) []*appsv1.DaemonSet {
 }
 
 // whyNotServing says what keeps a device plugin from one of the nodes, or returns "".
-func (t *attempt) whyNotServing(set *appsv1.DaemonSet, nodes []*v1.Node, name v1.ResourceName) string {
+func (t *podDiagnosis) whyNotServing(set *appsv1.DaemonSet, nodes []*v1.Node, name v1.ResourceName) string {
 	lead := func(node *v1.Node) string {
 		return fmt.Sprintf("%s offers no %s, and the device plugin, DaemonSet %s, ", node.Name, name, cluster.NameOf(set))
 	}
-	// A taint is the likeliest slip, and a selector is often meant to leave nodes out.
+	// A taint is the likeliest typo, and a selector is often meant to leave nodes out.
 	var unselected string
 	for _, node := range nodes {
 		pod := workload.NewMaker(t.State, set, &set.Spec.Template).Next()
 		barring := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool {
 			return !helper.DoNotScheduleTaintsFilterFunc()(&taint) || isConditionTaint(taint) || tolerates(pod.Spec.Tolerations, taint)
 		})
-		unmet := (&attempt{Explainer: t.Explainer, pod: pod, owner: set}).selectors(node)
+		unmet := (&podDiagnosis{Explainer: t.Explainer, pod: pod, owner: set}).selectors(node)
 		switch {
 		case len(unmet) > 0:
 			unselected = cmp.Or(unselected, lead(node)+"does not select it: "+strings.TrimSuffix(unmet[0].Text, "?")+".")
 		case len(barring) > 0:
 			hint := lead(node) + "does not tolerate its taint " + barring[0].ToString() + "."
-			if change, err := t.kubectl.Patch(set, fix.Edited(set, fix.Tolerate(barring...))); err == nil {
+			if change, err := t.kubectl.Patch(set, workload.Edited(set, workload.Tolerate(barring...))); err == nil {
 				hint += " Let it in: " + change.Command
 			}
 			return hint
@@ -129,8 +128,8 @@ func (t *attempt) whyNotServing(set *appsv1.DaemonSet, nodes []*v1.Node, name v1
 	return unselected
 }
 
-// deviceClaims words what is wrong with the pod's ResourceClaims, on any node.
-func (t *attempt) deviceClaims() []Reason {
+// deviceClaims describes what is wrong with the pod's ResourceClaims, on any node.
+func (t *podDiagnosis) deviceClaims() []Reason {
 	var reasons []Reason
 	for _, wanted := range t.pod.Spec.ResourceClaims {
 		name, _, err := resourceclaim.Name(t.pod, &wanted)
@@ -146,7 +145,7 @@ func (t *attempt) deviceClaims() []Reason {
 	return reasons
 }
 
-func (t *attempt) deviceClaim(name string) []Reason {
+func (t *podDiagnosis) deviceClaim(name string) []Reason {
 	claim := cluster.Get[*resourcev1.ResourceClaim](t.State, t.pod.Namespace, name)
 	if claim == nil {
 		return []Reason{{Text: fmt.Sprintf("ResourceClaim %s does not exist in namespace %s", name, t.pod.Namespace)}}
@@ -158,7 +157,7 @@ func (t *attempt) deviceClaim(name string) []Reason {
 			continue
 		}
 		reason := Reason{Text: fmt.Sprintf("ResourceClaim %s asks for DeviceClass %s, which does not exist", name, request.Exactly.DeviceClassName)}
-		if meant, slipped := text.NearMiss(request.Exactly.DeviceClassName, classes); slipped {
+		if meant, misspelt := text.NearMiss(request.Exactly.DeviceClassName, classes); misspelt {
 			reason.Text += fmt.Sprintf("; did you mean %s?", meant)
 		}
 		reasons = append(reasons, reason)
@@ -166,8 +165,8 @@ func (t *attempt) deviceClaim(name string) []Reason {
 	return reasons
 }
 
-// devices words why a node can't meet the pod's ResourceClaims.
-func (t *attempt) devices(status *fwk.Status, node *v1.Node) []Reason {
+// devices describes why a node can't meet the pod's ResourceClaims.
+func (t *podDiagnosis) devices(status *fwk.Status, node *v1.Node) []Reason {
 	switch status.Message() {
 	case "resourceclaim not available on the node":
 		return []Reason{{Text: "can't reach the devices that the pod's ResourceClaim holds already"}}

@@ -13,11 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -61,7 +61,7 @@ type Explanation struct {
 
 // Explainer explains pods of one cluster.
 type Explainer struct {
-	*offline.Scheduler
+	*simulator.Scheduler
 	kubectl fix.Kubectl
 	// nodes is the cluster's nodes as it was found, and the three fields below describe them.
 	nodes  []*v1.Node
@@ -73,22 +73,22 @@ type Explainer struct {
 	// servingDaemons returns the UIDs of the DaemonSets that have a Ready pod.
 	servingDaemons func() sets.Set[types.UID]
 
-	// slipped and volumeAdvice hold answers that take a pass over the nodes.
-	slipped      map[string]bool
+	// misspelt and volumeAdvice cache answers that each need a pass over the nodes.
+	misspelt     map[string]bool
 	volumeAdvice map[string]string
-	// covering holds the fixes that place all of a workload's pods, and searches counts the searches for it, by its UID.
-	covering map[types.UID][]Fix
-	searches map[types.UID]int
+	// wholeFixes holds the fixes that place all of a workload's pods, and searches counts its searches. Both go by its UID.
+	wholeFixes map[types.UID][]Fix
+	searches   map[types.UID]int
 	// unbound holds the pods that have a node only because Explain has placed them.
 	unbound sets.Set[types.UID]
 }
 
 // New returns an Explainer whose commands use kubectl.
-func New(scheduler *offline.Scheduler, kubectl fix.Kubectl) *Explainer {
+func New(scheduler *simulator.Scheduler, kubectl fix.Kubectl) *Explainer {
 	nodes := cluster.All[*v1.Node](scheduler.State)
 	e := &Explainer{
 		Scheduler: scheduler, kubectl: kubectl, nodes: nodes, labels: text.NodeLabelsOf(nodes), taintValues: sets.New[string](), largest: v1.ResourceList{},
-		slipped: map[string]bool{}, volumeAdvice: map[string]string{}, covering: map[types.UID][]Fix{}, searches: map[types.UID]int{}, unbound: sets.New[types.UID](),
+		misspelt: map[string]bool{}, volumeAdvice: map[string]string{}, wholeFixes: map[types.UID][]Fix{}, searches: map[types.UID]int{}, unbound: sets.New[types.UID](),
 	}
 	for _, node := range nodes {
 		for _, taint := range node.Spec.Taints {
@@ -131,7 +131,7 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 }
 
 // Outcomes explains pods that have been through PlaceAll. The stuck ones come first.
-func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) []Explanation {
+func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outcome) []Explanation {
 	outcomeKey := func(pod *v1.Pod) string {
 		return fmt.Sprint(e.likeness(pod, outcomes[pod]), outcomes[pod].Node == "", outcomes[pod].Victims == nil, outcomes[pod].Reclaimed,
 			pod.DeletionTimestamp == nil, progress(pod), e.HasNoAddress(pod))
@@ -152,7 +152,7 @@ func (e *Explainer) Reasons(pod *v1.Pod) Explanation { return e.explain([]*v1.Po
 
 // likeness is equal for pods that can share an explanation. Those of a DaemonSet each have their own node, so they are
 // alike if their nodes answer alike.
-func (e *Explainer) likeness(pod *v1.Pod, outcome offline.Outcome) string {
+func (e *Explainer) likeness(pod *v1.Pod, outcome simulator.Outcome) string {
 	controller := metav1.GetControllerOfNoCopy(pod)
 	if refusal := workload.RefusalOf(pod); refusal != nil && controller != nil {
 		return fmt.Sprint(controller.UID, *refusal)
@@ -164,10 +164,10 @@ func (e *Explainer) likeness(pod *v1.Pod, outcome offline.Outcome) string {
 	case outcome.Node != "":
 		return string(controller.UID)
 	}
-	return string(controller.UID) + NodeGroup{Reasons: e.try(pod).reasons(info)}.key()
+	return string(controller.UID) + NodeGroup{Reasons: e.diagnose(pod).reasons(info)}.key()
 }
 
-func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome, findFixes bool) Explanation {
+func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outcome, findFixes bool) Explanation {
 	pod := pods[0]
 	x := Explanation{Namespace: pod.Namespace, Pods: kube.Names(pods), Scheduler: pod.Spec.SchedulerName}
 	if owner := workload.Owner(e.State, pod); owner != cluster.Object(pod) {
@@ -188,7 +188,7 @@ func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome
 	return x
 }
 
-func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*v1.Pod]offline.Outcome) {
+func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outcome) {
 	var nodes, victims []string
 	for _, pod := range pods {
 		nodes = append(nodes, outcomes[pod].Node)
@@ -212,19 +212,19 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 			"If it stays Pending, the scheduler has stopped, or runs with a config other than the one used here.")
 	}
 	// Taking the pods off their nodes again shows the nodes as the first found them.
-	var undos []offline.Undo
+	var undos []simulator.Undo
 	for _, pod := range pods {
 		undos = append(undos, e.Put(pod))
 	}
-	x.Nodes = e.survey(pods[:1])
+	x.Nodes = e.groupNodes(pods[:1])
 	for _, undo := range slices.Backward(undos) {
 		undo()
 	}
 }
 
 func (e *Explainer) explainStuck(x *Explanation, pods []*v1.Pod, findFixes bool) {
-	t, s := e.try(pods[0]), e.newSearch(pods)
-	x.Blockers, x.Nodes = t.blockers(), e.survey(pods)
+	t, s := e.diagnose(pods[0]), e.newSearch(pods)
+	x.Blockers, x.Nodes = t.blockers(), e.groupNodes(pods)
 	x.Hints = append(e.hints(t.pod), t.devicePluginHints()...)
 	x.advise(x.Blockers)
 	for _, group := range x.Nodes[:min(len(x.Nodes), groupsAdvised)] {
@@ -255,14 +255,14 @@ func (x *Explanation) advise(reasons []Reason) {
 // groupsAdvised is how many of the closest groups of nodes have their advice passed on.
 const groupsAdvised = 3
 
-func (t *attempt) verdict(pods []*v1.Pod, blockers []Reason, groups []NodeGroup) (Verdict, string) {
+func (t *podDiagnosis) verdict(pods []*v1.Pod, blockers []Reason, groups []NodeGroup) (Verdict, string) {
 	has := func(rule string) bool {
 		return slices.ContainsFunc(blockers, func(r Reason) bool { return r.Rule == rule })
 	}
-	var hopeful []string
+	var mayOpen []string
 	for _, group := range groups {
 		if allTemporary(group.Reasons) {
-			hopeful = append(hopeful, group.Names...)
+			mayOpen = append(mayOpen, group.Names...)
 		}
 	}
 	switch {
@@ -272,13 +272,13 @@ func (t *attempt) verdict(pods []*v1.Pod, blockers []Reason, groups []NodeGroup)
 		return Gated, "is gated: the scheduler won't try it yet"
 	case len(groups) == 0:
 		return Never, "can never fit: there is no node for it"
-	case len(hopeful) == 0 || !allTemporary(blockers):
+	case len(mayOpen) == 0 || !allTemporary(blockers):
 		return Never, "can never fit as things are set up: waiting won't help"
 	}
-	if most := t.mostLater(pods, hopeful); most < len(pods) {
-		return Never, fmt.Sprintf("can never all fit as things are set up: waiting could make room for %s at most, on %s", text.Count(most, "more pod"), text.List(hopeful))
+	if most := t.maxFitLater(pods, mayOpen); most < len(pods) {
+		return Never, fmt.Sprintf("can never all fit as things are set up: waiting could make room for %s at most, on %s", text.Count(most, "more pod"), text.List(mayOpen))
 	}
-	return NotNow, "does not fit now, but could later on " + text.List(hopeful)
+	return NotNow, "does not fit now, but could later on " + text.List(mayOpen)
 }
 
 func allTemporary(reasons []Reason) bool {

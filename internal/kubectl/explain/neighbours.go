@@ -13,9 +13,9 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/interpodaffinity"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // occupancy counts the pods in one topology domain that a rule matches.
@@ -25,14 +25,14 @@ type occupancy struct {
 }
 
 // occupants returns the occupancy of each value of a topology key. It remembers the answer by the rule's name.
-func (t *attempt) occupants(rule, key string, matches func(*v1.Pod) bool) map[string]occupancy {
-	if t.brief {
+func (t *podDiagnosis) occupants(rule, key string, matches func(*v1.Pod) bool) map[string]occupancy {
+	if t.remediesOnly {
 		return nil
 	}
 	return cached(t.occupied, rule+" by "+key, func() map[string]occupancy { return t.countOccupants(key, matches) })
 }
 
-func (t *attempt) countOccupants(key string, matches func(*v1.Pod) bool) map[string]occupancy {
+func (t *podDiagnosis) countOccupants(key string, matches func(*v1.Pod) bool) map[string]occupancy {
 	domains := map[string]occupancy{}
 	for _, node := range t.nodes {
 		domain, has := node.Labels[key]
@@ -61,26 +61,26 @@ func (o occupancy) plus(sibling, stays bool) occupancy {
 }
 
 // matcher returns the test of one pod's affinity term on another pod.
-func (t *attempt) matcher(term fwk.AffinityTerm) func(*v1.Pod) bool {
+func (t *podDiagnosis) matcher(term fwk.AffinityTerm) func(*v1.Pod) bool {
 	return func(other *v1.Pod) bool {
 		namespace := cluster.Get[*v1.Namespace](t.State, "", other.Namespace)
 		return namespace != nil && term.Matches(other, namespace.Labels)
 	}
 }
 
-func (t *attempt) podAffinity(status *fwk.Status, info fwk.NodeInfo) []Reason {
+func (t *podDiagnosis) podAffinity(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	switch status.Message() {
 	case interpodaffinity.ErrReasonAffinityRulesNotMatch:
 		return []Reason{t.affinity(info.Node())}
 	case interpodaffinity.ErrReasonAntiAffinityRulesNotMatch:
 		return []Reason{t.antiAffinity(info.Node())}
 	case interpodaffinity.ErrReasonExistingAntiAffinityRulesNotMatch:
-		return []Reason{t.shunned(info.Node())}
+		return []Reason{t.antiAffinityOfOthers(info.Node())}
 	}
 	return nil
 }
 
-func (t *attempt) affinity(node *v1.Node) Reason {
+func (t *podDiagnosis) affinity(node *v1.Node) Reason {
 	written := fwk.GetPodAffinityTerms(t.pod.Spec.Affinity)
 	for _, term := range written {
 		if _, has := node.Labels[term.TopologyKey]; !has {
@@ -90,7 +90,7 @@ func (t *attempt) affinity(node *v1.Node) Reason {
 	if t.affinityCause != nil {
 		return *t.affinityCause
 	}
-	reason := Reason{Text: "pod affinity needs " + describeTerms(written, " and "), remedies: just(relaxAffinity)}
+	reason := Reason{Text: "pod affinity needs " + describeTerms(written, " and "), remedies: remediesOf(relaxAffinity)}
 	terms, _ := fwk.GetAffinityTerms(t.pod, written) // The plugin has parsed them.
 	others := cluster.Where(t.State, func(other *v1.Pod) bool {
 		return other.UID != t.pod.UID && !podutil.IsPodTerminal(other) &&
@@ -113,10 +113,10 @@ func (t *attempt) affinity(node *v1.Node) Reason {
 	return reason
 }
 
-func (t *attempt) antiAffinity(node *v1.Node) Reason {
+func (t *podDiagnosis) antiAffinity(node *v1.Node) Reason {
 	written := fwk.GetPodAntiAffinityTerms(t.pod.Spec.Affinity)
 	terms, _ := fwk.GetAffinityTerms(t.pod, written) // The plugin has parsed them.
-	reason := Reason{Temporary: true, remedies: just(relaxAntiAffinity)}
+	reason := Reason{Temporary: true, remedies: remediesOf(relaxAntiAffinity)}
 	var broken []v1.PodAffinityTerm
 	for i, term := range terms {
 		domain, has := node.Labels[term.TopologyKey]
@@ -136,16 +136,16 @@ func (t *attempt) antiAffinity(node *v1.Node) Reason {
 	return reason
 }
 
-// shunned words the refusal that comes from another pod's anti-affinity.
-func (t *attempt) shunned(node *v1.Node) Reason {
-	if t.shunning == nil {
-		t.shunning = map[topologyDomain][]*v1.Pod{}
+// antiAffinityOfOthers describes the refusal that comes from another pod's anti-affinity.
+func (t *podDiagnosis) antiAffinityOfOthers(node *v1.Node) Reason {
+	if t.repelledBy == nil {
+		t.repelledBy = map[topologyDomain][]*v1.Pod{}
 		for _, other := range t.nodes {
 			for _, resident := range t.Node(other.Name).GetPodsWithRequiredAntiAffinity() {
 				for _, term := range resident.GetRequiredAntiAffinityTerms() {
 					if value, has := other.Labels[term.TopologyKey]; has && t.matcher(term)(t.pod) {
 						domain := topologyDomain{term.TopologyKey, value}
-						t.shunning[domain] = append(t.shunning[domain], resident.GetPod())
+						t.repelledBy[domain] = append(t.repelledBy[domain], resident.GetPod())
 					}
 				}
 			}
@@ -153,7 +153,7 @@ func (t *attempt) shunned(node *v1.Node) Reason {
 	}
 	var pods []*v1.Pod
 	for key, value := range node.Labels {
-		pods = append(pods, t.shunning[topologyDomain{key, value}]...)
+		pods = append(pods, t.repelledBy[topologyDomain{key, value}]...)
 	}
 	if len(pods) == 0 {
 		return Reason{Text: "a pod that is about to go there has anti-affinity against this one", Temporary: true}
@@ -166,7 +166,7 @@ func (t *attempt) shunned(node *v1.Node) Reason {
 	own := !slices.ContainsFunc(pods, func(other *v1.Pod) bool { return !t.isSibling(other) })
 	return Reason{
 		Text: fmt.Sprintf("pod %s %s has anti-affinity against this one", cluster.NameOf(first), where), topic: "shunned",
-		Temporary: !slices.ContainsFunc(pods, t.stays), bySibling: own, outgoing: own,
+		Temporary: !slices.ContainsFunc(pods, t.stays), bySibling: own, endsWithRollout: own,
 	}
 }
 
@@ -210,11 +210,11 @@ func prefer(required *[]v1.PodAffinityTerm, preferred *[]v1.WeightedPodAffinityT
 	*required = nil
 }
 
-func (t *attempt) lacksTopology(rule, key string, node *v1.Node, relax plugin.Remedy) Reason {
+func (t *podDiagnosis) lacksTopology(rule, key string, node *v1.Node, relax plugin.Remedy) Reason {
 	msg := fmt.Sprintf("%s needs label %s", rule, key)
-	meant, slipped := t.labels.Key(key, node)
-	if !slipped {
-		reason := Reason{Text: msg + "; the node has no such label", remedies: just(relax)}
+	meant, misspelt := t.labels.Key(key, node)
+	if !misspelt {
+		reason := Reason{Text: msg + "; the node has no such label", remedies: remediesOf(relax)}
 		if t.labels[key] == nil {
 			reason.Text = msg + "; no node has that label"
 		}
@@ -224,8 +224,8 @@ func (t *attempt) lacksTopology(rule, key string, node *v1.Node, relax plugin.Re
 		}
 		return reason
 	}
-	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: just(plugin.Remedy{
-		Kind: CorrectTopologyKey, Subject: key, Cost: plugin.CostSlip, Summary: fmt.Sprintf("use topologyKey %s in place of %s", meant, key),
+	return Reason{Text: fmt.Sprintf("%s; did you mean %s?", msg, meant), remedies: remediesOf(plugin.Remedy{
+		Kind: CorrectTopologyKey, Subject: key, Cost: plugin.CostTypo, Summary: fmt.Sprintf("use topologyKey %s in place of %s", meant, key),
 		EditPod: func(p *v1.PodTemplateSpec) {
 			correct := func(written *string) {
 				if *written == key {

@@ -13,12 +13,12 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -32,7 +32,7 @@ func (e *Explainer) addNodesLike(node *v1.Node, count int) plugin.Remedy {
 	if e.ControlPlane.Has(node) {
 		step.Summary = "add" + some("worker") + " the size of " + node.Name
 		if slices.ContainsFunc(e.nodes, func(other *v1.Node) bool { return !e.ControlPlane.Has(other) }) {
-			step.Cost += plugin.CostSlip / 2 // A worker is the better model.
+			step.Cost += plugin.CostTypo / 2 // A worker is the better model.
 		}
 	}
 	if pools := e.Pools.PoolsOf(e.copyOf(node, "new-node")).Names(); len(pools) > 0 {
@@ -56,7 +56,7 @@ func (e *Explainer) copyOf(node *v1.Node, name string) *v1.Node {
 	added.Spec.Taints = slices.DeleteFunc(added.Spec.Taints, func(taint v1.Taint) bool {
 		known, isCondition := conditionOf(taint)
 		// A new node starts with the start-up taints too.
-		stays := known.course == starting || isCondition && known.course == ailing && taint.Key != v1.TaintNodeUnschedulable && e.ailsAll(node, func(other *v1.Node) bool {
+		stays := known.phase == starting || isCondition && known.phase == unhealthy && taint.Key != v1.TaintNodeUnschedulable && e.affectsAll(node, func(other *v1.Node) bool {
 			return slices.ContainsFunc(other.Spec.Taints, func(theirs v1.Taint) bool { return theirs.Key == taint.Key })
 		})
 		return (isCondition && !stays) || e.ControlPlane.Lifts(node, &taint) || (e.ControlPlane.Has(node) && strings.HasPrefix(taint.Key, roleLabelPrefix))
@@ -69,8 +69,8 @@ func (e *Explainer) copyOf(node *v1.Node, name string) *v1.Node {
 	return added
 }
 
-// ailsAll reports whether every node has a fault, or every one of several with the given node's role.
-func (e *Explainer) ailsAll(node *v1.Node, ails func(*v1.Node) bool) bool {
+// affectsAll reports whether every node has a fault, or every one of several with the given node's role.
+func (e *Explainer) affectsAll(node *v1.Node, ails func(*v1.Node) bool) bool {
 	peers, healthyOthers := 0, false
 	for _, other := range e.nodes {
 		switch isPeer := e.ControlPlane.Has(other) == e.ControlPlane.Has(node); {
@@ -86,8 +86,8 @@ func (e *Explainer) ailsAll(node *v1.Node, ails func(*v1.Node) bool) bool {
 }
 
 // addNodes adds copies of a node, each with what comes with it: volume limits, address ranges, devices and DaemonSets' pods.
-func (e *Explainer) addNodes(like *v1.Node, count int) offline.Undo {
-	undo := offline.Nothing
+func (e *Explainer) addNodes(like *v1.Node, count int) simulator.Undo {
+	undo := simulator.Nothing
 	put := func(object cluster.Object) { undo = undo.Then(e.Put(object)) }
 	for i, added := 1, 0; added < count; i++ {
 		name := strings.TrimSuffix(fmt.Sprint("new-node-", i), "-1")

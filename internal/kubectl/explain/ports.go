@@ -10,12 +10,12 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	schedutil "k8s.io/kubernetes/pkg/scheduler/util"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
-func (t *attempt) ports(info fwk.NodeInfo) []Reason {
+func (t *podDiagnosis) ports(info fwk.NodeInfo) []Reason {
 	var reasons []Reason
 	for _, port := range schedutil.GetHostPorts(t.pod) {
 		for _, resident := range info.GetPods() {
@@ -37,7 +37,7 @@ func (t *attempt) ports(info fwk.NodeInfo) []Reason {
 				reason.advice = fmt.Sprintf("k3s makes this pod to hold port %d for a LoadBalancer Service, and a node's port can serve only one. "+
 					"Give the Service another port, or send its traffic through an Ingress.", port.HostPort)
 			case !t.pod.Spec.HostNetwork && !t.servesOnHostPort():
-				reason.remedies = just(dropHostPort(port.HostPort))
+				reason.remedies = remediesOf(dropHostPort(port.HostPort))
 			}
 			reasons = append(reasons, reason)
 			break
@@ -54,7 +54,7 @@ func isServiceLB(pod *v1.Pod) bool {
 var loadBalancerName = regexp.MustCompile(`ingress|gateway|traefik|haproxy|envoy|balancer|(^|-)lb(-|$)`)
 
 // servesOnHostPort reports whether the port is what the pod is there for, as with a load balancer or a node's agent.
-func (t *attempt) servesOnHostPort() bool {
+func (t *podDiagnosis) servesOnHostPort() bool {
 	return rules.DaemonSetRef(t.pod) != nil || loadBalancerName.MatchString(t.owner.GetName()+"-"+t.pod.Labels["app.kubernetes.io/name"])
 }
 

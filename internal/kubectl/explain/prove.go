@@ -10,9 +10,9 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/rollout"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/rollout"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -65,7 +65,7 @@ func keysOf(steps []plugin.Remedy) sets.Set[string] {
 func (s *search) proveAll() []Fix {
 	var proved []Fix
 	tried := sets.New[string]()
-	// What holds all of a cheaper fix is not among the smallest.
+	// A candidate that contains a cheaper fix that works is needless.
 	redundant := func(keys sets.Set[string]) bool {
 		return slices.ContainsFunc(proved, func(f Fix) bool { return !f.partial() && keys.IsSuperset(f.keys) })
 	}
@@ -96,7 +96,7 @@ func (s *search) roll(steps []plugin.Remedy) *proof {
 	return p
 }
 
-// further returns what may take a stalled rollout on: a way past its old pods, or more of what has helped so far.
+// further returns steps that may unblock a stalled rollout: removing its old pods, or more of what has helped so far.
 func (s *search) further(p *proof) []plugin.Remedy {
 	var steps []plugin.Remedy
 	if p.OldLeft > 0 {
@@ -113,7 +113,7 @@ func (s *search) further(p *proof) []plugin.Remedy {
 	if p.Stuck == nil || (!has(p.steps, Uncordon) && !has(p.steps, LabelNode)) {
 		return steps
 	}
-	groups := s.survey([]*v1.Pod{p.Stuck})
+	groups := s.groupNodes([]*v1.Pod{p.Stuck})
 	for _, group := range groups[:min(len(groups), groupsAdvised)] {
 		if len(group.Reasons) > 0 && group.Reasons[0].remedies != nil && !group.ControlPlane {
 			steps = append(steps, slices.DeleteFunc(group.Reasons[0].remedies(), func(step plugin.Remedy) bool {
@@ -144,7 +144,7 @@ func (s *search) complete(best *proof) *proof {
 	return best
 }
 
-// fixOf words a proof, and reports whether it is one to offer.
+// fixOf turns a proof into a Fix, and reports whether it is worth offering.
 func (s *search) fixOf(p *proof) (Fix, bool) {
 	helps := p.gain() > 0 || (p.Finished() && (p.Placed > 0 || has(p.steps, ScaleDown)))
 	harms := slices.ContainsFunc(p.Victims, func(victim *v1.Pod) bool { return s.ControlPlane.Pinned(victim) != "" })
@@ -204,7 +204,7 @@ func (s *search) write(f *Fix, p *proof) bool {
 		if before == nil {
 			return false // It came with the rollout.
 		}
-		made, err := change(before, fix.Changed(before, step.EditObject))
+		made, err := change(before, workload.Changed(before, step.EditObject))
 		if err != nil || workload.IsMadeUp(before) {
 			return false
 		}
@@ -213,10 +213,10 @@ func (s *search) write(f *Fix, p *proof) bool {
 	}
 	// What admission added to the pod is not in its template, and would be added again.
 	plan := s.plan(p.steps)
-	if !plan.InPlace && s.pods[0].Spec.NodeName == "" && slices.ContainsFunc(plan.Edits, func(edit fix.PodEdit) bool { return !edit.Alters(s.owner) }) {
+	if !plan.InPlace && s.pods[0].Spec.NodeName == "" && slices.ContainsFunc(plan.Edits, func(edit workload.PodEdit) bool { return !edit.Alters(s.owner) }) {
 		return false
 	}
-	commands, err := p.Commands(s.kubectl)
+	commands, err := s.kubectl.Rollout(p.Result)
 	f.Changes = append(f.Changes, commands.Changes...)
 	f.caution(commands.Cautions...)
 	return err == nil && (len(f.Changes)+len(commands.Cautions) > 0 || has(p.steps, AddNode))

@@ -9,8 +9,8 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 const (
@@ -31,7 +31,7 @@ func (s *search) best(fixes []Fix) []Fix {
 		first := fixes[0]
 		switch {
 		// Beside a small fix, drastic ones are noise.
-		case f.cost > first.cost+plugin.CostPolicy, f.reserved && !first.reserved && first.cost <= plugin.CostSlip:
+		case f.cost > first.cost+plugin.CostPolicy, f.reserved && !first.reserved && first.cost <= plugin.CostTypo:
 		case f.partial() && !first.partial() && f.cost >= first.cost:
 		case slices.ContainsFunc(kept, func(better Fix) bool {
 			return f.keys.IsSuperset(better.keys) || (f.partial() && better.keys.Equal(f.keys))
@@ -46,7 +46,7 @@ func (s *search) best(fixes []Fix) []Fix {
 	return kept
 }
 
-// berthSeen reports whether anything shows Berth to be there. Files are otherwise given the benefit of the doubt.
+// berthSeen reports whether the cluster shows that Berth is running. Plain files show nothing, and count as false.
 func (e *Explainer) berthSeen() bool {
 	return (e.State.Observed || e.State.Berth.Deployment != nil) && e.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: e.Berth.Name}}) == ""
 }
@@ -69,7 +69,7 @@ func hasAccelerator(node *v1.Node) bool {
 }
 
 // isKept reports whether a node is for the control plane, for system add-ons, or for accelerators that the pod has no use for.
-func (t *attempt) isKept(node *v1.Node, accelerated bool) bool {
+func (t *podDiagnosis) isKept(node *v1.Node, accelerated bool) bool {
 	if _, alsoWorker := node.Labels[workerRole]; t.ControlPlane.Has(node) && !alsoWorker {
 		return true
 	}
@@ -79,7 +79,7 @@ func (t *attempt) isKept(node *v1.Node, accelerated bool) bool {
 
 // isReserved reports whether a node is kept for other pods, where the pod's own selector would settle for one that is not.
 // relabelled is set if the selector matches the node only by a label that a fix adds.
-func (t *attempt) isReserved(node *v1.Node, relabelled bool) bool {
+func (t *podDiagnosis) isReserved(node *v1.Node, relabelled bool) bool {
 	accelerated := len(t.pod.Spec.ResourceClaims) > 0
 	for name := range resourcehelper.PodRequests(t.pod, resourcehelper.PodResourcesOptions{}) {
 		accelerated = accelerated || acceleratorName.MatchString(string(name))

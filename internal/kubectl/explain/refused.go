@@ -18,20 +18,20 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // explainRefused covers the pods that the API server does not create.
 func (e *Explainer) explainRefused(x *Explanation, pods []*v1.Pod, findFixes bool) {
-	t := e.try(pods[0])
+	t := e.diagnose(pods[0])
 	x.Verdict, x.Summary = NotCreated, "is never created: the API server refuses it"
 	x.Blockers = t.blockers()
-	groups := e.survey(pods)
+	groups := e.groupNodes(pods)
 	// The nodes matter only if they would refuse it too.
 	if !slices.ContainsFunc(groups, func(g NodeGroup) bool { return len(g.Reasons) == 0 }) {
 		x.Nodes = groups
@@ -43,8 +43,8 @@ func (e *Explainer) explainRefused(x *Explanation, pods []*v1.Pod, findFixes boo
 	}
 }
 
-// refused words the API server's refusal of the pod.
-func (t *attempt) refused(refusal *admit.Refusal) Reason {
+// refused describes the API server's refusal of the pod.
+func (t *podDiagnosis) refused(refusal *admit.Refusal) Reason {
 	reason := Reason{Rule: string(refusal.Rule), Text: refusal.Text}
 	namespace := t.pod.Namespace
 	switch refusal.Rule {
@@ -59,7 +59,7 @@ func (t *attempt) refused(refusal *admit.Refusal) Reason {
 	case admit.PodSecurity:
 		reason.advice = fmt.Sprintf("The level is set by label %s of namespace %s. A pod that needs its privileges belongs in a namespace that allows them.",
 			podsecurity.EnforceLevelLabel, namespace)
-		reason.remedies = just(restrict)
+		reason.remedies = remediesOf(restrict)
 	case admit.Priority:
 		t.suggestClass(&reason, "PriorityClass", t.pod.Spec.PriorityClassName, kube.Names(admit.PriorityClasses(t.State)),
 			func(spec *v1.PodSpec, name string) { spec.PriorityClassName = name })
@@ -79,12 +79,12 @@ func (t *attempt) refused(refusal *admit.Refusal) Reason {
 
 var missingAccount = regexp.MustCompile(`serviceaccount "([a-z0-9][a-z0-9.-]*)" not found`)
 
-func (t *attempt) suggestClass(reason *Reason, kind, written string, known []string, set func(*v1.PodSpec, string)) {
+func (t *podDiagnosis) suggestClass(reason *Reason, kind, written string, known []string, set func(*v1.PodSpec, string)) {
 	if slices.Contains(known, written) {
 		return
 	}
-	meant, slipped := text.NearMiss(written, known)
-	if !slipped {
+	meant, misspelt := text.NearMiss(written, known)
+	if !misspelt {
 		reason.advice = fmt.Sprintf("Create %s %s, or name one that exists.", kind, written)
 		if !t.State.Observed {
 			reason.advice += " If the cluster has it, add it to the files."
@@ -92,8 +92,8 @@ func (t *attempt) suggestClass(reason *Reason, kind, written string, known []str
 		return
 	}
 	reason.Text += fmt.Sprintf("; did you mean %s?", meant)
-	reason.remedies = just(plugin.Remedy{
-		Kind: CorrectClass, Subject: kind, Cost: plugin.CostSlip, Summary: fmt.Sprintf("use %s %s in place of %s", kind, meant, written),
+	reason.remedies = remediesOf(plugin.Remedy{
+		Kind: CorrectClass, Subject: kind, Cost: plugin.CostTypo, Summary: fmt.Sprintf("use %s %s in place of %s", kind, meant, written),
 		EditPod: func(p *v1.PodTemplateSpec) { set(&p.Spec, meant) },
 	})
 }
@@ -117,7 +117,7 @@ func resize(sizes map[string]v1.ResourceRequirements) func(*v1.PodTemplateSpec) 
 }
 
 // resized is the step that makes the change to each container's requests and limits, unless that alters none.
-func (t *attempt) resized(step plugin.Remedy, change func(requests, limits v1.ResourceList)) []plugin.Remedy {
+func (t *podDiagnosis) resized(step plugin.Remedy, change func(requests, limits v1.ResourceList)) []plugin.Remedy {
 	sizes := map[string]v1.ResourceRequirements{}
 	altered := func(before, after v1.ResourceList) v1.ResourceList {
 		maps.DeleteFunc(after, func(name v1.ResourceName, quantity resource.Quantity) bool {
@@ -141,8 +141,8 @@ func (t *attempt) resized(step plugin.Remedy, change func(requests, limits v1.Re
 	return []plugin.Remedy{step}
 }
 
-func (t *attempt) raiseLimits() []plugin.Remedy {
-	return t.resized(plugin.Remedy{Kind: SetResources, Subject: "default", Cost: plugin.CostSlip, Summary: "set a limit that is as high as the request"},
+func (t *podDiagnosis) raiseLimits() []plugin.Remedy {
+	return t.resized(plugin.Remedy{Kind: SetResources, Subject: "default", Cost: plugin.CostTypo, Summary: "set a limit that is as high as the request"},
 		func(requests, limits v1.ResourceList) {
 			for name, limit := range limits {
 				if request := requests[name]; limit.Cmp(request) < 0 {
@@ -152,7 +152,7 @@ func (t *attempt) raiseLimits() []plugin.Remedy {
 		})
 }
 
-func (t *attempt) meetLimitRange() []plugin.Remedy {
+func (t *podDiagnosis) meetLimitRange() []plugin.Remedy {
 	if raise := t.raiseLimits(); raise != nil {
 		return raise
 	}
@@ -185,7 +185,7 @@ func clamp(list v1.ResourceList, bound v1.LimitRangeItem) {
 // firstGuess is what a container that states nothing is offered, for its author to correct.
 var firstGuess = v1.ResourceList{v1.ResourceCPU: resource.MustParse("100m"), v1.ResourceMemory: resource.MustParse("256Mi")}
 
-func (t *attempt) meetQuota() []plugin.Remedy {
+func (t *podDiagnosis) meetQuota() []plugin.Remedy {
 	refusal := admit.New(t.State).Charge(t.pod)
 	if refusal == nil {
 		return nil
@@ -252,7 +252,7 @@ var restrict = plugin.Remedy{
 	},
 }
 
-func (t *attempt) dropPoolTolerations() []plugin.Remedy {
+func (t *podDiagnosis) dropPoolTolerations() []plugin.Remedy {
 	var steps []plugin.Remedy
 	own := t.Membership(t.pod).Own
 	for _, pool := range t.Pools.All() {

@@ -42,13 +42,13 @@ const (
 	DropToleration     Kind = "DropToleration"
 )
 
-// just is the remedies of a reason whose remedies cost nothing to work out.
-func just(remedies ...plugin.Remedy) func() []plugin.Remedy {
+// remediesOf wraps remedies that are already known.
+func remediesOf(remedies ...plugin.Remedy) func() []plugin.Remedy {
 	return func() []plugin.Remedy { return remedies }
 }
 
 // reasonOf completes a refusal by one of Berth's plugins with the remedies that explain works out for any plugin.
-func (t *attempt) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
+func (t *podDiagnosis) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
 	taint := refusal.Taint
 	if refusal.Text == "" && taint != nil {
 		return t.taint(node, *taint)
@@ -57,16 +57,16 @@ func (t *attempt) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
 	filledBySiblings := refusal.Topic != "" && t.hasOnlySiblings(node)
 	return Reason{
 		Text: refusal.Text, Temporary: refusal.Temporary && !filledBySiblings, topic: refusal.Topic, shortfall: refusal.Shortfall, advice: refusal.Advice,
-		duplicate: taint != nil && !tolerates(t.pod.Spec.Tolerations, *taint),
-		outgoing:  refusal.Shrink != nil && refusal.Shrink.Limits && t.hasLargerSibling(node, refusal.Shrink),
+		duplicate:       taint != nil && !tolerates(t.pod.Spec.Tolerations, *taint),
+		endsWithRollout: refusal.Shrink != nil && refusal.Shrink.Limits && t.hasLargerSibling(node, refusal.Shrink),
 		remedies: func() []plugin.Remedy {
 			var remedies []plugin.Remedy
 			if refusal.Shrink != nil {
 				remedies = t.shrink(*refusal.Shrink)
 			}
 			if taint != nil {
-				wrong, slip := t.nearToleration(node, *taint)
-				remedies = append(remedies, t.tolerate(node, *taint, wrong, slip != ""))
+				wrong, typo := t.nearToleration(node, *taint)
+				remedies = append(remedies, t.tolerate(node, *taint, wrong, typo != ""))
 			}
 			return append(remedies, refusal.Remedies...)
 		},

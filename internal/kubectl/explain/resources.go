@@ -16,12 +16,12 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
 
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
-func (t *attempt) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
+func (t *podDiagnosis) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	lacking := noderesources.Fits(t.pod, info, t.diagnosis.Profile.Framework().SharedDRAManager(), noderesources.ResourceRequestsOptions{
 		EnablePodLevelResources:   utilfeature.DefaultFeatureGate.Enabled(features.PodLevelResources),
 		EnableDRAExtendedResource: utilfeature.DefaultFeatureGate.Enabled(features.DRAExtendedResource),
@@ -43,7 +43,7 @@ func (t *attempt) resources(status *fwk.Status, info fwk.NodeInfo) []Reason {
 // roomNominated is the reason where a plugin finds no room and its own figures show some.
 var roomNominated = Reason{Text: "its room is promised to a pod that has preempted others there", Temporary: true}
 
-func (t *attempt) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
+func (t *podDiagnosis) lack(lack noderesources.InsufficientResource, info fwk.NodeInfo) Reason {
 	name, left := lack.ResourceName, max(lack.Capacity-lack.Used, 0)
 	// What comes with the node never leaves it, and the pod's siblings stay too.
 	usable, ofSiblings, siblings := lack.Capacity, int64(0), int64(0)
@@ -69,7 +69,7 @@ func (t *attempt) lack(lack noderesources.InsufficientResource, info fwk.NodeInf
 	}
 	// A smaller template shrinks the siblings too, so they share what there is.
 	share := (left + ofSiblings) / (siblings + 1)
-	reason.shortfall, reason.outgoing = 1-float64(left)/float64(max(lack.Requested, 1)), siblings > 0 && lack.Requested <= share
+	reason.shortfall, reason.endsWithRollout = 1-float64(left)/float64(max(lack.Requested, 1)), siblings > 0 && lack.Requested <= share
 	needs := fmt.Sprintf("%s: needs %s; ", text.Resource(name), text.Asked(name, lack.Requested))
 	switch {
 	case lack.Capacity == 0:
@@ -105,7 +105,7 @@ const (
 )
 
 // shrink returns the step that scales the pod's containers down to the room, if that is reasonable.
-func (t *attempt) shrink(c plugin.Shrink) []plugin.Remedy {
+func (t *podDiagnosis) shrink(c plugin.Shrink) []plugin.Remedy {
 	if !slices.Contains([]v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory, v1.ResourceEphemeralStorage}, c.Name) {
 		return nil
 	}
@@ -115,7 +115,7 @@ func (t *attempt) shrink(c plugin.Shrink) []plugin.Remedy {
 	if share >= 1 || (share < deepestCut && !c.Forced) {
 		return nil
 	}
-	s.Cost = plugin.CostSmall + (plugin.CostPolicy+plugin.CostSlip)*(1-share)
+	s.Cost = plugin.CostSmall + (plugin.CostPolicy+plugin.CostTypo)*(1-share)
 
 	sizes := t.scaled(c)
 	if len(sizes) == 0 {
@@ -163,7 +163,7 @@ func resourcesIn(spec *v1.PodSpec) map[string]*v1.ResourceRequirements {
 }
 
 // scaled returns the new request and limit of each container that must shrink, or nothing if one would vanish.
-func (t *attempt) scaled(c plugin.Shrink) map[string]v1.ResourceRequirements {
+func (t *podDiagnosis) scaled(c plugin.Shrink) map[string]v1.ResourceRequirements {
 	current := resourcesIn(&t.pod.Spec)
 	// Overhead and injected containers are not the author's to change.
 	fixed := amountOf(t.pod.Spec.Overhead, c.Name)

@@ -6,12 +6,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/rollout"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/rollout"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // These bound the search, so that its cost does not grow with the cluster.
@@ -32,10 +31,10 @@ type search struct {
 	found  []candidate
 }
 
-// candidate is steps after which one of the pods seems to fit.
+// candidate is a list of steps that lets the first pod fit. It has yet to be proved for the whole workload.
 type candidate struct {
 	steps []plugin.Remedy
-	// reserved is set if the node that they open is one to keep for other pods.
+	// reserved is set if the steps open a master, a system node or an accelerator node.
 	reserved bool
 }
 
@@ -43,17 +42,17 @@ func (e *Explainer) newSearch(pods []*v1.Pod) *search {
 	return &search{Explainer: e, pods: pods, owner: workload.Owner(e.State, pods[0])}
 }
 
-// fixes returns the best fixes that start with the given steps. groups is the survey, if there are none.
+// fixes returns the best fixes that start with the steps in first. If first is nil, groups must hold the nodes' reasons.
 func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 	// A StatefulSet's pods differ by their claims, and are explained one by one.
-	if known := s.covering[s.owner.GetUID()]; len(known) > 0 || s.searches[s.owner.GetUID()] == maxSearches {
+	if known := s.wholeFixes[s.owner.GetUID()]; len(known) > 0 || s.searches[s.owner.GetUID()] == maxSearches {
 		return known
 	}
 	s.searches[s.owner.GetUID()]++
 
 	if first != nil {
 		pod, undo := s.sample(first)
-		groups = s.survey([]*v1.Pod{pod})
+		groups = s.groupNodes([]*v1.Pod{pod})
 		undo()
 	}
 	for _, step := range s.workloadRemedies(groups) {
@@ -73,7 +72,7 @@ func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 	})
 
 	fixes := s.best(s.proveAll())
-	s.covering[s.owner.GetUID()] = slices.DeleteFunc(slices.Clone(fixes), func(f Fix) bool { return !f.whole })
+	s.wholeFixes[s.owner.GetUID()] = slices.DeleteFunc(slices.Clone(fixes), func(f Fix) bool { return !f.whole })
 	return fixes
 }
 
@@ -85,16 +84,16 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 		return
 	}
 	pod, undo := s.sample(steps)
-	t := s.try(pod)
-	t.owner, t.brief = s.owner, true
+	t := s.diagnose(pod)
+	t.owner, t.remediesOnly = s.owner, true
 	blockers, reasons := t.blockers(), t.reasons(s.Node(node.Name))
-	reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.aside })
+	reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.advisory })
 	if has(steps, UseScheduler) {
 		// The step's caution has said so if that scheduler is not running.
 		blockers = slices.DeleteFunc(blockers, func(r Reason) bool { return r.Rule == ruleSchedulerName })
 	}
 	if len(podEdits(steps)) > 0 {
-		reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.outgoing })
+		reasons = slices.DeleteFunc(reasons, func(r Reason) bool { return r.endsWithRollout })
 	}
 	var remedies []plugin.Remedy
 	if all := slices.Concat(blockers, reasons); len(all) > 0 && all[0].remedies != nil {
@@ -103,12 +102,12 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 	reserved := t.isReserved(node, has(steps, LabelNode))
 	undo()
 
-	onlySlips := !slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Cost > plugin.CostSlip })
+	onlyTypos := !slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Cost > plugin.CostTypo })
 	switch {
 	case len(blockers) > 0:
 	case len(reasons) == 0 && len(steps) > 0:
-		s.found = append(s.found, candidate{steps, reserved && !onlySlips})
-	case onlySlips && workload.DaemonNode(pod) == "":
+		s.found = append(s.found, candidate{steps, reserved && !onlyTypos})
+	case onlyTypos && workload.DaemonNode(pod) == "":
 		s.found = append(s.found, candidate{with(steps, s.addNodesLike(node, 1)), reserved && !s.ControlPlane.Has(node)})
 	}
 	for _, remedy := range remedies {
@@ -127,21 +126,21 @@ func with(steps []plugin.Remedy, step plugin.Remedy) []plugin.Remedy {
 }
 
 // sample makes the steps in memory, and returns the first pod as it would be made again.
-func (s *search) sample(steps []plugin.Remedy) (*v1.Pod, offline.Undo) {
+func (s *search) sample(steps []plugin.Remedy) (*v1.Pod, simulator.Undo) {
 	undo := s.changeCluster(steps)
 	pod, restore := rollout.Sample(s.Scheduler, s.plan(steps))
 	return pod, undo.Then(restore)
 }
 
 // changeCluster makes the steps that are not about the workload.
-func (s *search) changeCluster(steps []plugin.Remedy) offline.Undo {
-	undo := offline.Nothing
+func (s *search) changeCluster(steps []plugin.Remedy) simulator.Undo {
+	undo := simulator.Nothing
 	for _, step := range steps {
 		switch {
 		case step.NodeLike != nil:
 			undo = undo.Then(s.addNodes(step.NodeLike, step.Nodes))
 		case step.Object != nil && !s.editsOwner(step):
-			undo = undo.Then(s.putEdited(fix.Changed(s.State.Find(step.Object), step.EditObject)))
+			undo = undo.Then(s.putEdited(workload.Changed(s.State.Find(step.Object), step.EditObject)))
 		}
 	}
 	return undo
@@ -170,8 +169,8 @@ func has(steps []plugin.Remedy, kind Kind) bool {
 	return slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Kind == kind })
 }
 
-func podEdits(steps []plugin.Remedy) []fix.PodEdit {
-	var edits []fix.PodEdit
+func podEdits(steps []plugin.Remedy) []workload.PodEdit {
+	var edits []workload.PodEdit
 	for _, step := range steps {
 		if step.EditPod != nil {
 			edits = append(edits, step.EditPod)

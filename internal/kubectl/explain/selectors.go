@@ -13,9 +13,9 @@ import (
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 const roleLabelPrefix = "node-role.kubernetes.io/"
@@ -69,7 +69,7 @@ func requiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
 	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 }
 
-func (t *attempt) selectors(node *v1.Node) []Reason {
+func (t *podDiagnosis) selectors(node *v1.Node) []Reason {
 	var reasons []Reason
 	for _, key := range slices.Sorted(maps.Keys(t.pod.Spec.NodeSelector)) {
 		if value, has := node.Labels[key]; !has || value != t.pod.Spec.NodeSelector[key] {
@@ -91,7 +91,7 @@ func (t *attempt) selectors(node *v1.Node) []Reason {
 	return append(reasons, closest...)
 }
 
-func (t *attempt) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
+func (t *podDiagnosis) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
 	if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
 		return []Reason{{Text: "node affinity has an empty term, which matches no node"}}
 	}
@@ -109,14 +109,14 @@ func (t *attempt) unmetIn(term v1.NodeSelectorTerm, node *v1.Node) []Reason {
 	return reasons
 }
 
-func (t *attempt) unmet(n need, node *v1.Node) Reason {
+func (t *podDiagnosis) unmet(n need, node *v1.Node) Reason {
 	asks, source := fmt.Sprintf("%s needs %s", n.field(), n), t.sourceOf(n)
 	if source != "" {
 		asks = fmt.Sprintf("the nodeSelector that %s adds needs %s", source, n)
 	}
-	if meant, slipped := t.meantBy(n, node); slipped {
+	if meant, misspelt := t.meantBy(n, node); misspelt {
 		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []plugin.Remedy {
-			return []plugin.Remedy{{Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostSlip, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant)}}
+			return []plugin.Remedy{{Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostTypo, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant)}}
 		}}
 	}
 	reason := Reason{Text: asks + "; the node has no such label", topic: asks}
@@ -129,7 +129,7 @@ func (t *attempt) unmet(n need, node *v1.Node) Reason {
 	}
 	reason.remedies = func() []plugin.Remedy {
 		var steps []plugin.Remedy
-		// What looks like a slip for another node's label is not one to copy to this node.
+		// What looks like a typo for another node's label is not one to copy to this node.
 		if !has && n.Operator == v1.NodeSelectorOpIn && len(n.Values) > 0 && !t.isSlip(n) {
 			steps = t.labelNode(node, n.Key, n.Values[0])
 		}
@@ -146,7 +146,7 @@ func (t *attempt) unmet(n need, node *v1.Node) Reason {
 }
 
 // sourceOf names what put a need into the pod's nodeSelector at admission, or returns "".
-func (t *attempt) sourceOf(n need) string {
+func (t *podDiagnosis) sourceOf(n need) string {
 	if n.inAffinity {
 		return ""
 	}
@@ -162,8 +162,8 @@ func (t *attempt) sourceOf(n need) string {
 	return ""
 }
 
-func (t *attempt) isSlip(n need) bool {
-	return cached(t.slipped, n.String(), func() bool {
+func (t *podDiagnosis) isSlip(n need) bool {
+	return cached(t.misspelt, n.String(), func() bool {
 		return slices.ContainsFunc(t.nodes, func(node *v1.Node) bool {
 			_, near := t.meantBy(n, node)
 			return near && !n.metBy(node)
@@ -173,7 +173,7 @@ func (t *attempt) isSlip(n need) bool {
 
 // isDeliberate reports whether a need was plainly written to keep the pod off the node: it rules something out, asks for an
 // operating system, or tells the control plane from the workers.
-func (t *attempt) isDeliberate(n need, node *v1.Node) bool {
+func (t *podDiagnosis) isDeliberate(n need, node *v1.Node) bool {
 	if !n.positive() || path.Base(n.Key) == "os" {
 		return true
 	}
@@ -184,8 +184,8 @@ func (t *attempt) isDeliberate(n need, node *v1.Node) bool {
 	return slices.ContainsFunc(t.nodes, func(other *v1.Node) bool { return t.ControlPlane.Has(other) && n.metBy(other) }) && t.ControlPlane.SelectedBy(&t.pod.Spec)
 }
 
-// meantBy returns the need that the node meets, if the one written looks like a slip for it.
-func (t *attempt) meantBy(n need, node *v1.Node) (need, bool) {
+// meantBy returns the need that the node meets, if the one written looks like a typo for it.
+func (t *podDiagnosis) meantBy(n need, node *v1.Node) (need, bool) {
 	if !n.positive() {
 		return n, false
 	}
@@ -209,7 +209,7 @@ func (t *attempt) meantBy(n need, node *v1.Node) (need, bool) {
 }
 
 // labelNode offers no label that states a fact of the machine, or that would change the node's role or pools.
-func (t *attempt) labelNode(node *v1.Node, key, value string) []plugin.Remedy {
+func (t *podDiagnosis) labelNode(node *v1.Node, key, value string) []plugin.Remedy {
 	label := func(node *v1.Node) { node.Labels = labels.Merge(node.Labels, labels.Set{key: value}) }
 	labelled := node.DeepCopy()
 	label(labelled)
@@ -226,7 +226,7 @@ func (t *attempt) labelNode(node *v1.Node, key, value string) []plugin.Remedy {
 }
 
 // replaceNeed swaps one need for another, or drops it.
-func replaceNeed(old need, replacement *need) fix.PodEdit {
+func replaceNeed(old need, replacement *need) workload.PodEdit {
 	return func(p *v1.PodTemplateSpec) {
 		if _, has := p.Spec.NodeSelector[old.Key]; has && !old.inAffinity {
 			delete(p.Spec.NodeSelector, old.Key)

@@ -19,7 +19,7 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-func (t *attempt) spread(status *fwk.Status, node *v1.Node) []Reason {
+func (t *podDiagnosis) spread(status *fwk.Status, node *v1.Node) []Reason {
 	hard := slices.DeleteFunc(slices.Clone(t.pod.Spec.TopologySpreadConstraints), func(c v1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != v1.DoNotSchedule })
 	var parts []string
 	reason := Reason{topic: "skew"}
@@ -36,7 +36,7 @@ func (t *attempt) spread(status *fwk.Status, node *v1.Node) []Reason {
 			return other.Namespace == t.pod.Namespace && selector.Matches(labels.Set(other.Labels))
 		})[domain]
 		// A domain with none of the pods can't be the one that is too full.
-		if t.brief || counted.staying+counted.leaving > 0 {
+		if t.remediesOnly || counted.staying+counted.leaving > 0 {
 			parts = append(parts, fmt.Sprintf("maxSkew %d in %s=%s", constraint.MaxSkew, constraint.TopologyKey, domain))
 			reason.Temporary = reason.Temporary || counted.leaving > 0
 		}
@@ -53,7 +53,7 @@ func (t *attempt) spread(status *fwk.Status, node *v1.Node) []Reason {
 }
 
 // findSpreadCause returns the advice and the remedies, which are the same for every node.
-func (t *attempt) findSpreadCause(hard []v1.TopologySpreadConstraint) *Reason {
+func (t *podDiagnosis) findSpreadCause(hard []v1.TopologySpreadConstraint) *Reason {
 	cause := &Reason{advice: "A spread constraint counts every node that the pod's selector allows, even one that is full or refuses the pod."}
 	var steps []plugin.Remedy
 	for _, constraint := range hard {
@@ -71,19 +71,19 @@ func (t *attempt) findSpreadCause(hard []v1.TopologySpreadConstraint) *Reason {
 			if key != v1.LabelHostname {
 				cause.advice = strings.Replace(cause.advice, "other nodes", "others", 1)
 			}
-			steps = append(steps, editSpread(plugin.Remedy{Kind: HonorTaints, Subject: key, Cost: plugin.CostSlip,
+			steps = append(steps, editSpread(plugin.Remedy{Kind: HonorTaints, Subject: key, Cost: plugin.CostTypo,
 				Summary: "set nodeTaintsPolicy: Honor on the spread constraint on " + key + ", so that it counts only the nodes that the pod can use"},
 				key, func(c *v1.TopologySpreadConstraint) { c.NodeTaintsPolicy = new(v1.NodeInclusionPolicyHonor) }))
 		}
 		steps = append(steps, relaxSpread(key))
 	}
-	cause.remedies = just(steps...)
+	cause.remedies = remediesOf(steps...)
 	return cause
 }
 
 // domains counts a topology key's values among the nodes that the pod selects, and returns those in which every node has a
 // taint that the pod does not tolerate.
-func (t *attempt) domains(key string) (count int, closed []string) {
+func (t *podDiagnosis) domains(key string) (count int, closed []string) {
 	all, open, required := sets.New[string](), sets.New[string](), nodeaffinity.GetRequiredNodeAffinity(t.pod)
 	for _, node := range t.nodes {
 		domain, has := node.Labels[key]
@@ -99,7 +99,7 @@ func (t *attempt) domains(key string) (count int, closed []string) {
 }
 
 // bars reports whether a taint keeps the pod off a node, unless Berth lifts it.
-func (t *attempt) bars(taint v1.Taint) bool {
+func (t *podDiagnosis) bars(taint v1.Taint) bool {
 	return helper.DoNotScheduleTaintsFilterFunc()(&taint) && !tolerates(t.pod.Spec.Tolerations, taint)
 }
 

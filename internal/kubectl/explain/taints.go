@@ -15,20 +15,20 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
-// course is how a node's condition ends.
-type course int
+// nodePhase says what a condition's taint means for the node: that it is unhealthy, starting or leaving.
+type nodePhase int
 
 const (
-	// ailing lasts until the node is mended, or mends itself.
-	ailing course = iota
+	// unhealthy lasts until the node is mended, or mends itself.
+	unhealthy nodePhase = iota
 	// starting ends by itself, once the node has been set up.
 	starting
 	// leaving ends with the node.
@@ -37,23 +37,23 @@ const (
 
 // condition is why software has put a taint on a node.
 type condition struct {
-	cause  string
-	course course
+	cause string
+	phase nodePhase
 }
 
 // conditionTaints holds the conditions by their taint's key. One that starts or ends with a slash is a suffix or a prefix.
 var conditionTaints = map[string]condition{
-	v1.TaintNodeNotReady:           {"the node is not Ready", ailing},
-	v1.TaintNodeUnreachable:        {"its kubelet has stopped reporting", ailing},
-	v1.TaintNodeUnschedulable:      {"the node is cordoned", ailing},
-	v1.TaintNodeMemoryPressure:     {"the node is short of memory", ailing},
-	v1.TaintNodeDiskPressure:       {"the node is short of disk", ailing},
-	v1.TaintNodePIDPressure:        {"the node is short of process IDs", ailing},
-	v1.TaintNodeNetworkUnavailable: {"the node's network is not set up", ailing},
-	v1.TaintNodeOutOfService:       {"the node is out of service", ailing},
+	v1.TaintNodeNotReady:           {"the node is not Ready", unhealthy},
+	v1.TaintNodeUnreachable:        {"its kubelet has stopped reporting", unhealthy},
+	v1.TaintNodeUnschedulable:      {"the node is cordoned", unhealthy},
+	v1.TaintNodeMemoryPressure:     {"the node is short of memory", unhealthy},
+	v1.TaintNodeDiskPressure:       {"the node is short of disk", unhealthy},
+	v1.TaintNodePIDPressure:        {"the node is short of process IDs", unhealthy},
+	v1.TaintNodeNetworkUnavailable: {"the node's network is not set up", unhealthy},
+	v1.TaintNodeOutOfService:       {"the node is out of service", unhealthy},
 
-	"node.cloudprovider.kubernetes.io/shutdown":      {"the node is shut down", ailing},
-	"status-taint.cluster-autoscaler.kubernetes.io/": {"the node is not fit for pods for now", ailing},
+	"node.cloudprovider.kubernetes.io/shutdown":      {"the node is shut down", unhealthy},
+	"status-taint.cluster-autoscaler.kubernetes.io/": {"the node is not fit for pods for now", unhealthy},
 
 	"node.cloudprovider.kubernetes.io/uninitialized":  {"the cloud controller has not set the node up yet", starting},
 	"node.cluster.x-k8s.io/uninitialized":             {"Cluster API has not set the node up yet", starting},
@@ -90,8 +90,8 @@ func isConditionTaint(taint v1.Taint) bool {
 // startUpTime is longer than any node takes to start.
 const startUpTime = 30 * time.Minute
 
-func (t *attempt) conditionTaint(node *v1.Node, taint v1.Taint, known condition) Reason {
-	reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), known.cause), Temporary: known.course != leaving}
+func (t *podDiagnosis) conditionTaint(node *v1.Node, taint v1.Taint, known condition) Reason {
+	reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), known.cause), Temporary: known.phase != leaving}
 	dated := !node.CreationTimestamp.IsZero()
 	overdue := dated && t.State.Now.Sub(node.CreationTimestamp.Time) > startUpTime
 	switch describe := t.kubectl.On("describe", node); {
@@ -102,21 +102,21 @@ func (t *attempt) conditionTaint(node *v1.Node, taint v1.Taint, known condition)
 		// With no DaemonSet at all, there is no CNI on its way.
 		reason.Temporary = !overdue && (len(cluster.All[*appsv1.DaemonSet](t.State)) > 0 || t.State.Hides("daemonsets.apps"))
 		reason.advice = "Install a CNI, or see why its pods don't start. Don't tolerate the taint: a pod can't start without a network."
-	case known.course == starting && overdue:
+	case known.phase == starting && overdue:
 		reason.advice = fmt.Sprintf("%s should have lost its start-up taint by now. Mend what removes it, and don't tolerate it: %s", node.Name, describe)
-	case known.course == starting:
+	case known.phase == starting:
 		reason.advice = "A start-up taint comes off by itself once the node is set up. Wait, and don't tolerate it."
-	case known.course == ailing:
+	case known.phase == unhealthy:
 		reason.advice = fmt.Sprintf("Mend %s, and don't tolerate its taint: %s", node.Name, describe)
 	}
 	return reason
 }
 
-func (t *attempt) cordon(node *v1.Node) []Reason {
-	if slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { known, _ := conditionOf(taint); return known.course == leaving }) {
+func (t *podDiagnosis) cordon(node *v1.Node) []Reason {
+	if slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { known, _ := conditionOf(taint); return known.phase == leaving }) {
 		return []Reason{{Text: "is cordoned", duplicate: true}}
 	}
-	return []Reason{{Text: "is cordoned", Temporary: true, remedies: just(plugin.Editing(
+	return []Reason{{Text: "is cordoned", Temporary: true, remedies: remediesOf(plugin.Editing(
 		plugin.Remedy{Kind: Uncordon, Subject: node.Name, Cost: plugin.CostSmall, Summary: "uncordon " + node.Name, Caution: "someone may be about to work on the node"},
 		node, func(node *v1.Node) {
 			// The node controller drops the taint that mirrors the field.
@@ -125,7 +125,7 @@ func (t *attempt) cordon(node *v1.Node) []Reason {
 		}))}}
 }
 
-func (t *attempt) taints(node *v1.Node) []Reason {
+func (t *podDiagnosis) taints(node *v1.Node) []Reason {
 	var reasons []Reason
 	for _, taint := range node.Spec.Taints {
 		if t.bars(taint) {
@@ -139,14 +139,14 @@ func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
 	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, utilfeature.DefaultFeatureGate.Enabled(features.TaintTolerationComparisonOperators))
 }
 
-func (t *attempt) taint(node *v1.Node, taint v1.Taint) Reason {
+func (t *podDiagnosis) taint(node *v1.Node, taint v1.Taint) Reason {
 	if known, isCondition := conditionOf(taint); isCondition {
 		return t.conditionTaint(node, taint, known)
 	}
 	reason := Reason{Text: fmt.Sprintf("taint %s is not tolerated", taint.ToString())}
-	wrong, slip := t.nearToleration(node, taint)
-	if slip != "" {
-		reason.Text += "; " + slip
+	wrong, typo := t.nearToleration(node, taint)
+	if typo != "" {
+		reason.Text += "; " + typo
 	}
 	if t.diagnosis.Profile != t.Stock && t.ControlPlane.Has(node) && taint.Effect == v1.TaintEffectNoSchedule && len(t.Pools.PoolsOf(node).Names()) == 0 {
 		reason.advice = fmt.Sprintf("On a control-plane node Berth lifts only the taints in its liftTaints arg, and %s is not among them.", taint.Key)
@@ -163,7 +163,7 @@ func (t *attempt) taint(node *v1.Node, taint v1.Taint) Reason {
 		}
 		// A toleration would get an outsider past a pool's taint, but it would still be an outsider.
 		if len(nodePools.Pools) == 0 || membership.PoolTier(nodePools) != rules.TierClosed {
-			steps = append(steps, t.tolerate(node, taint, wrong, slip != ""))
+			steps = append(steps, t.tolerate(node, taint, wrong, typo != ""))
 		}
 		return steps
 	}
@@ -171,7 +171,7 @@ func (t *attempt) taint(node *v1.Node, taint v1.Taint) Reason {
 }
 
 // nearToleration finds the toleration that was probably meant for the taint, and says what is wrong with it.
-func (t *attempt) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration, string) {
+func (t *podDiagnosis) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration, string) {
 	for _, toleration := range t.pod.Spec.Tolerations {
 		if slices.ContainsFunc(node.Spec.Taints, func(other v1.Taint) bool { return tolerates([]v1.Toleration{toleration}, other) }) {
 			continue
@@ -182,7 +182,7 @@ func (t *attempt) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration,
 			return &toleration, fmt.Sprintf("the pod's toleration has key %s", toleration.Key)
 		case toleration.Key != taint.Key:
 		case toleration.Operator != v1.TolerationOpExists && toleration.Value != taint.Value:
-			// One that is right for another node is no slip.
+			// One that is right for another node is no typo.
 			if !t.taintValues.Has(toleration.Key + "=" + toleration.Value) {
 				return &toleration, fmt.Sprintf("the pod's toleration has value %q", toleration.Value)
 			}
@@ -199,7 +199,7 @@ func (t *attempt) nearToleration(node *v1.Node, taint v1.Taint) (*v1.Toleration,
 }
 
 // tolerate is the step that adds a toleration, or corrects a wrong one. meant is set if the author tried to.
-func (t *attempt) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, meant bool) plugin.Remedy {
+func (t *podDiagnosis) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, meant bool) plugin.Remedy {
 	s := plugin.Remedy{Kind: AddToleration, Subject: taint.ToString(), Cost: plugin.CostGiveUp, Summary: "tolerate " + taint.ToString()}
 	switch {
 	case t.ControlPlane.Lifts(node, &taint):
@@ -215,7 +215,7 @@ func (t *attempt) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, 
 		s.Caution = "the taint is there for a reason, so ask the node's owner"
 	}
 	if meant {
-		s.Kind, s.Cost, s.Summary = CorrectToleration, plugin.CostSlip, "correct the toleration to "+taint.ToString()
+		s.Kind, s.Cost, s.Summary = CorrectToleration, plugin.CostTypo, "correct the toleration to "+taint.ToString()
 	}
 	// A pod can be given a toleration where it stands, but can't lose one.
 	if _, bare := t.owner.(*v1.Pod); bare {
@@ -223,7 +223,7 @@ func (t *attempt) tolerate(node *v1.Node, taint v1.Taint, wrong *v1.Toleration, 
 	}
 	s.EditPod = func(p *v1.PodTemplateSpec) {
 		p.Spec.Tolerations = slices.DeleteFunc(p.Spec.Tolerations, func(old v1.Toleration) bool { return wrong != nil && wrong.MatchToleration(&old) })
-		fix.Tolerate(taint)(p)
+		workload.Tolerate(taint)(p)
 	}
 	return s
 }

@@ -18,14 +18,14 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumezone"
 	"k8s.io/utils/ptr"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
-// volumes words why the pod's claims can't be met on one node.
-func (t *attempt) volumes(status *fwk.Status, node *v1.Node) []Reason {
+// volumes describes why the pod's claims can't be met on one node.
+func (t *podDiagnosis) volumes(status *fwk.Status, node *v1.Node) []Reason {
 	var reasons []Reason
 	var unbound []string
 	for _, name := range workload.Claims(t.pod) {
@@ -59,7 +59,7 @@ func zoneOf(pv *v1.PersistentVolume) string {
 	return cmp.Or(pv.Labels[v1.LabelTopologyZone], pv.Labels[v1.LabelFailureDomainBetaZone], pv.Labels[v1.LabelTopologyRegion], pv.Labels[v1.LabelFailureDomainBetaRegion])
 }
 
-func (t *attempt) outOfReach(pv *v1.PersistentVolume, claim string) Reason {
+func (t *podDiagnosis) outOfReach(pv *v1.PersistentVolume, claim string) Reason {
 	reason := Reason{Text: fmt.Sprintf("can't reach volume %s of claim %s, which needs %s", pv.Name, claim, describeReach(pv))}
 	reason.advice = cached(t.volumeAdvice, pv.Name, func() string {
 		if slices.ContainsFunc(t.nodes, func(node *v1.Node) bool { return volume.CheckNodeAffinity(pv, node.Labels) == nil }) {
@@ -70,7 +70,7 @@ func (t *attempt) outOfReach(pv *v1.PersistentVolume, claim string) Reason {
 	return reason
 }
 
-func (t *attempt) noVolume(node *v1.Node, unbound []string) []Reason {
+func (t *podDiagnosis) noVolume(node *v1.Node, unbound []string) []Reason {
 	for _, claim := range t.markedClaims() {
 		switch marked := claim.Annotations[volume.AnnSelectedNode]; {
 		case t.Node(marked) == nil:
@@ -78,14 +78,14 @@ func (t *attempt) noVolume(node *v1.Node, unbound []string) []Reason {
 		case marked != node.Name:
 			release := releaseClaim(claim, plugin.CostSmall)
 			release.Caution = "its provisioner may be making the volume on " + marked + " at this moment"
-			return []Reason{{Text: fmt.Sprintf("claim %s is marked for node %s, by its annotation %s", claim.Name, marked, volume.AnnSelectedNode), remedies: just(release)}}
+			return []Reason{{Text: fmt.Sprintf("claim %s is marked for node %s, by its annotation %s", claim.Name, marked, volume.AnnSelectedNode), remedies: remediesOf(release)}}
 		}
 	}
 	return []Reason{{Text: "has no free volume for claim " + text.List(unbound) + ", and none can be made there"}}
 }
 
-// volumeLimits words why a node can't attach the pod's volumes.
-func (t *attempt) volumeLimits(status *fwk.Status, info fwk.NodeInfo) []Reason {
+// volumeLimits describes why a node can't attach the pod's volumes.
+func (t *podDiagnosis) volumeLimits(status *fwk.Status, info fwk.NodeInfo) []Reason {
 	if status.Code() != fwk.Unschedulable {
 		return nil
 	}
@@ -124,7 +124,7 @@ func (t *attempt) volumeLimits(status *fwk.Status, info fwk.NodeInfo) []Reason {
 // claimsByDriver holds claims, as namespace/name, by their CSI driver.
 type claimsByDriver map[string]sets.Set[string]
 
-func (c claimsByDriver) add(t *attempt, pod *v1.Pod) {
+func (c claimsByDriver) add(t *podDiagnosis, pod *v1.Pod) {
 	for _, name := range workload.Claims(pod) {
 		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, pod.Namespace, name)
 		if claim == nil {
@@ -138,8 +138,8 @@ func (c claimsByDriver) add(t *attempt, pod *v1.Pod) {
 	}
 }
 
-// volumeConflict words why the pod can't share one of its volumes.
-func (t *attempt) volumeConflict(status *fwk.Status) []Reason {
+// volumeConflict describes why the pod can't share one of its volumes.
+func (t *podDiagnosis) volumeConflict(status *fwk.Status) []Reason {
 	if status.Message() == volumerestrictions.ErrReasonDiskConflict {
 		return []Reason{{Text: "has a pod that mounts one of the same disks, which can't be shared", Temporary: true}}
 	}

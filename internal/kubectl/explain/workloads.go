@@ -16,16 +16,15 @@ import (
 	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // isSibling reports whether another pod is of the same workload, and will stay for as long as the workload is unchanged.
-func (t *attempt) isSibling(other *v1.Pod) bool {
+func (t *podDiagnosis) isSibling(other *v1.Pod) bool {
 	controller := metav1.GetControllerOfNoCopy(t.pod)
 	if controller == nil || other.UID == t.pod.UID || other.Namespace != t.pod.Namespace || other.DeletionTimestamp != nil || runsToEnd(t.pod) {
 		return false
@@ -40,7 +39,7 @@ func runsToEnd(pod *v1.Pod) bool {
 }
 
 // stays reports whether no wait would see another pod leave: it comes with its node, or is a sibling.
-func (t *attempt) stays(other *v1.Pod) bool {
+func (t *podDiagnosis) stays(other *v1.Pod) bool {
 	return other.DeletionTimestamp == nil && (rules.DaemonSetRef(other) != nil || rules.IsStatic(other) || t.isSibling(other))
 }
 
@@ -55,7 +54,7 @@ func (s *search) workloadRemedies(groups []NodeGroup) []plugin.Remedy {
 	running := slices.DeleteFunc(own, func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" || pod.DeletionTimestamp != nil })
 	hasOld := slices.ContainsFunc(running, func(pod *v1.Pod) bool { return !revisions.IsCurrent(pod) })
 	if !revisions.IsCurrent(pod) {
-		steps = append(steps, plugin.Remedy{Kind: Reschedule, Cost: plugin.CostSlip, Summary: "evict the pod, which was made before its template was last changed"})
+		steps = append(steps, plugin.Remedy{Kind: Reschedule, Cost: plugin.CostTypo, Summary: "evict the pod, which was made before its template was last changed"})
 	}
 	if hasOld {
 		steps = append(steps, s.pastOldPods()...)
@@ -67,16 +66,16 @@ func (s *search) workloadRemedies(groups []NodeGroup) []plugin.Remedy {
 	}
 	lacksRoom := allOf(func(r Reason) bool { return r.Temporary && r.Rule == names.NodeResourcesFit })
 	if rules.DaemonSetRef(pod) != nil && !rules.IsCritical(pod) && lacksRoom {
-		steps = append(steps, outrank)
+		steps = append(steps, raisePriority)
 	}
 	crowded := allOf(func(r Reason) bool { return r.bySibling }) && !allOf(func(r Reason) bool { return r.Temporary })
-	if crowded && !hasOld && len(running) > 0 && fix.ReplicasField(s.owner) != nil {
+	if crowded && !hasOld && len(running) > 0 && workload.ReplicasField(s.owner) != nil {
 		steps = append(steps, scaleDown(s.owner, len(running)))
 	}
 	return steps
 }
 
-var outrank = plugin.Remedy{
+var raisePriority = plugin.Remedy{
 	Kind: SetPriorityClass, Cost: plugin.CostSmall,
 	Summary: "set priorityClassName: " + scheduling.SystemNodeCritical + ", so that the DaemonSet's pods make room for themselves",
 	Caution: "any class above that of the node's other pods will do, and this one is the highest",
@@ -87,8 +86,8 @@ var outrank = plugin.Remedy{
 
 func scaleDown(owner cluster.Object, replicas int) plugin.Remedy {
 	step := plugin.Remedy{
-		Kind: ScaleDown, Cost: plugin.CostMoney - plugin.CostSlip/2, Summary: fmt.Sprintf("scale it down from %d replicas to %d", workload.Replicas(owner), replicas),
-		Object: owner, EditObject: func(object cluster.Object) { *fix.ReplicasField(object) = new(int32(replicas)) },
+		Kind: ScaleDown, Cost: plugin.CostMoney - plugin.CostTypo/2, Summary: fmt.Sprintf("scale it down from %d replicas to %d", workload.Replicas(owner), replicas),
+		Object: owner, EditObject: func(object cluster.Object) { *workload.ReplicasField(object) = new(int32(replicas)) },
 	}
 	if _, stateful := owner.(*appsv1.StatefulSet); stateful {
 		step.Caution = "if its members need a quorum, tell them of the new number too"
@@ -113,7 +112,7 @@ func (s *search) pastOldPods() []plugin.Remedy {
 			return []plugin.Remedy{recreate}
 		}
 		one := plugin.Editing(plugin.Remedy{
-			Kind: ChangeStrategy, Cost: plugin.CostSlip, Summary: "set maxUnavailable: 1 in the update strategy, so that an old pod goes first",
+			Kind: ChangeStrategy, Cost: plugin.CostTypo, Summary: "set maxUnavailable: 1 in the update strategy, so that an old pod goes first",
 		}, w, func(d *appsv1.Deployment) { d.Spec.Strategy.RollingUpdate.MaxUnavailable = new(intstr.FromInt32(1)) })
 		if workload.Replicas(w) == 1 {
 			one.Caution = "its only pod is then down for a moment at each update"
@@ -124,7 +123,7 @@ func (s *search) pastOldPods() []plugin.Remedy {
 			return nil
 		}
 		return []plugin.Remedy{plugin.Editing(plugin.Remedy{
-			Kind: ChangeStrategy, Cost: plugin.CostSlip, Summary: "set maxSurge: 0 and maxUnavailable: 1 in the update strategy, so that a node's old pod goes first",
+			Kind: ChangeStrategy, Cost: plugin.CostTypo, Summary: "set maxSurge: 0 and maxUnavailable: 1 in the update strategy, so that a node's old pod goes first",
 		}, w, func(d *appsv1.DaemonSet) {
 			d.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateDaemonSet{MaxSurge: new(intstr.FromInt32(0)), MaxUnavailable: new(intstr.FromInt32(1))}
 		})}
@@ -142,7 +141,7 @@ func (s *search) judgeRollout() (Verdict, string) {
 		return "", ""
 	}
 	now := s.roll(nil)
-	if commands, _ := now.Commands(s.kubectl); now.Finished() && len(commands.Changes) == 0 {
+	if commands, _ := s.kubectl.Rollout(now.Result); now.Finished() && len(commands.Changes) == 0 {
 		if !workload.RevisionsOf(s.State, s.owner).IsCurrent(s.pods[0]) {
 			return NotNow, "does not fit, but is of an old revision that the rollout is replacing"
 		}
@@ -155,20 +154,20 @@ func (s *search) judgeRollout() (Verdict, string) {
 	return "", ""
 }
 
-// maxAwaited bounds the pods for which mostLater is worked out.
+// maxAwaited bounds the pods for which maxFitLater is worked out.
 const maxAwaited = 50
 
-// mostLater returns how many of the pods could fit if all that can pass on the hopeful nodes did. Each node could take
+// maxFitLater returns how many of the pods could fit if all that can pass on the mayOpen nodes did. Each node could take
 // one, but the pods may then keep each other out.
-func (t *attempt) mostLater(pods []*v1.Pod, hopeful []string) int {
-	if len(hopeful) >= len(pods) || len(hopeful) > maxAwaited || runsToEnd(t.pod) {
+func (t *podDiagnosis) maxFitLater(pods []*v1.Pod, mayOpen []string) int {
+	if len(mayOpen) >= len(pods) || len(mayOpen) > maxAwaited || runsToEnd(t.pod) {
 		return len(pods)
 	}
-	undo := offline.Nothing
+	undo := simulator.Nothing
 	defer func() { undo() }()
-	for _, name := range hopeful {
+	for _, name := range mayOpen {
 		node := t.Node(name).Node().DeepCopy()
-		for _, guest := range slices.DeleteFunc(t.Guests(t.Node(name)), t.stays) {
+		for _, guest := range slices.DeleteFunc(t.OrdinaryPods(t.Node(name)), t.stays) {
 			undo = undo.Then(t.Remove(guest))
 		}
 		node.Spec.Unschedulable, node.Spec.Taints = false, slices.DeleteFunc(node.Spec.Taints, isConditionTaint)
@@ -178,7 +177,7 @@ func (t *attempt) mostLater(pods []*v1.Pod, hopeful []string) int {
 		node, unplace := t.Place(pod)
 		undo = undo.Then(unplace)
 		// Fewer than one to a node means that something else is awaited, such as a DaemonSet.
-		if node == "" && i >= len(hopeful) {
+		if node == "" && i >= len(mayOpen) {
 			return i
 		} else if node == "" {
 			break
@@ -187,14 +186,14 @@ func (t *attempt) mostLater(pods []*v1.Pod, hopeful []string) int {
 	return len(pods)
 }
 
-func (t *attempt) hasOnlySiblings(node *v1.Node) bool {
+func (t *podDiagnosis) hasOnlySiblings(node *v1.Node) bool {
 	residents := t.Node(node.Name).GetPods()
 	return slices.ContainsFunc(residents, func(info fwk.PodInfo) bool { return t.isSibling(info.GetPod()) }) &&
 		!slices.ContainsFunc(residents, func(info fwk.PodInfo) bool { return !t.stays(info.GetPod()) })
 }
 
 // hasLargerSibling reports whether a pod of the same workload has a higher limit on the node than this one needs.
-func (t *attempt) hasLargerSibling(node *v1.Node, need *plugin.Shrink) bool {
+func (t *podDiagnosis) hasLargerSibling(node *v1.Node, need *plugin.Shrink) bool {
 	limit := func(pod *v1.Pod) int64 {
 		return amountOf(resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}), need.Name)
 	}

@@ -14,8 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
-	"berth.dev/berth/internal/kubectl/admit"
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // Action is what a Change does to its object.
@@ -152,7 +153,7 @@ func (k Kubectl) shorthand(before, after cluster.Object) string {
 	if only(func(o cluster.Object) { o.SetAnnotations(after.GetAnnotations()) }) {
 		return k.On("annotate", before, assignments(before.GetAnnotations(), after.GetAnnotations())...)
 	}
-	if replicas := ReplicasField(after); replicas != nil && only(func(o cluster.Object) { *ReplicasField(o) = *replicas }) {
+	if replicas := workload.ReplicasField(after); replicas != nil && only(func(o cluster.Object) { *workload.ReplicasField(o) = *replicas }) {
 		return k.On("scale", before, fmt.Sprint("--replicas=", **replicas))
 	}
 	node, isNode := after.(*v1.Node)
@@ -174,21 +175,6 @@ func (k Kubectl) shorthand(before, after cluster.Object) string {
 		args = append(args, "--overwrite")
 	}
 	return k.Command(args...)
-}
-
-// ReplicasField returns the address of a workload's spec.replicas, or nil if it has none.
-func ReplicasField(object cluster.Object) **int32 {
-	switch w := object.(type) {
-	case *appsv1.Deployment:
-		return &w.Spec.Replicas
-	case *appsv1.StatefulSet:
-		return &w.Spec.Replicas
-	case *appsv1.ReplicaSet:
-		return &w.Spec.Replicas
-	case *v1.ReplicationController:
-		return &w.Spec.Replicas
-	}
-	return nil
 }
 
 func assignments(before, after map[string]string) []string {

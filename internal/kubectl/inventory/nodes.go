@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator"
 )
 
 // Node is one node's row.
@@ -49,7 +49,7 @@ type Resident struct {
 }
 
 // Nodes returns a row for each node, in order of name.
-func Nodes(s *offline.Scheduler) []Node {
+func Nodes(s *simulator.Scheduler) []Node {
 	rows, readers := []Node{}, plugin.All[plugin.NodeReader](s.Berth.Framework())
 	for _, info := range s.Nodes() {
 		node := info.Node()
@@ -73,7 +73,7 @@ func Nodes(s *offline.Scheduler) []Node {
 }
 
 // Residents returns the pods on a node, in order of namespace and name.
-func Residents(s *offline.Scheduler, node string) []Resident {
+func Residents(s *simulator.Scheduler, node string) []Resident {
 	var residents []Resident
 	for _, info := range s.Node(node).GetPods() {
 		pod, requests := info.GetPod(), info.CalculateResource().Resource

@@ -8,10 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -61,7 +61,7 @@ type tally struct {
 }
 
 // Pools returns a row for each pool of either kind, in order of name.
-func Pools(s *offline.Scheduler) []Pool {
+func Pools(s *simulator.Scheduler) []Pool {
 	tallies := findPools(s)
 	for _, info := range s.Nodes() {
 		node := info.Node()
@@ -75,7 +75,7 @@ func Pools(s *offline.Scheduler) []Pool {
 			}
 		}
 		nodePools := s.Pools.PoolsOf(node)
-		for _, pod := range s.Guests(info) {
+		for _, pod := range s.OrdinaryPods(info) {
 			membership := s.Membership(pod)
 			for _, t := range tallies {
 				t.count(pod, membership, nodePools)
@@ -120,7 +120,7 @@ func newTally(name, source string, taint v1.Taint, isMember func(*pools.Membersh
 	}
 }
 
-func findPools(s *offline.Scheduler) []*tally {
+func findPools(s *simulator.Scheduler) []*tally {
 	var tallies []*tally
 	byPool, byTaint := map[*pools.Pool]*tally{}, map[string]*tally{}
 	for _, pool := range s.Pools.All() {

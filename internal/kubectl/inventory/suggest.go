@@ -15,9 +15,9 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
@@ -30,7 +30,7 @@ type Suggestion struct {
 }
 
 // Suggest returns a pool for each taint that reserves workers which no DedicatedPool selects.
-func Suggest(s *offline.Scheduler) []Suggestion {
+func Suggest(s *simulator.Scheduler) []Suggestion {
 	nodes, byTaint, labelCounts := cluster.All[*v1.Node](s.State), map[v1.Taint][]*v1.Node{}, map[label]int{}
 	for _, node := range nodes {
 		for key, value := range node.Labels {

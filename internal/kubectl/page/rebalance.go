@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"berth.dev/berth/internal/kubectl/rebalance"
+	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/internal/text"
 )
 

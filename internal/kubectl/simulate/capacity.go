@@ -11,11 +11,11 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/explain"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/rollout"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/rollout"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // maxTried bounds the further pods that one command places, over all its workloads.
@@ -72,7 +72,7 @@ func Replicated(state *cluster.State, namespace string) []cluster.Object {
 }
 
 // Capacities measures each workload in turn, and leaves the cluster as it was.
-func Capacities(s *offline.Scheduler, workloads []cluster.Object) []Capacity {
+func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 	podsOf := map[cluster.Object][]*v1.Pod{}
 	for _, pod := range cluster.All[*v1.Pod](s.State) {
 		owner := workload.Owner(s.State, pod)
@@ -96,14 +96,14 @@ func Capacities(s *offline.Scheduler, workloads []cluster.Object) []Capacity {
 }
 
 // fill places pods until one does not start. hosts is the nodes that have one.
-func (c *Capacity) fill(s *offline.Scheduler, w cluster.Object, hosts sets.Set[string], most int) {
+func (c *Capacity) fill(s *simulator.Scheduler, w cluster.Object, hosts sets.Set[string], most int) {
 	defer s.Trial()()
 	scaler := rollout.NewScaler(s, w)
 	for ; c.More < most; c.More++ {
 		pod, _, _ := scaler.Add()
 		pod = cluster.Get[*v1.Pod](s.State, pod.Namespace, pod.Name)
 		placement := placementOf(s, pod)
-		if _, noAddress := s.LacksAddress(pod); noAddress != nil {
+		if _, noAddress := s.WhyNoStart(pod); noAddress != nil {
 			c.Limits = []Limit{{What: "pod IPs", Nodes: []string{placement.Node}, Text: noAddress.Text}}
 			return
 		}

@@ -10,10 +10,10 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // Loss is what becomes of one node's pods if it goes. Pods are named as namespace/name.
@@ -35,7 +35,7 @@ type Loss struct {
 }
 
 // EachNode takes away each node in turn, and leaves the cluster as it was.
-func EachNode(s *offline.Scheduler) []Loss {
+func EachNode(s *simulator.Scheduler) []Loss {
 	nodes := cluster.All[*v1.Node](s.State)
 	masters := slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool { return !s.ControlPlane.Has(node) })
 	ready := slices.DeleteFunc(slices.Clone(masters), kube.IsNotReady)
@@ -56,7 +56,7 @@ func EachNode(s *offline.Scheduler) []Loss {
 }
 
 // afterDeletion also reports whether a failed node that is still listed could hold any pod up.
-func afterDeletion(s *offline.Scheduler, node *v1.Node, residents []*v1.Pod) (loss Loss, mayWait bool) {
+func afterDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) (loss Loss, mayWait bool) {
 	defer s.Trial()()
 	for _, pod := range residents {
 		s.Remove(pod)
@@ -87,7 +87,7 @@ var unreachable = v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectN
 
 // waitForDeletion returns the pods that don't start again while the node has failed and is still listed. It then
 // counts as a domain for spreading, and its pods stay Terminating.
-func waitForDeletion(s *offline.Scheduler, node *v1.Node, residents []*v1.Pod) []string {
+func waitForDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) []string {
 	defer s.Trial()()
 	failed := node.DeepCopy()
 	failed.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionUnknown}}
@@ -136,7 +136,7 @@ func recreate(state *cluster.State, pods []*v1.Pod) (replacements, lost []*v1.Po
 }
 
 // placeNew adds the pods to the cluster, and schedules them.
-func placeNew(s *offline.Scheduler, pods []*v1.Pod) map[*v1.Pod]offline.Outcome {
+func placeNew(s *simulator.Scheduler, pods []*v1.Pod) map[*v1.Pod]simulator.Outcome {
 	for _, pod := range pods {
 		s.Put(pod)
 	}
@@ -144,11 +144,11 @@ func placeNew(s *offline.Scheduler, pods []*v1.Pod) map[*v1.Pod]offline.Outcome 
 }
 
 // starts reports whether the cluster's pod of this name has a node, and an address on it.
-func starts(s *offline.Scheduler, like *v1.Pod) bool {
+func starts(s *simulator.Scheduler, like *v1.Pod) bool {
 	pod := cluster.Get[*v1.Pod](s.State, like.Namespace, like.Name)
 	if pod == nil || s.Node(pod.Spec.NodeName) == nil {
 		return false
 	}
-	_, noAddress := s.LacksAddress(pod)
+	_, noAddress := s.WhyNoStart(pod)
 	return noAddress == nil
 }

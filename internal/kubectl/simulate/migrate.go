@@ -8,11 +8,11 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // Migration is what would change if the other scheduler's workloads all moved to one Scheduler.
@@ -42,7 +42,7 @@ type Change struct {
 }
 
 // Compare moves the workloads of a namespace, or of all, to Berth and then, from the same start, to kube-scheduler.
-func Compare(s *offline.Scheduler, namespace string, kubectl fix.Kubectl) []Migration {
+func Compare(s *simulator.Scheduler, namespace string, kubectl fix.Kubectl) []Migration {
 	pods := cluster.Where(s.State, func(pod *v1.Pod) bool {
 		return !podutil.IsPodTerminal(pod) && pod.DeletionTimestamp == nil && workload.RefusalOf(pod) == nil
 	})
@@ -68,7 +68,7 @@ func Compare(s *offline.Scheduler, namespace string, kubectl fix.Kubectl) []Migr
 }
 
 // migrate replaces one pod at a time, as a rollout would. Each finds its own room free, so that only a rule can strand it.
-func migrate(s *offline.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
+func migrate(s *simulator.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
 	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !movesTo(s, to, pod) })
 	// A pod that is Pending must not take the room of one that runs.
 	pending := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !workload.Waiting(pod) })
@@ -83,9 +83,9 @@ func migrate(s *offline.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
 		m.Pods, workloads[workloadKey{pod.Namespace, workloadOf(s.State, pod)}] = m.Pods+1, true
 		pod.Spec.SchedulerName = to.nameFor(s, pod)
 		s.Put(pod)
-		outcome, _ := s.PlaceOrReclaim(pod)
-		victims = append(victims, outcome.Victims...)
-		if outcome.Node == "" {
+		placed, _ := s.PlaceOrReclaim(pod)
+		victims = append(victims, placed.Victims...)
+		if placed.Node == "" {
 			waiting = append(waiting, pod)
 		}
 	}
@@ -103,7 +103,7 @@ func migrate(s *offline.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
 }
 
 // movesTo leaves out a third scheduler's pods, and Berth's own, which can't be placed by what they run.
-func movesTo(s *offline.Scheduler, to Scheduler, pod *v1.Pod) bool {
+func movesTo(s *simulator.Scheduler, to Scheduler, pod *v1.Pod) bool {
 	onBerth := s.IsBerth(pod.Spec.SchedulerName)
 	if to == Stock {
 		return onBerth
@@ -114,7 +114,7 @@ func movesTo(s *offline.Scheduler, to Scheduler, pod *v1.Pod) bool {
 type workloadKey struct{ namespace, workload string }
 
 // addChanges compares where the pods were with where they are now, and returns each workload's stranded pods.
-func (m *Migration) addChanges(s *offline.Scheduler, pods []*v1.Pod, before []Placement) (stranded [][]*v1.Pod) {
+func (m *Migration) addChanges(s *simulator.Scheduler, pods []*v1.Pod, before []Placement) (stranded [][]*v1.Pod) {
 	var order []workloadKey
 	positions := map[workloadKey][]int{}
 	for i, placement := range before {
@@ -145,7 +145,7 @@ func (m *Migration) addChanges(s *offline.Scheduler, pods []*v1.Pod, before []Pl
 			}
 			change.Before, change.After = append(change.Before, before[i]), append(change.After, after)
 		}
-		if maps.Equal(standings(change.Before), standings(change.After)) {
+		if maps.Equal(countOutcomes(change.Before), countOutcomes(change.After)) {
 			continue
 		}
 		change.Stranded, change.Started = max(-gained, 0), max(gained, 0)
@@ -157,16 +157,16 @@ func (m *Migration) addChanges(s *offline.Scheduler, pods []*v1.Pod, before []Pl
 	return stranded
 }
 
-// standings counts pods by how they fare, whatever their nodes are called.
-func standings(placements []Placement) map[standing]int {
-	counts := map[standing]int{}
+// countOutcomes counts pods by how they fare, whatever their nodes are called.
+func countOutcomes(placements []Placement) map[outcome]int {
+	counts := map[outcome]int{}
 	for _, p := range placements {
-		counts[standing{p.Tier, p.starts(), p.NoAddress}]++
+		counts[outcome{p.Tier, p.starts(), p.NoAddress}]++
 	}
 	return counts
 }
 
-type standing struct {
+type outcome struct {
 	tier              string
 	starts, noAddress bool
 }

@@ -10,12 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"berth.dev/berth/internal/kubectl/cluster"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -61,7 +61,7 @@ type Placement struct {
 func (p Placement) starts() bool { return p.Node != "" && !p.NoAddress }
 
 // nameFor returns the schedulerName that gives the pod to this Scheduler.
-func (by Scheduler) nameFor(s *offline.Scheduler, pod *v1.Pod) string {
+func (by Scheduler) nameFor(s *simulator.Scheduler, pod *v1.Pod) string {
 	switch {
 	case by == Stock:
 		return s.Stock.Framework().ProfileName()
@@ -73,8 +73,8 @@ func (by Scheduler) nameFor(s *offline.Scheduler, pod *v1.Pod) string {
 }
 
 // Start builds a scheduler on a copy of the cluster. It works until ctx ends.
-func (s *Scenario) Start(ctx context.Context) (*offline.Scheduler, error) {
-	scheduler, err := offline.New(ctx, s.state.Clone())
+func (s *Scenario) Start(ctx context.Context) (*simulator.Scheduler, error) {
+	scheduler, err := simulator.New(ctx, s.state.Clone())
 	if err == nil {
 		scheduler.AssumeRunning()
 	}
@@ -82,7 +82,7 @@ func (s *Scenario) Start(ctx context.Context) (*offline.Scheduler, error) {
 }
 
 // Run places the pods, and leaves them in the scheduler's cluster.
-func (s *Scenario) Run(scheduler *offline.Scheduler, by Scheduler, kubectl fix.Kubectl) Run {
+func (s *Scenario) Run(scheduler *simulator.Scheduler, by Scheduler, kubectl fix.Kubectl) Run {
 	pods := make([]*v1.Pod, len(s.pods))
 	for i, name := range s.pods {
 		pod := *cluster.Get[*v1.Pod](s.state, name.Namespace, name.Name) // A shallow copy keeps many replicas small.
@@ -145,13 +145,13 @@ func fewKinds(state *cluster.State, pods []*v1.Pod) []*v1.Pod {
 }
 
 // Settle places the cluster's own Pending pods, as their schedulers are about to.
-func Settle(s *offline.Scheduler) {
+func Settle(s *simulator.Scheduler) {
 	s.PlaceAll(served(s, cluster.Where(s.State, workload.Waiting)))
 }
 
 // served returns the pods that some scheduler would take up. Asking may search the whole cluster, so it asks once for
 // pods that are alike.
-func served(s *offline.Scheduler, pods []*v1.Pod) []*v1.Pod {
+func served(s *simulator.Scheduler, pods []*v1.Pod) []*v1.Pod {
 	type key struct {
 		scheduler string
 		created   metav1.Time
@@ -167,13 +167,13 @@ func served(s *offline.Scheduler, pods []*v1.Pod) []*v1.Pod {
 }
 
 // placementOf returns where a pod of the scheduler's cluster is.
-func placementOf(s *offline.Scheduler, pod *v1.Pod) Placement {
+func placementOf(s *simulator.Scheduler, pod *v1.Pod) Placement {
 	placement := Placement{Namespace: pod.Namespace, Name: pod.Name, Workload: workloadOf(s.State, pod)}
 	info := s.Node(pod.Spec.NodeName)
 	if info == nil {
 		return placement
 	}
-	_, noAddress := s.LacksAddress(pod)
+	_, noAddress := s.WhyNoStart(pod)
 	placement.Node, placement.NoAddress = pod.Spec.NodeName, noAddress != nil
 	if !s.IsDaemonOrStatic(pod) {
 		placement.Tier = s.Ranking(pod).Tier(info.Node()).String()
@@ -190,7 +190,7 @@ func workloadOf(state *cluster.State, pod *v1.Pod) string {
 	return cluster.Ref(owner)
 }
 
-func (s *Scenario) placement(scheduler *offline.Scheduler, pod *v1.Pod, outcome offline.Outcome) Placement {
+func (s *Scenario) placement(scheduler *simulator.Scheduler, pod *v1.Pod, outcome simulator.Outcome) Placement {
 	placement := Placement{
 		Namespace: pod.Namespace, Name: pod.Name, Workload: workloadOf(s.state, pod),
 		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node, NotCreated: workload.RefusalOf(pod) != nil,

@@ -12,9 +12,9 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
-	"berth.dev/berth/internal/kubectl/workload"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -88,7 +88,7 @@ func (s *Scenario) prepareAlone(ctx context.Context, without []string) error {
 	if len(without) > 0 && s.state.PodsMade > 0 {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		scheduler, err := offline.New(ctx, s.state)
+		scheduler, err := simulator.New(ctx, s.state)
 		if err != nil {
 			return err
 		}

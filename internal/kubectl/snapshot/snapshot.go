@@ -9,7 +9,7 @@ import (
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	"sigs.k8s.io/yaml"
 
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 // Take yields redacted copies of the state's objects, after the header that cluster.FromFiles knows a snapshot by.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"berth.dev/berth/internal/kubectl/cluster"
+	"berth.dev/berth/internal/simulator/cluster"
 )
 
 const secretive = `

@@ -61,7 +61,7 @@ func (p *Pool) admits(pod *v1.Pod, namespace labels.Set) bool {
 	return p.HasMember(pod, namespace) || p.LendsTo(pod, namespace)
 }
 
-// TreatsAlike reports whether a namespace's pods have the same standing in the pool under either set of its labels.
+// TreatsAlike reports whether a namespace's pods are treated the same by the pool under either set of its labels.
 func (p *Pool) TreatsAlike(a, b labels.Set) bool {
 	differs := func(e entry) bool { return e.namespaces.Matches(a) != e.namespaces.Matches(b) }
 	return !slices.ContainsFunc(p.members, differs) && !slices.ContainsFunc(p.borrowers, differs)

@@ -15,26 +15,24 @@ import (
 // is on the object so that a snapshot keeps it, and is never written to a server.
 const MalformedAnnotation = "berth.dev/malformed-spec"
 
-// Decode reads a pool as an API server sent it. It never fails, since one pool that was stored under a looser
-// schema must not hide the others.
+// Decode is FromParts for a whole object.
 func Decode(data json.RawMessage) *v1alpha1.DedicatedPool {
 	stored := decodeOrZero[struct {
-		metav1.TypeMeta
 		Metadata     metav1.ObjectMeta
 		Spec, Status json.RawMessage
 	}](data)
-	object := &v1alpha1.DedicatedPool{TypeMeta: stored.TypeMeta, ObjectMeta: stored.Metadata, Status: decodeOrZero[v1alpha1.DedicatedPoolStatus](stored.Status)}
-	delete(object.Annotations, MalformedAnnotation)
-	decodeSpec(object, stored.Spec)
-	return object
+	return FromParts(stored.Metadata, stored.Spec, stored.Status)
 }
 
-// Parse compiles a stored spec. One that has the wrong shape comes back Broken, and still selects its nodes if that
-// much can be read.
-func Parse(name string, spec json.RawMessage) *Pool {
-	object := &v1alpha1.DedicatedPool{ObjectMeta: metav1.ObjectMeta{Name: name}}
+// FromParts reads a pool as an API server sent it. It never fails, since one pool that was stored under a looser schema
+// must not hide the others. Such a pool compiles as Broken, and still selects its nodes if that much can be read.
+func FromParts(meta metav1.ObjectMeta, spec, status json.RawMessage) *v1alpha1.DedicatedPool {
+	object := &v1alpha1.DedicatedPool{ObjectMeta: *meta.DeepCopy(), Status: decodeOrZero[v1alpha1.DedicatedPoolStatus](status)}
+	object.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("DedicatedPool"))
+	object.ManagedFields = nil
+	delete(object.Annotations, MalformedAnnotation)
 	decodeSpec(object, spec)
-	return Compile(object)
+	return object
 }
 
 func decodeSpec(into *v1alpha1.DedicatedPool, spec json.RawMessage) {

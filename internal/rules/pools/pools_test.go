@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
@@ -21,7 +22,7 @@ func parse(t *testing.T, name, spec string) *pools.Pool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pools.Parse(name, data)
+	return pools.Compile(pools.FromParts(metav1.ObjectMeta{Name: name}, data, nil))
 }
 
 func TestTierInPoolObjects(t *testing.T) {

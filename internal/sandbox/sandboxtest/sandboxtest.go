@@ -2,11 +2,8 @@
 package sandboxtest
 
 import (
-	"context"
 	"testing"
-	"time"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sandbox"
 )
 
@@ -23,12 +20,4 @@ func Start(t testing.TB, opts sandbox.Options) *sandbox.Cluster {
 		}
 	})
 	return cluster
-}
-
-// Eventually calls check until it returns nil. After a minute it fails the test with the last error.
-func Eventually(t testing.TB, check func() error) {
-	t.Helper()
-	if err := kube.Await(t.Context(), time.Minute, func(context.Context) error { return check() }); err != nil {
-		t.Fatalf("gave up waiting: %v", err)
-	}
 }

@@ -101,7 +101,7 @@ func TestPluginsAnnotateTheBinding(t *testing.T) {
 
 func TestOnlyAPreBindThatWritesIsPaced(t *testing.T) {
 	writes := framework.NewCycleState()
-	plugin.MarkWritesBeforeBind(writes)
+	plugin.ResizeBeforeBind(writes, &v1.Pod{})
 	for state, want := range map[*framework.CycleState]int{framework.NewCycleState(): 0, writes: 1} {
 		synctest.Test(t, func(t *testing.T) {
 			pace, got := make(pacer, 1), -1

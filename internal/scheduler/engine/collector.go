@@ -40,7 +40,7 @@ func (c *collector) CollectWithStability(out chan<- metrics.Metric) {
 	for name, profile := range c.sched.Profiles {
 		var samples []plugin.Sample
 		for _, reader := range plugin.All[plugin.ClusterReader](profile) {
-			samples = append(samples, reader.ReadCluster(ctx)...)
+			samples = append(samples, reader.ReadCluster(ctx).Samples...)
 		}
 		for _, reader := range plugin.All[plugin.NodeReader](profile) {
 			for _, info := range nodes {

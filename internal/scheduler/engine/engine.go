@@ -7,20 +7,16 @@ import (
 	"slices"
 	"sync"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
-	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/kubernetes/pkg/scheduler/profile"
 
 	"berth.dev/berth/internal/plugin"
@@ -57,10 +53,10 @@ func (a *Assembly) Options() []scheduler.Option {
 	}
 }
 
-// Install adds what a plugin can't: the search by tier, the limit on preemption, and paced and confirmed bindings.
+// Install adds what a plugin can't: the search by tier, the limit on a pod group's preemption, and paced and confirmed bindings.
 // Call it before the scheduler's informers start. A config with none of Berth's plugins is left stock.
 func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
-	if !slices.ContainsFunc(a.config.Profiles, func(p config.KubeSchedulerProfile) bool { return schedconfig.UsesBerth(&p) }) {
+	if !schedconfig.UsesBerth(a.config) {
 		return
 	}
 	byTier := search.New(ctx, a.snapshot, a.config)
@@ -81,10 +77,8 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 		pace.enter(ctx)()
 		return next(logger)
 	}
-	plugin.SetProfiles(sched.Profiles)
 	for name, profile := range sched.Profiles {
 		plugin.RegisterMetrics(name)
-		GuardPreemption(ctx, profile)
 		sched.Profiles[name] = newBinder(guardGroups(profile), pace)
 	}
 	// The profiles share the slice, and keep the plain extenders.
@@ -92,31 +86,6 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	for i, extender := range sched.Extenders {
 		sched.Extenders[i] = extenderBinder{extender, ctx, sched.Cache, pace}
 	}
-}
-
-// GuardPreemption lets the profile's pods evict only those that no plugin shields.
-func GuardPreemption(ctx context.Context, profile framework.Framework) {
-	guards := plugin.All[plugin.PreemptionGuard](profile)
-	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
-	if len(guards) == 0 || !preempts {
-		return
-	}
-	stock.IsEligiblePod = func(info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
-		return mayEvict(ctx, guards, info, victim, preemptor)
-	}
-}
-
-func mayEvict(ctx context.Context, guards []plugin.PreemptionGuard, info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
-	for _, pod := range victim.Pods() {
-		shields := func(guard plugin.PreemptionGuard) bool {
-			return !guard.MayEvict(ctx, preemptor, pod.GetPod(), info.Node())
-		}
-		// A pod group's members may be on several nodes, and each node is asked about in turn.
-		if pod.GetPod().Spec.NodeName == info.Node().Name && slices.ContainsFunc(guards, shields) {
-			return false
-		}
-	}
-	return true
 }
 
 // Run schedules pods until ctx ends, with no leader election and no HTTP server.

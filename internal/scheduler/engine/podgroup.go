@@ -11,26 +11,23 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
-	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
 	"berth.dev/berth/internal/plugin"
 )
 
-// groupGuard holds a pod group's preemption to the plugins' guards. That preemption has no hook, and goes by priority
+// groupGuard holds a pod group's preemption to the rule that plugins have set for a single pod's. It has no hook, and goes by priority
 // alone. So while it runs, the snapshot shows each shielded pod with a priority that nothing exceeds.
 type groupGuard struct {
 	framework.Framework
-	guards    []plugin.PreemptionGuard
-	evaluator *preemption.Evaluator
+	stock *defaultpreemption.DefaultPreemption
 }
 
 func guardGroups(profile framework.Framework) framework.Framework {
-	guards := plugin.All[plugin.PreemptionGuard](profile)
 	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
-	if len(guards) == 0 || !preempts {
+	if !preempts {
 		return profile
 	}
-	return groupGuard{profile, guards, stock.Evaluator}
+	return groupGuard{profile, stock}
 }
 
 func (g groupGuard) RunPodGroupPostFilterPlugins(ctx context.Context, state *framework.CycleState, group fwk.PodGroupInfo, schedule fwk.PodGroupSchedulingFunc) (*fwk.PodGroupPostFilterResult, *fwk.Status) {
@@ -59,12 +56,12 @@ func (g groupGuard) RunPodGroupPostFilterPlugins(ctx context.Context, state *fra
 func (g groupGuard) shielded(ctx context.Context, nodes []fwk.NodeInfo, preemptors []*v1.Pod) (sets.Set[types.UID], error) {
 	shielded := sets.New[types.UID]()
 	for _, node := range nodes {
-		victims, err := g.evaluator.GetVictimsOnNode(ctx, node)
+		victims, err := g.stock.Evaluator.GetVictimsOnNode(ctx, node)
 		if err != nil {
 			return nil, err
 		}
 		for _, victim := range victims {
-			if slices.ContainsFunc(preemptors, func(preemptor *v1.Pod) bool { return !mayEvict(ctx, g.guards, node, victim, preemptor) }) {
+			if slices.ContainsFunc(preemptors, func(preemptor *v1.Pod) bool { return !g.stock.IsEligiblePod(node, victim, preemptor) }) {
 				for _, pod := range victim.Pods() {
 					shielded.Insert(pod.GetPod().UID)
 				}

@@ -39,7 +39,7 @@ func TestNamesAndLease(t *testing.T) {
 		cfg := parse(t, body)
 		var got []string
 		for _, profile := range cfg.Profiles {
-			if got = append(got, profile.SchedulerName); !schedconfig.UsesBerth(&profile) {
+			if got = append(got, profile.SchedulerName); !schedconfig.UsesBerth(cfg) {
 				t.Errorf("%s: profile %s lacks Berth's plugins", body, profile.SchedulerName)
 			}
 		}

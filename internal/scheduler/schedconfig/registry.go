@@ -42,15 +42,17 @@ func Plugin(name string) *plugin.Definition {
 func Registry() frameworkruntime.Registry {
 	registry := frameworkruntime.Registry{}
 	for _, definition := range Plugins {
-		registry[definition.Name] = definition.New
+		registry[definition.Name] = definition.Factory
 	}
 	return registry
 }
 
-// UsesBerth reports whether any of Berth's plugins is on in the profile.
-func UsesBerth(profile *config.KubeSchedulerProfile) bool {
-	return profile.Plugins != nil && slices.ContainsFunc(Plugins, func(definition *plugin.Definition) bool {
-		return slices.Contains(profile.Plugins.Names(), definition.Name) || plugin.IndexOf(profile.Plugins.MultiPoint.Enabled, definition.Name) >= 0
+// UsesBerth reports whether any of Berth's plugins is on in any profile.
+func UsesBerth(cfg *config.KubeSchedulerConfiguration) bool {
+	return slices.ContainsFunc(cfg.Profiles, func(profile config.KubeSchedulerProfile) bool {
+		return profile.Plugins != nil && slices.ContainsFunc(Plugins, func(definition *plugin.Definition) bool {
+			return slices.Contains(profile.Plugins.Names(), definition.Name) || plugin.IndexOf(profile.Plugins.MultiPoint.Enabled, definition.Name) >= 0
+		})
 	})
 }
 

@@ -10,6 +10,8 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"berth.dev/berth/test/expect"
 )
 
 // FilterCase is a row in a plugin's table: a pod against the node called "n".
@@ -61,7 +63,7 @@ func Retries[T v1.Node | v1.Pod](c *Cluster, plugin string, pod *v1.Pod, before,
 		if extension.Name() == plugin {
 			var err error
 			hints, err = extension.EventsToRegister(c.Ctx)
-			c.must(err)
+			expect.Must(c.tb, err)
 		}
 	}
 	for _, event := range eventsOf(before, after) {
@@ -70,7 +72,7 @@ func Retries[T v1.Node | v1.Pod](c *Cluster, plugin string, pod *v1.Pod, before,
 				continue
 			}
 			verdict, err := hint.QueueingHintFn(klog.FromContext(c.Ctx), pod, before, after)
-			c.must(err)
+			expect.Must(c.tb, err)
 			if verdict == fwk.Queue {
 				return true
 			}
@@ -101,7 +103,7 @@ func eventsOf[T v1.Node | v1.Pod](before, after *T) []fwk.ClusterEvent {
 func BenchmarkFilter(b *testing.B, c *Cluster, plugin string, pod *v1.Pod) {
 	nodes, state := c.Snapshot(), framework.NewCycleState()
 	_, status, _ := c.Profile.RunPreFilterPlugins(c.Ctx, state, pod)
-	c.must(status.AsError())
+	expect.Must(c.tb, status.AsError())
 	for _, extension := range c.Profile.EnqueueExtensions() {
 		if filter, ok := extension.(fwk.FilterPlugin); ok && extension.Name() == plugin {
 			for i := 0; b.Loop(); i++ {

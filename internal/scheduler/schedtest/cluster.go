@@ -25,9 +25,10 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/test/expect"
 )
 
 // Options sets a Cluster up. The zero value is Berth's default profile.
@@ -38,7 +39,7 @@ type Options struct {
 	Config *config.KubeSchedulerConfiguration
 	// StockSearch leaves kube-scheduler's own search in place, as in a build that only registers the plugins.
 	StockSearch bool
-	// Unbatched withholds pods' signatures, and has Berth's search ask every plugin about every node.
+	// Unbatched has Berth's search ask every plugin about every node.
 	Unbatched bool
 }
 
@@ -50,7 +51,6 @@ type Cluster struct {
 	Ctx     context.Context
 
 	tb        testing.TB
-	unbatched bool
 	informers informers.SharedInformerFactory
 	feeds     *feed.Static
 }
@@ -58,12 +58,12 @@ type Cluster struct {
 // New returns a cluster that holds the objects and the namespaces "default" and "kube-system".
 func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	tb.Helper()
-	c := &Cluster{tb: tb, unbatched: opts.Unbatched, Events: events.NewFakeRecorder(100)}
+	c := &Cluster{tb: tb, Events: events.NewFakeRecorder(100)}
 	cfg := opts.Config
 	if cfg == nil {
 		var err error
 		cfg, err = schedconfig.Parse("test", []byte("---\n{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: ["+opts.Profile+"]}"))
-		c.must(err)
+		expect.Must(c.tb, err)
 	}
 	c.Ctx, c.feeds = feed.WithStatic(klog.NewContext(tb.Context(), logr.Discard()))
 
@@ -74,7 +74,7 @@ func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	assembly.NoShortcuts = opts.Unbatched
 	var err error
 	c.Scheduler, err = scheduler.New(c.Ctx, client, c.informers, nil, func(string) events.EventRecorderLogger { return c.Events }, assembly.Options()...)
-	c.must(err)
+	expect.Must(c.tb, err)
 	if !opts.StockSearch {
 		assembly.Install(c.Ctx, c.Scheduler)
 	}
@@ -82,13 +82,6 @@ func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	c.Put(Team("default"), Team("kube-system"))
 	c.Put(objects...)
 	return c
-}
-
-func (c *Cluster) must(err error) {
-	if err != nil {
-		c.tb.Helper()
-		c.tb.Fatal(err)
-	}
 }
 
 // Put adds objects, or replaces those of the same name. A pod must be new, and bound.
@@ -103,21 +96,21 @@ func (c *Cluster) Put(objects ...runtime.Object) {
 			} else {
 				c.Cache.AddNode(logger, object)
 			}
-			c.must(core.Nodes().Informer().GetStore().Add(object))
+			expect.Must(c.tb, core.Nodes().Informer().GetStore().Add(object))
 		case *v1.Pod:
-			c.must(errors.Join(c.Cache.AddPod(logger, object), core.Pods().Informer().GetStore().Add(object)))
+			expect.Must(c.tb, errors.Join(c.Cache.AddPod(logger, object), core.Pods().Informer().GetStore().Add(object)))
 		case *v1.Namespace:
-			c.must(core.Namespaces().Informer().GetStore().Add(object))
+			expect.Must(c.tb, core.Namespaces().Informer().GetStore().Add(object))
 		case *appsv1.DaemonSet:
-			c.must(apps.DaemonSets().Informer().GetStore().Add(object))
+			expect.Must(c.tb, apps.DaemonSets().Informer().GetStore().Add(object))
 		case *appsv1.ReplicaSet:
-			c.must(apps.ReplicaSets().Informer().GetStore().Add(object))
+			expect.Must(c.tb, apps.ReplicaSets().Informer().GetStore().Add(object))
 		case *policyv1.PodDisruptionBudget:
-			c.must(c.informers.Policy().V1().PodDisruptionBudgets().Informer().GetStore().Add(object))
+			expect.Must(c.tb, c.informers.Policy().V1().PodDisruptionBudgets().Informer().GetStore().Add(object))
 		case *v1.PersistentVolumeClaim:
-			c.must(core.PersistentVolumeClaims().Informer().GetStore().Add(object))
+			expect.Must(c.tb, core.PersistentVolumeClaims().Informer().GetStore().Add(object))
 		case *storagev1.StorageClass:
-			c.must(c.informers.Storage().V1().StorageClasses().Informer().GetStore().Add(object))
+			expect.Must(c.tb, c.informers.Storage().V1().StorageClasses().Informer().GetStore().Add(object))
 		case kube.Object:
 			c.feeds.Send(object, false)
 		default:
@@ -132,9 +125,9 @@ func (c *Cluster) Remove(object runtime.Object) {
 	core, logger := c.informers.Core().V1(), klog.FromContext(c.Ctx)
 	switch object := object.(type) {
 	case *v1.Node:
-		c.must(errors.Join(c.Cache.RemoveNode(logger, object), core.Nodes().Informer().GetStore().Delete(object)))
+		expect.Must(c.tb, errors.Join(c.Cache.RemoveNode(logger, object), core.Nodes().Informer().GetStore().Delete(object)))
 	case *v1.Pod:
-		c.must(errors.Join(c.Cache.RemovePod(logger, object), core.Pods().Informer().GetStore().Delete(object)))
+		expect.Must(c.tb, errors.Join(c.Cache.RemovePod(logger, object), core.Pods().Informer().GetStore().Delete(object)))
 	case kube.Object:
 		c.feeds.Send(object, true)
 	default:
@@ -145,9 +138,9 @@ func (c *Cluster) Remove(object runtime.Object) {
 // Snapshot brings the plugins' snapshot up to date, and returns its nodes.
 func (c *Cluster) Snapshot() []fwk.NodeInfo {
 	snapshot := c.Profile.SnapshotSharedLister().(*cache.Snapshot)
-	c.must(c.Cache.UpdateSnapshot(klog.FromContext(c.Ctx), snapshot))
+	expect.Must(c.tb, c.Cache.UpdateSnapshot(klog.FromContext(c.Ctx), snapshot))
 	nodes, err := snapshot.List()
-	c.must(err)
+	expect.Must(c.tb, err)
 	return nodes
 }
 
@@ -166,17 +159,13 @@ func (c *Cluster) Try(pod *v1.Pod) Outcome {
 	c.tb.Helper()
 	c.Snapshot()
 	info, err := framework.NewPodInfo(pod)
-	c.must(err)
-	queued := &framework.QueuedPodInfo{PodInfo: info}
-	if !c.unbatched {
-		queued.PodSignature = c.Profile.SignPod(c.Ctx, pod)
-	}
+	expect.Must(c.tb, err)
 	state := framework.NewCycleState()
-	result, err := c.SchedulePod(c.Ctx, c.Profile, state, queued)
+	result, err := c.SchedulePod(c.Ctx, c.Profile, state, &framework.QueuedPodInfo{PodInfo: info})
 	if unfit, ok := errors.AsType[*framework.FitError](err); ok {
 		return Outcome{Unfit: unfit, State: state}
 	}
-	c.must(err)
+	expect.Must(c.tb, err)
 	return Outcome{Node: result.SuggestedHost, Scored: result.FeasibleNodes, State: state}
 }
 
@@ -202,11 +191,11 @@ func (c *Cluster) Filter(pod *v1.Pod, node string, evicted ...string) *fwk.Statu
 		return status
 	}
 	whole, err := c.Profile.SnapshotSharedLister().NodeInfos().Get(node)
-	c.must(err)
+	expect.Must(c.tb, err)
 	info := whole.Snapshot()
 	for _, resident := range whole.GetPods() {
 		if slices.Contains(evicted, resident.GetPod().Name) {
-			c.must(info.RemovePod(klog.FromContext(c.Ctx), resident.GetPod()))
+			expect.Must(c.tb, info.RemovePod(klog.FromContext(c.Ctx), resident.GetPod()))
 		}
 	}
 	return c.Profile.RunFilterPluginsWithNominatedPods(c.Ctx, state.Clone(), pod, info)
@@ -217,7 +206,7 @@ func (c *Cluster) Nominate(pod *v1.Pod, node string) {
 	c.tb.Helper()
 	pod = pod.DeepCopy()
 	pod.Status.NominatedNodeName = node
-	c.must(c.informers.Core().V1().Pods().Informer().GetStore().Add(pod))
+	expect.Must(c.tb, c.informers.Core().V1().Pods().Informer().GetStore().Add(pod))
 	c.SchedulingQueue.Add(c.Ctx, pod)
 }
 

@@ -9,9 +9,9 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
 const (
@@ -51,24 +51,22 @@ var (
 	lastingRefusers = []string{names.NodeResourcesFit, names.NodeAffinity}
 )
 
-// unlisted returns the enabled plugins that are neither listed nor Berth's.
-func unlisted(set config.PluginSet, listed []string, berths frameworkruntime.Registry) (others []string) {
+// unlisted returns the enabled plugins that are neither listed, nor Berth's and accepted by reusable.
+func unlisted(set config.PluginSet, listed []string, reusable func(*plugin.Definition) bool) (others []string) {
 	for _, enabled := range set.Enabled {
-		if !slices.Contains(listed, enabled.Name) && berths[enabled.Name] == nil {
+		if definition := schedconfig.Plugin(enabled.Name); !slices.Contains(listed, enabled.Name) && (definition == nil || !reusable(definition)) {
 			others = append(others, enabled.Name)
 		}
 	}
 	return others
 }
 
-// batchFor returns the pod's batch, or nil if it must be scheduled alone. signature is the framework's, if it gave one.
-func (a *attempt) batchFor(ctx context.Context, signature fwk.PodSignature) *batch {
+// batchFor returns the pod's batch, or nil if it must be scheduled alone.
+func (a *podSearch) batchFor(ctx context.Context) *batch {
 	if a.shortcut == nil || !a.state.GetSkipFilterPlugins().HasAll(a.shortcut.unbatchedFilters...) {
 		return nil
 	}
-	if signature == nil {
-		signature = a.shortcut.sign(ctx, a.pod)
-	}
+	signature := a.shortcut.sign(ctx, a.pod)
 	if signature == nil {
 		return nil
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // takeShortcut has the counts answer for InterPodAffinity and PodTopologySpread, if they cover the pod.
-func (a *attempt) takeShortcut() {
+func (a *podSearch) takeShortcut() {
 	s, pod := a.profileShortcut, a.pod
 	// A nominated pod is tried on one node, and so is a running one whose resize is deferred.
 	if s == nil || pod.Status.NominatedNodeName != "" || pod.Spec.NodeName != "" || a.state.IsPodGroupSchedulingCycle() {
@@ -29,30 +29,30 @@ func (a *attempt) takeShortcut() {
 		a.affinity, covered = a.counts.Affinity(pod, s.affinityArgs, a.profile.SharedInformerFactory().Core().V1().Namespaces().Lister())
 	}
 	if covered {
-		a.shortcut, a.filters, a.presumes = s, s, true
+		a.shortcut, a.filters, a.usesCache = s, s, true
 	}
 }
 
 // yieldToOverriders leaves the shortcut if a plugin has its own answer for the pod. That is known only after PreFilter.
-func (a *attempt) yieldToOverriders(ctx context.Context) error {
+func (a *podSearch) yieldToOverriders(ctx context.Context) error {
 	if a.shortcut == nil {
 		return nil
 	}
 	for _, overrider := range a.shortcut.overriders {
-		if _, overrides := overrider.Overrides(a.state, a.pod); overrides {
+		if overrider.Overrides(a.state, a.pod) {
 			err := a.completeState(ctx)
-			a.shortcut, a.presumes = nil, false
+			a.shortcut, a.usesCache = nil, false
 			return err
 		}
 	}
 	return nil
 }
 
-func (a *attempt) fitsByCounts(position int32) bool {
+func (a *podSearch) fitsByCounts(position int32) bool {
 	return (!a.shortcut.affinity.filters || a.affinity.Fits(position)) && (!a.shortcut.spread.filters || a.spread.Fits(position))
 }
 
-func (a *attempt) scoreByCounts(ctx context.Context, feasible []int32) {
+func (a *podSearch) scoreByCounts(ctx context.Context, feasible []int32) {
 	scores := resize(&a.scratch.scores, len(feasible))
 	if weight := a.shortcut.affinity.weight; weight > 0 && a.affinity.Score(feasible, scores) {
 		a.addScores(ctx, names.InterPodAffinity, weight, feasible, scores)
@@ -64,7 +64,7 @@ func (a *attempt) scoreByCounts(ctx context.Context, feasible []int32) {
 
 // completeState runs the PreFilters that the shortcut left out, and has the whole profile filter from then on. Call it
 // before anything but the search runs a filter with this state, as preemption does. It may be called again.
-func (a *attempt) completeState(ctx context.Context) error {
+func (a *podSearch) completeState(ctx context.Context) error {
 	if a.shortcut == nil || a.completed {
 		return nil
 	}

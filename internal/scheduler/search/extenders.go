@@ -14,7 +14,7 @@ import (
 )
 
 // filterByExtenders drops the nodes that an extender refuses.
-func (a *attempt) filterByExtenders(ctx context.Context, feasible []int32) ([]int32, error) {
+func (a *podSearch) filterByExtenders(ctx context.Context, feasible []int32) ([]int32, error) {
 	for _, extender := range a.profile.Extenders() {
 		if len(feasible) == 0 || !extender.IsFilter() || !extender.IsInterested(a.pod) {
 			continue
@@ -55,7 +55,7 @@ func extenderStatus(node string, failed, unresolvable extenderv1.FailedNodesMap)
 }
 
 // addExtenderScores asks all extenders at once.
-func (a *attempt) addExtenderScores(ctx context.Context, feasible []int32, candidates []fwk.NodeInfo) {
+func (a *podSearch) addExtenderScores(ctx context.Context, feasible []int32, candidates []fwk.NodeInfo) {
 	extenders := a.profile.Extenders()
 	if len(extenders) == 0 {
 		return
@@ -76,7 +76,7 @@ func (a *attempt) addExtenderScores(ctx context.Context, feasible []int32, candi
 }
 
 // extenderScores ignores an extender that fails, as kube-scheduler does: a score is only a preference.
-func (a *attempt) extenderScores(ctx context.Context, extender fwk.Extender, candidates []fwk.NodeInfo) map[string]int64 {
+func (a *podSearch) extenderScores(ctx context.Context, extender fwk.Extender, candidates []fwk.NodeInfo) map[string]int64 {
 	running := metrics.Goroutines.WithLabelValues(metrics.PrioritizingExtender)
 	running.Inc()
 	defer running.Dec()

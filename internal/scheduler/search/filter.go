@@ -21,11 +21,11 @@ const (
 	refused
 )
 
-func (a *attempt) recall(position int32) verdict {
+func (a *podSearch) recall(position int32) verdict {
 	switch {
 	case a.scratch.refusedIn[position] == a.cycle:
 		return refused
-	case !a.presumes:
+	case !a.usesCache:
 		return unknown
 	}
 	var judged int64
@@ -45,7 +45,7 @@ func (a *attempt) recall(position int32) verdict {
 
 // sample returns the first nodes of the list that fit, up to want, and how far into the list it got. The result holds
 // until the next call.
-func (a *attempt) sample(ctx context.Context, positions []int32, want int) (feasible []int32, covered int, err error) {
+func (a *podSearch) sample(ctx context.Context, positions []int32, want int) (feasible []int32, covered int, err error) {
 	defer func(start time.Time) { a.filterTime += time.Since(start) }(time.Now())
 
 	buffers := &a.scratch
@@ -91,12 +91,12 @@ func (a *attempt) sample(ctx context.Context, positions []int32, want int) (feas
 }
 
 // refuse records a refusal that a plugin or an extender gave in this cycle.
-func (a *attempt) refuse(position int32, status *fwk.Status) {
+func (a *podSearch) refuse(position int32, status *fwk.Status) {
 	a.scratch.refusedIn[position], a.scratch.statuses[position] = a.cycle, status
 }
 
 // filterAll runs the filters on the nodes, and leaves their statuses in the scratch.
-func (a *attempt) filterAll(ctx context.Context, positions []int32) error {
+func (a *podSearch) filterAll(ctx context.Context, positions []int32) error {
 	// The counts know nothing of nominated pods.
 	var nominated []int32
 	for _, position := range positions {
@@ -126,7 +126,7 @@ func (a *attempt) filterAll(ctx context.Context, positions []int32) error {
 }
 
 // inParallel does a handful of pieces itself, since starting workers would cost more than they do.
-func (a *attempt) inParallel(ctx context.Context, pieces int, operation string, do func(int)) {
+func (a *podSearch) inParallel(ctx context.Context, pieces int, operation string, do func(int)) {
 	const handful = 32
 	if pieces > handful || a.batch == nil {
 		a.profile.Parallelizer().Until(ctx, pieces, do, operation)
@@ -138,6 +138,6 @@ func (a *attempt) inParallel(ctx context.Context, pieces int, operation string, 
 }
 
 // observe feeds the stock metric that the framework leaves to the search.
-func (a *attempt) observe() {
+func (a *podSearch) observe() {
 	metrics.FrameworkExtensionPointDuration.WithLabelValues(metrics.Filter, a.filterCode.String(), a.profile.ProfileName()).Observe(a.filterTime.Seconds())
 }

@@ -14,8 +14,8 @@ import (
 
 // tryReclaim follows a first tier that has no room. It returns fitErr if the pod will make room there, so that no
 // other tier is tried.
-func (a *attempt) tryReclaim(ctx context.Context, own []int32, fitErr *framework.FitError) (scheduler.ScheduleResult, error) {
-	reclaimer := plugin.RankingOf(a.state).Reclaimer()
+func (a *podSearch) tryReclaim(ctx context.Context, own []int32, fitErr *framework.FitError) (scheduler.ScheduleResult, error) {
+	reclaimer := plugin.RankingOf(a.state).Reclaimer
 	if reclaimer == nil {
 		return scheduler.ScheduleResult{}, nil
 	}
@@ -42,7 +42,7 @@ func (a *attempt) tryReclaim(ctx context.Context, own []int32, fitErr *framework
 }
 
 // markIfSpilled gives the pod a deletion cost if a better tier than its node's has nodes.
-func (a *attempt) markIfSpilled(sorted tiers, host string) {
+func (a *podSearch) markIfSpilled(sorted tiers, host string) {
 	placed := plugin.RankingOf(a.state).Tier(a.nodes[a.named(host)[0]].Node())
 	if slices.ContainsFunc(sorted[rules.TierOwnPool:placed], func(positions []int32) bool { return len(positions) > 0 }) {
 		plugin.SetDeletionCost(a.state, a.pod, placed)

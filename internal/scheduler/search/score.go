@@ -12,7 +12,7 @@ import (
 )
 
 // best returns the position of the feasible node with the highest score.
-func (a *attempt) best(ctx context.Context, feasible []int32) (int32, error) {
+func (a *podSearch) best(ctx context.Context, feasible []int32) (int32, error) {
 	if len(feasible) == 1 {
 		return feasible[0], nil
 	}
@@ -52,7 +52,7 @@ func (a *attempt) best(ctx context.Context, feasible []int32) (int32, error) {
 }
 
 // addNodeScores adds the framework's weighted scores to the totals.
-func (a *attempt) addNodeScores(ctx context.Context, scores []fwk.NodePluginScores) {
+func (a *podSearch) addNodeScores(ctx context.Context, scores []fwk.NodePluginScores) {
 	logger := klog.FromContext(ctx).V(10)
 	logs := logger.Enabled()
 	for i, node := range scores {
@@ -66,7 +66,7 @@ func (a *attempt) addNodeScores(ctx context.Context, scores []fwk.NodePluginScor
 }
 
 // addScores adds one plugin's normalized scores to the totals.
-func (a *attempt) addScores(ctx context.Context, plugin string, weight int64, feasible []int32, scores []int64) {
+func (a *podSearch) addScores(ctx context.Context, plugin string, weight int64, feasible []int32, scores []int64) {
 	totals := a.scratch.totals
 	for i, score := range scores {
 		totals[i] += weight * score
@@ -78,13 +78,13 @@ func (a *attempt) addScores(ctx context.Context, plugin string, weight int64, fe
 	}
 }
 
-func (a *attempt) logScore(logger klog.Logger, plugin, node string, score int64) {
+func (a *podSearch) logScore(logger klog.Logger, plugin, node string, score int64) {
 	logger.Info("Plugin scored node for pod", "pod", klog.KObj(a.pod), "plugin", plugin, "node", node, "score", score)
 }
 
 // winner gives a tie to the node with the fewest pods, or the most if the profile packs. Ties are common: on a large
 // node a small pod moves no score.
-func (a *attempt) winner(feasible []int32, totals []int64) int {
+func (a *podSearch) winner(feasible []int32, totals []int64) int {
 	sign := -1
 	if a.packs {
 		sign = 1
@@ -107,7 +107,7 @@ func (a *attempt) winner(feasible []int32, totals []int64) int {
 }
 
 // scoreFromBatch scores only the nodes that changed since the batch saw them, then normalizes over all.
-func (a *attempt) scoreFromBatch(ctx context.Context, feasible []int32) *fwk.Status {
+func (a *podSearch) scoreFromBatch(ctx context.Context, feasible []int32) *fwk.Status {
 	b := a.batch
 	b.skip(a.state.GetSkipScorePlugins())
 	changed := a.scratch.unknown[:0]

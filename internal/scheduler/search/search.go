@@ -102,8 +102,8 @@ func packs(plugin config.PluginConfig) bool {
 	return len(shape) > 0 && shape[len(shape)-1].Score > shape[0].Score
 }
 
-// attempt is one pod's search.
-type attempt struct {
+// podSearch is one pod's search.
+type podSearch struct {
 	*Search
 	*profileState
 	profile framework.Framework
@@ -120,8 +120,8 @@ type attempt struct {
 	// filters is the shortcut until the state is completed, or else the profile.
 	filters   framework.Framework
 	completed bool
-	// presumes is set while the counts and the batch may judge a node in the filters' place.
-	presumes bool
+	// usesCache is set while the counts and the batch may answer for a node without running the filters.
+	usesCache bool
 	// batch is nil unless results for the pod's signature can be reused. reused is set once a pass has been.
 	batch  *batch
 	reused bool
@@ -173,7 +173,7 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 	if err != nil {
 		return scheduler.ScheduleResult{}, err
 	}
-	result, err := a.find(ctx, tiers, queued.PodSignature, fitErr)
+	result, err := a.find(ctx, tiers, fitErr)
 	if err == nil {
 		a.markIfSpilled(tiers, result.SuggestedHost)
 	}
@@ -181,11 +181,11 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 }
 
 // find returns the best node of the first tier that has one, or else fitErr.
-func (a *attempt) find(ctx context.Context, tiers tiers, signature fwk.PodSignature, fitErr *framework.FitError) (scheduler.ScheduleResult, error) {
+func (a *podSearch) find(ctx context.Context, tiers tiers, fitErr *framework.FitError) (scheduler.ScheduleResult, error) {
 	if result, placed := a.tryNominated(ctx); placed {
 		return result, nil
 	}
-	a.batch = a.batchFor(ctx, signature)
+	a.batch = a.batchFor(ctx)
 	// Closed nodes are filtered too, last of all, so that the pod's status and preemption have every node's reason.
 	for t := rules.TierOwnPool; t <= rules.TierClosed; t++ {
 		result, err := a.tryTier(ctx, tiers[t])
@@ -207,7 +207,7 @@ func (a *attempt) find(ctx context.Context, tiers tiers, signature fwk.PodSignat
 	return scheduler.ScheduleResult{}, fitErr
 }
 
-func (s *Search) begin(profile framework.Framework, state fwk.CycleState, pod *v1.Pod, trace *utiltrace.Trace) (*attempt, error) {
+func (s *Search) begin(profile framework.Framework, state fwk.CycleState, pod *v1.Pod, trace *utiltrace.Trace) (*podSearch, error) {
 	nodes, err := s.snapshot.List()
 	if err != nil {
 		return nil, err
@@ -217,13 +217,13 @@ func (s *Search) begin(profile framework.Framework, state fwk.CycleState, pod *v
 	counts.Share(state, &s.counts)
 	resize(&s.scratch.statuses, len(nodes))
 	resize(&s.scratch.refusedIn, len(nodes))
-	a := &attempt{Search: s, profileState: s.stateOf(profile), profile: profile, filters: profile, state: state, pod: pod, nodes: nodes, trace: trace}
+	a := &podSearch{Search: s, profileState: s.stateOf(profile), profile: profile, filters: profile, state: state, pod: pod, nodes: nodes, trace: trace}
 	a.takeShortcut()
 	return a, nil
 }
 
 // tiers sorts the nodes that PreFilter allowed.
-func (a *attempt) tiers(allowed *fwk.PreFilterResult) (tiers, error) {
+func (a *podSearch) tiers(allowed *fwk.PreFilterResult) (tiers, error) {
 	ranking := plugin.RankingOf(a.state)
 	ranking.Narrow()
 	var positions []int32
@@ -251,7 +251,7 @@ func (a *attempt) tiers(allowed *fwk.PreFilterResult) (tiers, error) {
 	return sorted, nil
 }
 
-func (a *attempt) named(names ...string) (positions []int32) {
+func (a *podSearch) named(names ...string) (positions []int32) {
 	for _, name := range names {
 		// A pod may name nodes that don't exist.
 		_, err := a.snapshot.GetNodeInPlacement(name)
@@ -263,7 +263,7 @@ func (a *attempt) named(names ...string) (positions []int32) {
 }
 
 // tryNominated tries the node on which preemption has made room for the pod, whatever its tier.
-func (a *attempt) tryNominated(ctx context.Context) (scheduler.ScheduleResult, bool) {
+func (a *podSearch) tryNominated(ctx context.Context) (scheduler.ScheduleResult, bool) {
 	name := a.pod.Status.NominatedNodeName
 	if name == "" {
 		return scheduler.ScheduleResult{}, false
@@ -279,7 +279,7 @@ func (a *attempt) tryNominated(ctx context.Context) (scheduler.ScheduleResult, b
 }
 
 // tryTier returns the best of a sample of the tier, or no host if none of its nodes fits.
-func (a *attempt) tryTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
+func (a *podSearch) tryTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
 	if len(positions) == 0 {
 		return scheduler.ScheduleResult{}, nil
 	}
@@ -324,20 +324,20 @@ func (a *attempt) tryTier(ctx context.Context, positions []int32) (scheduler.Sch
 
 // confirmTier follows a tryTier that found no node. It has the whole profile judge the nodes that the counts or the
 // batch refused, so that a pod waits or preempts only on the plugins' own word, and with their reasons.
-func (a *attempt) confirmTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
+func (a *podSearch) confirmTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
 	if a.shortcut == nil {
 		return scheduler.ScheduleResult{}, nil
 	}
 	if err := a.completeState(ctx); err != nil {
 		return scheduler.ScheduleResult{}, err
 	}
-	a.presumes = false
-	defer func() { a.presumes = true }()
+	a.usesCache = false
+	defer func() { a.usesCache = true }()
 	return a.tryTier(ctx, positions)
 }
 
 // diagnose adds the refusals so far. Those of a tier are whole once it is confirmed.
-func (a *attempt) diagnose(diagnosis *framework.Diagnosis) {
+func (a *podSearch) diagnose(diagnosis *framework.Diagnosis) {
 	for position, cycle := range a.scratch.refusedIn {
 		if status := a.scratch.statuses[position]; cycle == a.cycle {
 			diagnosis.NodeToStatus.Set(a.counts.Name(int32(position)), status)
@@ -348,7 +348,7 @@ func (a *attempt) diagnose(diagnosis *framework.Diagnosis) {
 
 // sampleSize is how many fitting nodes kube-scheduler would score for this pod. It goes by the whole cluster, so a
 // small tier is never sampled more thinly than stock would sample it.
-func (a *attempt) sampleSize() int {
+func (a *podSearch) sampleSize() int {
 	const minNodes, minPercent = 100, 5
 	percent := int(ptr.Deref(a.profile.PercentageOfNodesToScore(), ptr.Deref(a.config.PercentageOfNodesToScore, 0)))
 	if percent == 0 {

@@ -20,7 +20,6 @@ import (
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
 // shortcut is a profile without InterPodAffinity and PodTopologySpread, whose answers the search takes from its index
@@ -85,9 +84,6 @@ func newShortcut(ctx context.Context, profile framework.Framework, settings *con
 		Bind:      config.PluginSet{Enabled: []config.Plugin{{Name: names.DefaultBinder}}},
 	}
 	factories, registry := plugins.NewInTreeRegistry(), frameworkruntime.Registry{}
-	if err := factories.Merge(schedconfig.Registry()); err != nil {
-		return nil, err
-	}
 	signs := true
 	for _, name := range kept.Names() {
 		instance, err := instanceOf(ctx, profile, name, factories[name], args[name])
@@ -107,8 +103,9 @@ func newShortcut(ctx context.Context, profile framework.Framework, settings *con
 	if !signs {
 		s.signers = nil
 	}
-	berths := schedconfig.Registry()
-	s.unbatchedFilters, s.unbatchedScores = unlisted(kept.Filter, reusableFilters, berths), unlisted(kept.Score, reusableScores, berths)
+	// A filter's pass is always checked again on the winner, so a stale one can do no harm.
+	s.unbatchedFilters = unlisted(kept.Filter, reusableFilters, func(*plugin.Definition) bool { return true })
+	s.unbatchedScores = unlisted(kept.Score, reusableScores, func(d *plugin.Definition) bool { return d.StableScore })
 	var err error
 	s.Framework, err = frameworkruntime.NewFramework(ctx, registry, &config.KubeSchedulerProfile{SchedulerName: profile.ProfileName(), Plugins: kept},
 		frameworkruntime.WithSnapshotSharedLister(profile.SnapshotSharedLister()), frameworkruntime.WithLogger(logr.Discard()))
@@ -147,8 +144,7 @@ func weightOf(scores config.PluginSet, name string) int64 {
 	return 0
 }
 
-// instanceOf returns the profile's plugin. A profile gives out only those that can refuse a pod, so one that just
-// scores is built again.
+// instanceOf returns the profile's plugin. An in-tree one that only scores can't be had from it, and is built again.
 func instanceOf(ctx context.Context, profile framework.Framework, name string, factory frameworkruntime.PluginFactory, args runtime.Object) (fwk.Plugin, error) {
 	if instance, found := plugin.Named[fwk.Plugin](profile, name); found {
 		return instance, nil
@@ -159,7 +155,7 @@ func instanceOf(ctx context.Context, profile framework.Framework, name string, f
 	return factory(ctx, args, profile)
 }
 
-// sign does as the framework does, which signs no pod before Kubernetes 1.35, and none with affinity or spread.
+// sign takes the place of the framework's signing, which signs no pod before Kubernetes 1.35, and none with affinity or spread.
 func (s *shortcut) sign(ctx context.Context, pod *v1.Pod) fwk.PodSignature {
 	if s.signers == nil {
 		return nil

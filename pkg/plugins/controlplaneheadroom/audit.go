@@ -81,7 +81,7 @@ func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.N
 	if account.used().Of(worst) > account.charged().Of(worst) {
 		f.Text += ", going by measured usage"
 		f.Fix = "No guest was seen to use more than its charge. See what does with kubectl top pod --all-namespaces, and among the node's own processes"
-		for _, over := range pl.overCharge(cluster.Guests(info), worst) {
+		for _, over := range pl.overCharge(cluster.OrdinaryPods(info), worst) {
 			if excess.Of(worst) > 0 {
 				f.Text += "; " + over.String()
 				f.Move, excess = append(f.Move, over.pod), excess.Beyond(over.used)

@@ -151,7 +151,7 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 		}
 		if account.used().Of(name) > account.charged().Of(name) {
 			refusal.Text += ", going by measured usage"
-			if over := pl.overCharge(cluster.Guests(info), name); len(over) > 0 {
+			if over := pl.overCharge(cluster.OrdinaryPods(info), name); len(over) > 0 {
 				refusal.Text += "; " + over[0].String()
 			}
 		}

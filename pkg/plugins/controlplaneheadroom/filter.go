@@ -90,12 +90,12 @@ func (pl *controlPlaneHeadroom) Filter(_ context.Context, cycleState fwk.CycleSt
 	if len(v.reasons) == 0 {
 		return nil
 	}
-	s.attempt.Refused()
+	s.cycle.Refused()
 	if v.reasons[0] != reasonHeadroom || v.account.controlPlane.Plus(v.charge).Exceeds(v.account.limit) {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, v.reasons...)
 	}
 	if !v.account.charged().Plus(v.charge).Exceeds(v.account.limit) {
-		s.sampleAttempt.Refused()
+		s.sampleCycle.Refused()
 	}
 	return fwk.NewStatus(fwk.Unschedulable, reasonHeadroom)
 }

@@ -80,6 +80,11 @@ func (p *policy) guestOf(pod *v1.Pod) guest {
 	return g
 }
 
+// guestOf remembers the last pod, since a cycle asks for its signature and again for its terms.
+func (pl *controlPlaneHeadroom) guestOf(pod *v1.Pod) guest {
+	return pl.lastGuest.Get("", pod, pl.policy.guestOf)
+}
+
 func (p *policy) isTrusted(pod *v1.Pod) bool {
 	return p.trusts(pod.Namespace) || (p.bootsCluster && (rules.IsCritical(pod) || slices.ContainsFunc(pod.Spec.Tolerations, p.namesControlPlane)))
 }
@@ -105,7 +110,7 @@ type terms struct {
 }
 
 func (pl *controlPlaneHeadroom) termsOf(pod *v1.Pod, roles roles) terms {
-	t := terms{guest: pl.policy.guestOf(pod), hasWorkers: roles.hasWorkers()}
+	t := terms{guest: pl.guestOf(pod), hasWorkers: roles.hasWorkers()}
 	t.charge = pl.policy.charge(t.size)
 	if t.trusted {
 		return t

@@ -2,11 +2,9 @@ package controlplaneheadroom
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -80,20 +78,27 @@ func describeExcess(used, limit rules.Amount) (figures string, worst v1.Resource
 	return strings.Join(parts, ", and "), worst
 }
 
-// Overload goes by the sample alone, without the charges of pods placed since: only what was measured justifies an eviction.
-func (pl *controlPlaneHeadroom) Overload(_ context.Context, cluster plugin.Cluster, info fwk.NodeInfo) *plugin.Overload {
-	node := info.Node()
-	sample, sampled := pl.usage.current()[node.Name]
-	limit, err := pl.policy.limit(node)
-	if pl.isWorker(info) || !sampled || !sample.freshAt(time.Now()) || err != nil || !sample.usage.Exceeds(limit) {
+// overload goes by the sample alone, without the charges of pods placed since: only what was measured justifies an eviction.
+func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *plugin.Overload {
+	sample := pl.usage.current()[info.Node().Name]
+	if account.live == nil || account.malformed != nil || !sample.usage.Exceeds(account.limit) {
 		return nil
 	}
-	figures, worst := describeExcess(sample.usage, limit)
+	var guests []*v1.Pod
+	for _, resident := range info.GetPods() {
+		if pod := resident.GetPod(); pod.DeletionTimestamp == nil && pl.policy.controlPlane.Pinned(pod) == "" {
+			guests = append(guests, pod)
+		}
+	}
+	slices.SortFunc(guests, func(a, b *v1.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	figures, worst := describeExcess(sample.usage, account.limit)
 	overload := &plugin.Overload{Sampled: sample.stamped, Text: "is over its limit: " + figures}
-	for _, over := range pl.overCharge(cluster.MovablePods(info), worst) {
+	for _, over := range pl.overCharge(guests, worst) {
 		overload.Guests = append(overload.Guests, over.pod)
 	}
-	overload.Guests = pl.addOverLent(overload.Guests, cluster.MovablePods(info), pl.accountOf(info, info, nil), worst)
+	overload.Guests = pl.addOverLent(overload.Guests, guests, account, worst)
 	return overload
 }
 

@@ -23,8 +23,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -45,6 +45,7 @@ type controlPlaneHeadroom struct {
 
 	sizes       plugin.Memo[types.UID, *sizeCache]
 	roles       rolesCache
+	lastGuest   plugin.Memo[*v1.Pod, guest]
 	resizeRight *resizeRight
 	refusedCaps *plugin.PodMap[error]
 	ledger      *ledger
@@ -67,13 +68,11 @@ var (
 	_ fwk.PostBindPlugin    = &controlPlaneHeadroom{}
 	_ fwk.EnqueueExtensions = &controlPlaneHeadroom{}
 
-	_ plugin.Explainer         = &controlPlaneHeadroom{}
-	_ plugin.NodeReader        = &controlPlaneHeadroom{}
-	_ plugin.ClusterReader     = &controlPlaneHeadroom{}
-	_ plugin.OverloadChecker   = &controlPlaneHeadroom{}
-	_ plugin.Auditor           = &controlPlaneHeadroom{}
-	_ plugin.Leader            = &controlPlaneHeadroom{}
-	_ plugin.ControlPlaneOwner = &controlPlaneHeadroom{}
+	_ plugin.Explainer     = &controlPlaneHeadroom{}
+	_ plugin.NodeReader    = &controlPlaneHeadroom{}
+	_ plugin.ClusterReader = &controlPlaneHeadroom{}
+	_ plugin.Auditor       = &controlPlaneHeadroom{}
+	_ plugin.Leader        = &controlPlaneHeadroom{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -106,8 +105,6 @@ func enable(profile *plugin.Profile) {
 
 func (*controlPlaneHeadroom) Name() string { return Name }
 
-func (pl *controlPlaneHeadroom) ControlPlane() rules.ControlPlane { return pl.policy.controlPlane }
-
 // state is the plugin's view of one pod. Most cycles never reach a control-plane node, so much of it is lazy.
 type state struct {
 	policy *policy
@@ -115,10 +112,10 @@ type state struct {
 	tier   rules.Tier
 	closed string
 
-	attempt, sampleAttempt *plugin.Attempt
-	terms                  func() terms
-	samples                func() samples
-	tryCap                 func() error
+	cycle, sampleCycle *plugin.Cycle
+	terms              func() terms
+	samples            func() samples
+	tryCap             func() error
 	// growths is the ledger's count as the cycle began.
 	growths int64
 }
@@ -140,7 +137,7 @@ func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
 
 // SignPod signs the facts about a guest, which depend on the pod and the args alone.
 func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	guest := pl.policy.guestOf(pod)
+	guest := pl.guestOf(pod)
 	return []fwk.SignFragment{
 		plugin.SignDaemonPod(pod),
 		{Key: "v1.Pod.Namespace", Value: pod.Namespace},
@@ -154,8 +151,8 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	if plugin.IsDeferredResize(pod) || pl.daemonPods.Has(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	s := &state{policy: pl.policy, attempt: pl.requeuer.Begin(pod), sampleAttempt: pl.sampleRequeuer.Begin(pod), growths: pl.ledger.growths.Load()}
-	roles := sync.OnceValue(func() roles { return pl.rolesFor(s.attempt) })
+	s := &state{policy: pl.policy, cycle: pl.requeuer.Begin(pod), sampleCycle: pl.sampleRequeuer.Begin(pod), growths: pl.ledger.growths.Load()}
+	roles := sync.OnceValue(func() roles { return pl.rolesFor(s.cycle) })
 	s.terms = sync.OnceValue(func() terms { return pl.termsOf(pod, roles()) })
 	s.samples = sync.OnceValue(func() samples { return pl.usage.await(ctx) })
 	s.tryCap = sync.OnceValue(func() error { return pl.tryCap(ctx, pod) })
@@ -180,7 +177,7 @@ func (pl *controlPlaneHeadroom) isWorker(info fwk.NodeInfo) bool {
 }
 
 // rolesFor reads the whole snapshot, since a pod group's cycle is shown only some of the nodes.
-func (pl *controlPlaneHeadroom) rolesFor(attempt *plugin.Attempt) roles {
+func (pl *controlPlaneHeadroom) rolesFor(cycle *plugin.Cycle) roles {
 	nodes, _ := pl.handle.SnapshotSharedLister().NodeInfos().List() // A snapshot's List can't fail.
 	roles := pl.roles.get(pl.policy, nodes)
 	// The scheduler announces a node's deletion before its cache drops the node, so this cycle may be too early.
@@ -189,7 +186,7 @@ func (pl *controlPlaneHeadroom) rolesFor(attempt *plugin.Attempt) roles {
 			continue
 		}
 		if _, err := pl.nodes.Get(node.Name); err != nil {
-			attempt.Retry("a node is being deleted")
+			cycle.Retry("a node is being deleted")
 		}
 	}
 	return roles

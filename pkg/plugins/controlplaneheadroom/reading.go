@@ -30,7 +30,7 @@ func (pl *controlPlaneHeadroom) ReadNode(_ context.Context, info fwk.NodeInfo) p
 		return plugin.Reading{}
 	}
 	node, account := info.Node().Name, pl.accountOf(info, info, pl.usage.current())
-	reading := plugin.Reading{Usage: map[v1.ResourceName]plugin.Usage{}, Err: account.malformed, Samples: []plugin.Sample{
+	reading := plugin.Reading{Usage: map[v1.ResourceName]plugin.Usage{}, Err: account.malformed, Overload: pl.overload(info, account), Samples: []plugin.Sample{
 		cpuLeft.Sample(float64(account.left().MilliCPU)/1000, node),
 		memoryLeft.Sample(float64(account.left().Memory), node),
 		cpuLent.Sample(float64(account.lent.MilliCPU)/1000, node),
@@ -57,6 +57,6 @@ func (pl *controlPlaneHeadroom) countOverflow(info fwk.NodeInfo) (count int) {
 	return count
 }
 
-func (pl *controlPlaneHeadroom) ReadCluster(context.Context) []plugin.Sample {
-	return []plugin.Sample{mayResizePods.OneIf(!pl.resizeRight.missing.Load())}
+func (pl *controlPlaneHeadroom) ReadCluster(context.Context) plugin.ClusterReading {
+	return plugin.ClusterReading{ControlPlane: &pl.policy.controlPlane, Samples: []plugin.Sample{mayResizePods.OneIf(!pl.resizeRight.missing.Load())}}
 }

@@ -19,7 +19,7 @@ import (
 	metricsclient "k8s.io/metrics/pkg/client/clientset/versioned/typed/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/rules"
 )
 

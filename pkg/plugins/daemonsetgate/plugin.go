@@ -60,8 +60,8 @@ var Definition = &plugin.Definition{
 func (*daemonSetGate) Name() string { return Name }
 
 type state struct {
-	attempt *plugin.Attempt
-	sets    []*appsv1.DaemonSet
+	cycle *plugin.Cycle
+	sets  []*appsv1.DaemonSet
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -132,7 +132,7 @@ func (pl *daemonSetGate) Filter(ctx context.Context, cycleState fwk.CycleState, 
 	}
 	// Preemption's dry run strips pods from info. The daemon would look missing, and rule the node out.
 	if len(awaited(ctx, s.sets, plugin.SnapshotNode(pl.handle, info))) > 0 {
-		s.attempt.Refused()
+		s.cycle.Refused()
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
 	return nil

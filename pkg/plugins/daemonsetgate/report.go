@@ -45,8 +45,8 @@ func (pl *daemonSetGate) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin
 	return plugin.Reading{Holds: holds, Samples: []plugin.Sample{gatedNodes.OneIf(len(holds) > 0)}}
 }
 
-func (pl *daemonSetGate) ReadCluster(context.Context) []plugin.Sample {
-	return []plugin.Sample{gatedNodes.Sample(0), missingSets.Sample(float64(len(pl.missing())))}
+func (pl *daemonSetGate) ReadCluster(context.Context) plugin.ClusterReading {
+	return plugin.ClusterReading{Samples: []plugin.Sample{gatedNodes.Sample(0), missingSets.Sample(float64(len(pl.missing())))}}
 }
 
 func (pl *daemonSetGate) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {

@@ -83,10 +83,10 @@ func emptyPool(cluster plugin.Cluster, pool *pools.Pool, nodes []*v1.Node) plugi
 	return f
 }
 
-// correctLabels replaces each label that looks like a slip for one of the node's.
+// correctLabels replaces each label that looks like a typo for one of the node's.
 func correctLabels(wanted map[string]v1alpha1.LabelValue, node *v1.Node, known text.NodeLabels) {
 	for key, value := range maps.Clone(wanted) {
-		if meant, slipped := known.Key(key, node); slipped {
+		if meant, misspelt := known.Key(key, node); misspelt {
 			delete(wanted, key)
 			key = meant
 		}

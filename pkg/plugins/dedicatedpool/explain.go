@@ -17,14 +17,14 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-func (pl *dedicatedPool) Explain(_ context.Context, cluster plugin.Cluster, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
+func (pl *dedicatedPool) Explain(ctx context.Context, cluster plugin.Cluster, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return nil
 	}
 	switch v := s.check(info); v.reason {
 	case "":
-		return nil
+		return s.explainOutsiders(ctx, cycleState, info)
 	case reasonAwaited:
 		return []plugin.Refusal{{Reason: v.reason, Temporary: true, Text: fmt.Sprintf("is being taken back for a member of pool %s", v.awaited.Name)}}
 	case reasonShare:
@@ -88,7 +88,7 @@ func outsider(cluster plugin.Cluster, pool *pools.Pool, pod *v1.Pod, namespace *
 		return refusal
 	}
 	refusal.Remedies = append(refusal.Remedies, plugin.Editing(plugin.Remedy{
-		Kind: "OpenPool", Subject: pool.Name, Cost: plugin.CostPolicy + plugin.CostSlip, Caution: ask,
+		Kind: "OpenPool", Subject: pool.Name, Cost: plugin.CostPolicy + plugin.CostTypo, Caution: ask,
 		Summary: fmt.Sprintf("open pool %s to outsiders that have nowhere else to go", pool.Name),
 	}, pool.Object, func(p *v1alpha1.DedicatedPool) { p.Spec.Outsiders = v1alpha1.OutsidersLastResort }))
 	return refusal

@@ -39,7 +39,7 @@ func lendTo(pool *pools.Pool, namespace *v1.Namespace, caution string) []plugin.
 		MatchLabels: map[string]v1alpha1.LabelValue{v1.LabelMetadataName: v1alpha1.LabelValue(namespace.Name)},
 	}}
 	return []plugin.Remedy{plugin.Editing(plugin.Remedy{
-		Kind: "LendPool", Subject: pool.Name, Cost: plugin.CostPolicy - plugin.CostSlip/2, Caution: caution,
+		Kind: "LendPool", Subject: pool.Name, Cost: plugin.CostPolicy - plugin.CostTypo/2, Caution: caution,
 		Summary: fmt.Sprintf("let namespace %s borrow from pool %s", namespace.Name, pool.Name),
 	}, pool.Object, func(p *v1alpha1.DedicatedPool) { p.Spec.Lending.Borrowers = append(p.Spec.Lending.Borrowers, entry) })}
 }
@@ -74,12 +74,8 @@ func explainLoan(l loan, name v1.ResourceName, need, allocatable int64) plugin.R
 	return refusal
 }
 
-// Advise names the outsiders on a node of the pod's own pool, and says why they keep their room.
-func (pl *dedicatedPool) Advise(ctx context.Context, _ plugin.Cluster, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) []plugin.Refusal {
-	s, err := plugin.ReadState[*state](cycleState, stateKey)
-	if err != nil {
-		return nil
-	}
+// explainOutsiders names the outsiders on a node of the pod's own pool, and says why they keep their room.
+func (s *state) explainOutsiders(ctx context.Context, cycleState fwk.CycleState, info fwk.NodeInfo) []plugin.Refusal {
 	var refusals []plugin.Refusal
 	for _, pool := range s.nodePools(info.Node()).Pools {
 		if !s.membership.In(pool) {
@@ -88,7 +84,7 @@ func (pl *dedicatedPool) Advise(ctx context.Context, _ plugin.Cluster, cycleStat
 		var borrowers, others []*v1.Pod
 		for _, resident := range info.GetPods() {
 			switch pod := resident.GetPod(); {
-			case !pl.isOutsider(pool, pod):
+			case !s.plugin.isOutsider(pool, pod):
 			case s.mayDisplace(pod, info.Node()):
 				borrowers = append(borrowers, pod)
 			default:

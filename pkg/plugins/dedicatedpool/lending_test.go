@@ -76,7 +76,7 @@ func TestGauges(t *testing.T) {
 	c := kit.New(t, kit.Options{}, lending(half, kit.Node("w", "4", "8Gi").Obj(), kit.Pool("empty", "", ""),
 		kit.Pod("a", "1", "1Gi").Node("n").Obj(), borrower("b", "500m").SchedulerName("other").Obj(),
 		indexer("2").Node("n").Obj(), member().Node("w").Obj())...)
-	samples := plugin.All[plugin.ClusterReader](c.Profile)[0].ReadCluster(c.Ctx)
+	samples := plugin.All[plugin.ClusterReader](c.Profile)[0].ReadCluster(c.Ctx).Samples
 	reader, _ := plugin.Named[plugin.NodeReader](c.Profile, dedicatedpool.Name)
 	for _, info := range c.Snapshot() {
 		samples = append(samples, reader.ReadNode(c.Ctx, info).Samples...)

@@ -22,8 +22,9 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/plugin/feed"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 )
@@ -50,6 +51,8 @@ type dedicatedPool struct {
 	evictions  *evictions
 	// peers is the plugin's instance in each profile that has one, this one included.
 	peers map[string]*dedicatedPool
+	// joinProfile runs once, after the rest of the profile has been built.
+	joinProfile func()
 	// onlyPreemptor is set if the profile has no stock preemption.
 	runsPostFilter, onlyPreemptor bool
 }
@@ -64,17 +67,10 @@ var (
 	_ fwk.PostBindPlugin    = &dedicatedPool{}
 	_ fwk.EnqueueExtensions = &dedicatedPool{}
 
-	_ plugin.Explainer        = &dedicatedPool{}
-	_ plugin.Advisor          = &dedicatedPool{}
-	_ plugin.NodeReader       = &dedicatedPool{}
-	_ plugin.ClusterReader    = &dedicatedPool{}
-	_ plugin.Auditor          = &dedicatedPool{}
-	_ plugin.PreemptionGuard  = &dedicatedPool{}
-	_ plugin.ReadinessChecker = &dedicatedPool{}
-	_ plugin.ProfileAware     = &dedicatedPool{}
-
-	_ plugin.Confiner  = &state{}
-	_ plugin.Reclaimer = &state{}
+	_ plugin.Explainer     = &dedicatedPool{}
+	_ plugin.NodeReader    = &dedicatedPool{}
+	_ plugin.ClusterReader = &dedicatedPool{}
+	_ plugin.Auditor       = &dedicatedPool{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -96,8 +92,9 @@ const (
 // Definition describes the plugin to Berth's own programs.
 var Definition = &plugin.Definition{
 	Name: Name, New: New, Args: plugin.NoArgs, Enable: plugin.RankingRule(Name, names.NodePorts),
-	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: poolKind, Verbs: []string{"get", "list", "watch"}}},
-	Gauges: append([]*plugin.Gauge{brokenPools, readablePools}, poolGauges...),
+	Readiness: "dedicated-pools",
+	Inputs:    []plugin.Input{plugin.DaemonSets, {Kind: kube.PoolKind, Verbs: []string{"get", "list", "watch"}}},
+	Gauges:    append([]*plugin.Gauge{brokenPools, readablePools}, poolGauges...),
 }
 
 func (*dedicatedPool) Name() string { return Name }
@@ -132,7 +129,7 @@ type state struct {
 	poolIndex
 	pod        *v1.Pod
 	membership *pools.Membership
-	attempt    *plugin.Attempt
+	cycle      *plugin.Cycle
 	reclaims   bool
 	// requests is worked out only for a pod that meets a pool's lending terms.
 	requests func() fwk.Resource
@@ -145,8 +142,6 @@ func (s *state) Clone() fwk.StateData { return s }
 func (s *state) Classifier() plugin.Classifier { return s.poolIndex }
 
 func (s *state) Tier(node *v1.Node) rules.Tier { return s.membership.Tier(s.nodePools(node)) }
-
-func (s *state) Confines() bool { return s.membership.Required }
 
 func (s *state) Lifts(node *v1.Node, taint *v1.Taint) bool {
 	return s.membership.Lifts(s.nodePools(node), taint)
@@ -164,29 +159,34 @@ func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 }
 
 func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	attempt := pl.requeuer.Begin(pod)
+	pl.joinProfile()
+	cycle := pl.requeuer.Begin(pod)
 	if pl.daemonPods.Has(pod) || plugin.IsDeferredResize(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	set, err := pl.poolsFor(ctx, pod)
 	if err != nil {
-		attempt.Refused()
+		cycle.Refused()
 		pl.holdsPods.Store(true)
 		pl.signalPools() // They may have loaded just now.
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotLoaded)
 	}
 	membership, err := pl.membership(set, pod)
 	if err != nil {
-		attempt.Refused()
+		cycle.Refused()
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNamespace)
 	}
 	pl.poolsByNode.Trim(len(nodes))
 	s := &state{
-		poolIndex: poolIndex{pl, set}, pod: pod, membership: membership, attempt: attempt,
+		poolIndex: poolIndex{pl, set}, pod: pod, membership: membership, cycle: cycle,
 		reclaims: pl.mayReclaim(cycleState, pod, membership), requests: sync.OnceValue(func() fwk.Resource { return requestsOf(pod) }),
 	}
 	cycleState.Write(stateKey, s)
-	plugin.AddRanker(cycleState, s)
+	ranking := plugin.AddRanker(cycleState, s)
+	ranking.Confined = membership.Required
+	if s.reclaims {
+		ranking.Reclaimer = s.planReclaim
+	}
 	return nil, nil
 }
 
@@ -227,7 +227,7 @@ func (*dedicatedPool) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1
 	if v.reason == "" {
 		return nil
 	}
-	s.attempt.Refused()
+	s.cycle.Refused()
 	return fwk.NewStatus(v.code, v.reason)
 }
 
@@ -306,27 +306,6 @@ func abridge(names []string) string {
 		return strings.Join(names, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
-}
-
-// MayEvict reports whether preemptor may evict victim from the node.
-func (pl *dedicatedPool) MayEvict(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
-	if pl.daemonPods.Has(preemptor) {
-		return true
-	}
-	set, err := pl.poolsFor(ctx, preemptor)
-	if err != nil {
-		return false
-	}
-	nodePools := poolIndex{pl, set}.nodePools(node)
-	if nodePools.Key() == "" {
-		return true
-	}
-	evictor, err := pl.membership(set, preemptor)
-	if err != nil {
-		return false
-	}
-	resident, err := pl.membership(set, victim)
-	return err == nil && evictor.MayEvict(resident, nodePools)
 }
 
 // poolsNow returns the pools as the plugin sees them, for reports and readiness. It does not wait for them to load.

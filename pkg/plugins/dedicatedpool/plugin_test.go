@@ -11,6 +11,9 @@ import (
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/plugin"
@@ -54,7 +57,7 @@ func TestFilter(t *testing.T) {
 func TestMayEvict(t *testing.T) {
 	logs := kit.DaemonSet("logs", nil)
 	c := kit.New(t, kit.Options{}, search("", v1alpha1.OutsidersLastResort, logs)...)
-	rule := plugin.All[plugin.PreemptionGuard](c.Profile)[0]
+	stock, _ := plugin.Named[*defaultpreemption.DefaultPreemption](c.Profile, defaultpreemption.Name)
 	soft := shared().Taints(kit.Taints("dedicated=x:PreferNoSchedule"))
 	softMember := outsider().Tolerations(kit.Tolerating("dedicated=x:PreferNoSchedule"))
 	for _, tc := range []struct {
@@ -71,7 +74,11 @@ func TestMayEvict(t *testing.T) {
 		{"a daemon follows stock rules", kit.Of("DaemonSet", logs, outsider()), member(), inPool(), true},
 		{"a taint's pool", outsider(), softMember, soft, false},
 	} {
-		if got := rule.MayEvict(c.Ctx, tc.preemptor.Obj(), tc.victim.Obj(), tc.node.Obj()); got != tc.want {
+		c.Put(tc.node.Obj())
+		c.Try(tc.preemptor.Obj())
+		info := framework.NewNodeInfo(tc.victim.Node(tc.node.Name("n").Obj().Name).Obj())
+		info.SetNode(tc.node.Obj())
+		if got := stock.IsEligiblePod(info, preemption.NewPodVictim(info.GetPods()[0], nil, nil), tc.preemptor.Obj()); got != tc.want {
 			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
 		}
 	}

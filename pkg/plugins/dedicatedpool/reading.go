@@ -41,7 +41,7 @@ func poolGauge(name, help string) *plugin.Gauge {
 	return &plugin.Gauge{Name: name, Help: help, Labels: []string{"pool"}}
 }
 
-func (pl *dedicatedPool) ReadCluster(ctx context.Context) []plugin.Sample {
+func (pl *dedicatedPool) ReadCluster(ctx context.Context) plugin.ClusterReading {
 	set, err := pl.poolsNow(ctx)
 	samples := []plugin.Sample{readablePools.OneIf(err == nil), brokenPools.Sample(0)}
 	for _, pool := range set.All() {
@@ -54,7 +54,7 @@ func (pl *dedicatedPool) ReadCluster(ctx context.Context) []plugin.Sample {
 			reclaimedPods().WithLabelValues(pl.handle.ProfileName(), pool.Name)
 		}
 	}
-	return samples
+	return plugin.ClusterReading{Samples: samples, Err: err}
 }
 
 // ReadNode returns the node's part in the gauges of each pool.
@@ -95,11 +95,4 @@ func (pl *dedicatedPool) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin
 		}
 	}
 	return plugin.Reading{Samples: samples}
-}
-
-func (*dedicatedPool) ReadinessName() string { return "dedicated-pools" }
-
-func (pl *dedicatedPool) Ready(ctx context.Context) error {
-	_, err := pl.poolsNow(ctx)
-	return err
 }

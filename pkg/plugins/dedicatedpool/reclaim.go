@@ -3,8 +3,7 @@ package dedicatedpool
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -23,10 +22,6 @@ import (
 )
 
 const waitingForBorrowers = "reclaiming room in the pod's dedicated pool"
-
-func (s *state) MayReclaim() bool {
-	return s.reclaims
-}
 
 // mayReclaim is false in a pod group's cycle, which runs no PostFilter for its pods.
 func (pl *dedicatedPool) mayReclaim(cycleState fwk.CycleState, pod *v1.Pod, membership *pools.Membership) bool {
@@ -50,7 +45,7 @@ func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleSta
 	if err != nil {
 		return nil, fwk.AsStatus(err)
 	}
-	plan := plugin.PlanReclaim(ctx, cycleState, s, nodes)
+	plan := plugin.PlanReclaim(ctx, cycleState, s.planReclaim, nodes)
 	if plan.Node == "" {
 		return pl.decline()
 	}
@@ -63,7 +58,7 @@ func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleSta
 					pl.evictions.giveUp(victim) // An extender has refused, say. The member finds other victims, or spills.
 				}
 			}
-			s.attempt.Retry("its borrowers could not be evicted")
+			s.cycle.Retry("its borrowers could not be evicted")
 			return pl.decline()
 		}
 	}
@@ -134,9 +129,17 @@ func (p planned) SelectVictimsOnNode(context.Context, fwk.CycleState, *v1.Pod, f
 
 // setUpReclaim gives the plugin an instance of stock preemption, which evicts each pod once and says why.
 func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
-	pl.peers, pl.runsPostFilter = map[string]*dedicatedPool{pl.handle.ProfileName(): pl}, true
-	pl.evictions = &evictions{ctx: ctx, pods: pl.pods, byPod: map[types.UID]eviction{}}
-	pl.evictions.reviewed = func() { pl.wakeAfterEviction(ctx) }
+	shared := plugin.Shared(ctx, pl.handle, func() team {
+		return team{map[string]*dedicatedPool{}, &evictions{ctx: ctx, pods: pl.pods, byPod: map[types.UID]eviction{}, reviewed: func() { pl.wakeAfterEviction(ctx) }}}
+	})
+	pl.peers, pl.evictions = shared.byProfile, shared.evictions
+	pl.peers[pl.handle.ProfileName()] = pl
+	pl.joinProfile = sync.OnceFunc(func() {
+		profile := pl.handle.(framework.Framework) // That is the only kind of handle.
+		postFilters := profile.ListPlugins().PostFilter.Enabled
+		pl.runsPostFilter, pl.onlyPreemptor = plugin.IndexOf(postFilters, Name) >= 0, plugin.IndexOf(postFilters, defaultpreemption.Name) < 0
+		pl.guardPreemption(ctx, profile)
+	})
 	// The numbers are kube-scheduler's defaults.
 	args := &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
 	pl.preemption, err = defaultpreemption.New(ctx, args, pl.handle, feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
@@ -171,16 +174,8 @@ func (pl *dedicatedPool) announce(victim *v1.Pod, pool, node string) {
 		"Evicted because it was borrowing from dedicated pool %s, and a member of the pool needs the room on %s", pool, node)
 }
 
-// SetProfiles lets members reclaim from the pods of every profile that has the plugin.
-func (pl *dedicatedPool) SetProfiles(profiles map[string]framework.Framework) {
-	for name, profile := range profiles {
-		if peer, ok := plugin.Named[*dedicatedPool](profile, Name); ok {
-			pl.peers[name] = peer
-		}
-	}
-	pl.evictions = pl.peers[slices.Min(slices.Collect(maps.Keys(pl.peers)))].evictions
-
-	postFilters := profiles[pl.handle.ProfileName()].ListPlugins().PostFilter.Enabled
-	pl.runsPostFilter = plugin.IndexOf(postFilters, Name) >= 0
-	pl.onlyPreemptor = plugin.IndexOf(postFilters, defaultpreemption.Name) < 0
+// team is the plugin's instances in one scheduler. A member may reclaim from the pods of any of their profiles.
+type team struct {
+	byProfile map[string]*dedicatedPool
+	evictions *evictions
 }

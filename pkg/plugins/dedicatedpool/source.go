@@ -1,30 +1,26 @@
 package dedicatedpool
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-var poolKind = &kube.Kind{
-	Example: &v1alpha1.DedicatedPool{}, APIVersion: v1alpha1.GroupVersion.String(), Name: "DedicatedPool", Resource: "dedicatedpools",
-	Loss: "only pools formed by taints are counted",
-}
-
 func poolSource(logger klog.Logger) feed.Source[*pools.Pool, *pools.Set] {
 	return feed.Source[*pools.Pool, *pools.Set]{
-		Kind: poolKind,
-		Parse: func(name string, spec json.RawMessage) *pools.Pool {
-			pool := pools.Parse(name, spec)
+		Kind: kube.PoolKind,
+		Parse: func(stored *feed.Object) *pools.Pool {
+			// With only its name and spec, a pool whose status changes stays equal.
+			pool := pools.Compile(pools.FromParts(metav1.ObjectMeta{Name: stored.Name}, stored.Spec, nil))
 			if pool.Broken != nil {
-				logger.Error(pool.Broken, "A DedicatedPool can't be evaluated, so its nodes admit no one", "pool", name)
+				logger.Error(pool.Broken, "A DedicatedPool can't be evaluated, so its nodes admit no one", "pool", stored.Name)
 			}
 			return pool
 		},

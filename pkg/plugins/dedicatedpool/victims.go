@@ -34,8 +34,8 @@ func (d *dryRun) evaluator() *preemption.Evaluator {
 	return preemption.NewEvaluator(Name, d.plugin.handle, d, d.plugin.preemption.Executor)
 }
 
-func (s *state) PlanReclaim(ctx context.Context, cycleState fwk.CycleState, nodes []fwk.NodeInfo) *plugin.Reclaim {
-	s.attempt.Refused()
+func (s *state) planReclaim(ctx context.Context, cycleState fwk.CycleState, nodes []fwk.NodeInfo) *plugin.Reclaim {
+	s.cycle.Refused()
 	d := s.newDryRun()
 	// Each pod that leaves has the member retried, and mostly it has only to go on waiting.
 	if i := slices.IndexFunc(nodes, func(info fwk.NodeInfo) bool { return info.Node().Name == s.pod.Status.NominatedNodeName }); i >= 0 {

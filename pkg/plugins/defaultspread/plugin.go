@@ -42,7 +42,7 @@ const Name = "DefaultSpread"
 const stateKey fwk.StateKey = "PreScore" + Name
 
 // Definition describes the plugin to Berth's own programs.
-var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable}
+var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable, StableScore: true}
 
 // enable takes PodTopologySpread's system defaults over, where the profile uses them.
 func enable(profile *plugin.Profile) {

@@ -23,7 +23,7 @@ type account struct {
 func (pl *podCIDR) accountOf(ps plans, info, whole fwk.NodeInfo) account {
 	name := info.Node().Name
 	a := account{plan: ps[0], stuck: pl.failures.on(name)}
-	if a.disproof != noDisproof {
+	if a.ruledOutBy != neverRuledOut {
 		e := evidence{live: make([]netip.Addr, 0, len(whole.GetPods())), latest: pl.latest.on(name)}
 		for _, pod := range whole.GetPods() {
 			e.live = appendIPs(e.live, pod.GetPod())

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/plugin/feed"
+	"berth.dev/berth/internal/kube/feed"
 )
 
 // ciliumNode is the part of a CiliumNode's spec that the rule reads.
@@ -83,7 +83,7 @@ var ciliumSource = feed.Source[*ciliumNode, ciliumNodes]{
 		Example: &kube.CiliumNode{}, APIVersion: "cilium.io/v2", Name: "CiliumNode", Resource: "ciliumnodes",
 		Loss: "Cilium's nodes seem to have no limit on addresses",
 	},
-	Parse:      func(_ string, spec json.RawMessage) *ciliumNode { return parseCiliumNode(spec) },
+	Parse:      func(stored *feed.Object) *ciliumNode { return parseCiliumNode(stored.Spec) },
 	FromObject: func(object kube.Object) *ciliumNode { return parseCiliumNode(object.(*kube.CiliumNode).Spec) },
 	Collect:    func(byName map[string]*ciliumNode) ciliumNodes { return byName },
 }

@@ -95,8 +95,8 @@ func detect(node *v1.Node, cilium *ciliumNode) plans {
 
 func noLimit(from source) plan { return plan{source: from, capacity: unlimited} }
 
-func (p plan) until(d disproof) plan {
-	p.disproof = d
+func (p plan) until(d ipMismatch) plan {
+	p.ruledOutBy = d
 	return p
 }
 

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/plugin/feed"
 )
 
 func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
@@ -40,7 +40,7 @@ func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, befo
 		return false
 	}
 	shown := evidence{live: appendIPs(nil, after)}
-	return slices.ContainsFunc(pl.plansNow(ctx, node), func(p plan) bool { return p.disprovedBy(shown) })
+	return slices.ContainsFunc(pl.plansNow(ctx, node), func(p plan) bool { return p.contradictedBy(shown) })
 }
 
 // awaitsAddress reports whether one more address on the node could help a waiting pod.

@@ -10,10 +10,11 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/kubectl/cluster"
-	"berth.dev/berth/internal/kubectl/offline"
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/plugins/podcidr"
 )
 
@@ -21,10 +22,10 @@ import (
 type gone struct{ kube.Object }
 
 // replay returns a scheduler that has seen the objects come, change and go in order.
-func replay(t *testing.T, args string, steps ...kube.Object) *offline.Scheduler {
+func replay(t *testing.T, args string, steps ...kube.Object) *simulator.Scheduler {
 	state := cluster.New(kit.Team("default"))
 	state.Berth.Config = "---\n{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: [" + kit.WithArgs(podcidr.Name, args) + "]}"
-	s, err := offline.New(t.Context(), state)
+	s, err := simulator.New(t.Context(), state)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -132,12 +133,12 @@ func TestReports(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			s := replay(t, "", append(tc.steps, stuck)...)
-			if _, got := s.LacksAddress(stuck); (got == nil) != (tc.wantText == "") || (got != nil && !strings.Contains(got.Text, tc.wantText)) {
+			if _, got := s.WhyNoStart(stuck); (got == nil) != (tc.wantText == "") || (got != nil && !strings.Contains(got.Text, tc.wantText)) {
 				t.Errorf("the stuck pod: got %+v, want %q", got, tc.wantText)
 			}
 			auditor, _ := plugin.Named[plugin.Auditor](s.Berth.Framework(), podcidr.Name)
 			var checks []string
-			for _, finding := range auditor.Audit(t.Context(), s.ForPlugins(nil)) {
+			for _, finding := range auditor.Audit(t.Context(), s.ForPlugins(fix.Kubectl{}.On)) {
 				checks = append(checks, finding.Check)
 			}
 			if !slices.Equal(checks, tc.wantChecks) {

@@ -23,23 +23,23 @@ type plan struct {
 	ranges []netip.Prefix
 	// capacity is how many addresses there are for pods, and addresses how many may be held after args.Reserved.
 	capacity, addresses int
-	disproof            disproof
+	ruledOutBy          ipMismatch
 	// malformed is the error in the node's override, which leaves it no addresses.
 	malformed error
 }
 
-// disproof says which pod IPs would show that the node's CNI does not follow a plan.
-type disproof int
+// ipMismatch says which pod IPs would show that the node's CNI does not follow a plan.
+type ipMismatch int
 
 const (
-	noDisproof disproof = iota
+	neverRuledOut ipMismatch = iota
 	// allOutside is for a CNI's marks, which outlive a migration, and which a chained CNI sets without using its range.
 	allOutside
 	// anyOutside is for a range that no mark ties to a CNI.
 	anyOutside
 )
 
-// plans holds a node's plans in order of precedence. The last can't be disproved.
+// plans holds a node's plans in order of precedence. The last can't be ruled out.
 type plans []plan
 
 // plans works out a node's addresses.
@@ -77,9 +77,9 @@ func override(text string) plan {
 // limited reports whether the node can run out of addresses.
 func (p plan) limited() bool { return p.capacity != unlimited }
 
-// disprovedBy reports whether the pods' IPs show that the node's CNI ignores the plan's ranges.
-func (p plan) disprovedBy(e evidence) bool {
-	switch p.disproof {
+// contradictedBy reports whether the pods' IPs show that the node's CNI ignores the plan's ranges.
+func (p plan) contradictedBy(e evidence) bool {
+	switch p.ruledOutBy {
 	case allOutside:
 		ips := e.live
 		if len(ips) == 0 {
@@ -102,9 +102,9 @@ func (p plan) outsideItsFamily(ip netip.Addr) bool {
 	return !p.contains(ip) && slices.ContainsFunc(p.ranges, func(prefix netip.Prefix) bool { return prefix.Addr().Is4() == ip.Is4() })
 }
 
-// choose returns the first plan that the evidence leaves standing.
+// choose returns the first plan that the evidence does not contradict.
 func (ps plans) choose(e evidence) plan {
-	return ps[slices.IndexFunc(ps, func(p plan) bool { return !p.disprovedBy(e) })]
+	return ps[slices.IndexFunc(ps, func(p plan) bool { return !p.contradictedBy(e) })]
 }
 
 // fewest is a number of addresses that the node has, whatever its pods' IPs show.
@@ -119,7 +119,7 @@ func (ps plans) fewest() int {
 // mayAdmitMore reports whether the plans could admit a pod that the earlier ones refused.
 func (ps plans) mayAdmitMore(earlier plans) bool {
 	noLooser := func(now, then plan) bool {
-		return now.addresses <= then.addresses && now.disproof == then.disproof && (now.disproof == noDisproof || slices.Equal(now.ranges, then.ranges))
+		return now.addresses <= then.addresses && now.ruledOutBy == then.ruledOutBy && (now.ruledOutBy == neverRuledOut || slices.Equal(now.ranges, then.ranges))
 	}
 	return earlier.fewest() != unlimited && ps.mayAdmit() && !slices.EqualFunc(ps, earlier, noLooser)
 }

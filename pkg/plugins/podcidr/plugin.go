@@ -14,8 +14,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/plugin/feed"
 )
 
 type podCIDR struct {
@@ -42,11 +42,11 @@ var (
 	_ fwk.FilterPlugin      = &podCIDR{}
 	_ fwk.EnqueueExtensions = &podCIDR{}
 
-	_ plugin.Explainer      = &podCIDR{}
-	_ plugin.AddressChecker = &podCIDR{}
-	_ plugin.NodeReader     = &podCIDR{}
-	_ plugin.ClusterReader  = &podCIDR{}
-	_ plugin.Auditor        = &podCIDR{}
+	_ plugin.Explainer     = &podCIDR{}
+	_ plugin.StartChecker  = &podCIDR{}
+	_ plugin.NodeReader    = &podCIDR{}
+	_ plugin.ClusterReader = &podCIDR{}
+	_ plugin.Auditor       = &podCIDR{}
 )
 
 // Name is the plugin's name in a scheduler config.
@@ -75,8 +75,8 @@ var Definition = &plugin.Definition{
 func (*podCIDR) Name() string { return Name }
 
 type state struct {
-	attempt *plugin.Attempt
-	cilium  ciliumView
+	cycle  *plugin.Cycle
+	cilium ciliumView
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -96,7 +96,7 @@ func (pl *podCIDR) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod
 	}
 	pl.awaitFailures()
 	pl.memo.Trim(len(nodes))
-	cycleState.Write(stateKey, &state{attempt: pl.requeuer.Begin(pod), cilium: pl.ciliumView(ctx)})
+	cycleState.Write(stateKey, &state{cycle: pl.requeuer.Begin(pod), cilium: pl.ciliumView(ctx)})
 	return nil, nil
 }
 
@@ -140,11 +140,11 @@ func (pl *podCIDR) check(s *state, info fwk.NodeInfo) (string, account) {
 
 // noteRefusal sees to it that a change to the node retries the pod, even one that this cycle's state has missed.
 func (pl *podCIDR) noteRefusal(ctx context.Context, s *state, node *v1.Node) {
-	s.attempt.Refused()
+	s.cycle.Refused()
 	pl.refusedOn.LoadOrStore(node.Name, struct{}{})
 	latest, err := pl.nodes.Get(node.Name)
 	if err == nil && (latest != node || s.cilium.incomplete) && pl.plansNow(ctx, latest).mayAdmitMore(pl.plans(node, s.cilium)) {
-		s.attempt.Retry("a node's addresses changed during the pod's cycle")
+		s.cycle.Retry("a node's addresses changed during the pod's cycle")
 	}
 }
 

@@ -99,8 +99,8 @@ func (pl *podCIDR) Explain(_ context.Context, _ plugin.Cluster, cycleState fwk.C
 	return nil
 }
 
-// LacksAddress refuses a pod whose node has no addresses, or has given them to other pods, or will first.
-func (pl *podCIDR) LacksAddress(ctx context.Context, pod *v1.Pod, info fwk.NodeInfo) *plugin.Refusal {
+// WhyNoStart refuses a pod whose node has no addresses, or has given them to other pods, or will first.
+func (pl *podCIDR) WhyNoStart(ctx context.Context, pod *v1.Pod, info fwk.NodeInfo) *plugin.Refusal {
 	if !holdsAddress(pod) || hasIP(pod) {
 		return nil
 	}
@@ -153,6 +153,6 @@ func (pl *podCIDR) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Readi
 }
 
 // ReadCluster gives the gauges a value in a cluster with no nodes.
-func (*podCIDR) ReadCluster(context.Context) []plugin.Sample {
-	return []plugin.Sample{fullNodes.Sample(0), leakingNodes.Sample(0)}
+func (*podCIDR) ReadCluster(context.Context) plugin.ClusterReading {
+	return plugin.ClusterReading{Samples: []plugin.Sample{fullNodes.Sample(0), leakingNodes.Sample(0)}}
 }

@@ -92,14 +92,14 @@ func (*spreadLift) SignPod(context.Context, *v1.Pod) ([]fwk.SignFragment, *fwk.S
 	return nil, nil
 }
 
-func (*spreadLift) Overrides(cycleState fwk.CycleState, pod *v1.Pod) (stock string, overrides bool) {
-	return names.PodTopologySpread, honorsTaints(pod, v1.ScheduleAnyway) || overridesFilter(cycleState, pod)
+func (*spreadLift) Overrides(cycleState fwk.CycleState, pod *v1.Pod) bool {
+	return honorsTaints(pod, v1.ScheduleAnyway) || overridesFilter(cycleState, pod)
 }
 
 func overridesFilter(cycleState fwk.CycleState, pod *v1.Pod) bool {
 	isHard := func(c v1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == v1.DoNotSchedule }
 	return honorsTaints(pod, v1.DoNotSchedule) ||
-		(slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, isHard) && plugin.RankingOf(cycleState).Confined())
+		(slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, isHard) && plugin.RankingOf(cycleState).Confined)
 }
 
 func honorsTaints(pod *v1.Pod, action v1.UnsatisfiableConstraintAction) bool {

@@ -23,7 +23,7 @@ type view struct {
 }
 
 func viewOf(ranking *plugin.Ranking, pod *v1.Pod) view {
-	v := view{ranking, ranking.Confined(), pod}
+	v := view{ranking, ranking.Confined, pod}
 	if v.confined {
 		v.pod = new(*pod)
 		v.pod.Spec.NodeSelector = labels.Merge(pod.Spec.NodeSelector, inPool)

@@ -3,20 +3,17 @@
 package harness
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/test/chart"
+	"berth.dev/berth/test/expect"
 )
 
 // Server is a kind of API server.
@@ -89,7 +86,7 @@ func Program(t testing.TB, name string) string {
 // Create applies objects as the administrator, and fails the test if one is refused.
 func (c *Cluster) Create(t testing.TB, objects ...runtime.Object) {
 	t.Helper()
-	Must(t, c.Apply(t.Context(), objects...))
+	expect.Must(t, c.Apply(t.Context(), objects...))
 }
 
 // Kubectl runs the released kubectl as the administrator.
@@ -109,30 +106,9 @@ func (c *Cluster) Helm(t testing.TB, stdin string, args ...string) (string, erro
 func (c *Cluster) Install(t testing.TB, values string) {
 	t.Helper()
 	_, err := c.Helm(t, values, "upgrade", "--install", "berth", chart.Dir(t), "--create-namespace", "--values", "-")
-	Must(t, err)
-	Eventually(t, func() error {
+	expect.Must(t, err)
+	expect.Eventually(t, func() error {
 		_, err := c.Client.Discovery().ServerResourcesForGroupVersion("berth.dev/v1alpha1")
 		return err
 	})
-}
-
-// Must fails the test on an error.
-func Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(strings.TrimSpace(err.Error()))
-	}
-}
-
-// Eventually calls check until it returns nil, or fails the test with its last error. It is slow and patient enough
-// for a check that lists a thousand pods, and stops short of the scheduler's five-minute retry of every pod.
-func Eventually(t testing.TB, check func() error) {
-	t.Helper()
-	var last error
-	if wait.PollUntilContextTimeout(t.Context(), 250*time.Millisecond, 3*time.Minute, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	}) != nil {
-		t.Fatalf("gave up waiting: %v", last)
-	}
 }

@@ -12,15 +12,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/sandbox"
+	"berth.dev/berth/test/expect"
 )
 
 // Account returns access as one of the release's service accounts.
 func (c *Cluster) Account(t testing.TB, name string) sandbox.Access {
 	t.Helper()
 	_, err := c.Client.CoreV1().ServiceAccounts(Namespace).Get(t.Context(), name, metav1.GetOptions{})
-	Must(t, err)
+	expect.Must(t, err)
 	access, err := c.ServiceAccount(t.Context(), Namespace, name)
-	Must(t, err)
+	expect.Must(t, err)
 	return access
 }
 
@@ -58,17 +59,17 @@ func (c *Cluster) Run(t testing.TB, deployment string, flags ...string) *Process
 func (c *Cluster) podSpec(t testing.TB, name string) corev1.PodSpec {
 	t.Helper()
 	deployment, err := c.Client.AppsV1().Deployments(Namespace).Get(t.Context(), name, metav1.GetOptions{})
-	Must(t, err)
+	expect.Must(t, err)
 	return deployment.Spec.Template.Spec
 }
 
 func (c *Cluster) mount(t testing.TB, name string) (dir string) {
 	t.Helper()
 	configMap, err := c.Client.CoreV1().ConfigMaps(Namespace).Get(t.Context(), name, metav1.GetOptions{})
-	Must(t, err)
+	expect.Must(t, err)
 	dir = t.TempDir()
 	for file, text := range configMap.Data {
-		Must(t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o400))
+		expect.Must(t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o400))
 	}
 	return dir
 }

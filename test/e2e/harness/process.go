@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"berth.dev/berth/test/expect"
 )
 
 const logTail = 40
@@ -27,12 +29,12 @@ func Spawn(t testing.TB, program string, env []string, args ...string) *Process 
 	dir := t.TempDir()
 	p := &Process{cmd: exec.Command(program, args...), logPath: filepath.Join(dir, "log"), done: make(chan struct{})}
 	log, err := os.Create(p.logPath)
-	Must(t, err)
+	expect.Must(t, err)
 	p.cmd.Dir, p.cmd.Env = dir, append([]string{"HOME=" + dir}, env...)
 	p.cmd.Stdout, p.cmd.Stderr = log, log
 	dieWithParent(p.cmd)
-	Must(t, p.cmd.Start())
-	Must(t, log.Close())
+	expect.Must(t, p.cmd.Start())
+	expect.Must(t, log.Close())
 	go func() {
 		_ = p.cmd.Wait() // Exited reports the outcome.
 		close(p.done)
@@ -99,14 +101,14 @@ func (p *Process) Kill() {
 // Stop sends SIGTERM, as a kubelet would, and returns the exit code.
 func (p *Process) Stop(t testing.TB) int {
 	t.Helper()
-	Must(t, p.cmd.Process.Signal(syscall.SIGTERM))
+	expect.Must(t, p.cmd.Process.Signal(syscall.SIGTERM))
 	return p.Wait(t)
 }
 
 // Wait returns the program's exit code once it has ended.
 func (p *Process) Wait(t testing.TB) (code int) {
 	t.Helper()
-	Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		var exited bool
 		code, exited = p.Exited()
 		if !exited {
@@ -121,13 +123,13 @@ func (p *Process) Wait(t testing.TB) (code int) {
 func FreePort(t testing.TB) string {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	Must(t, err)
-	Must(t, listener.Close())
+	expect.Must(t, err)
+	expect.Must(t, listener.Close())
 	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }
 
 // Signal sends the process a signal.
 func (p *Process) Signal(t testing.TB, signal os.Signal) {
 	t.Helper()
-	Must(t, p.cmd.Process.Signal(signal))
+	expect.Must(t, p.cmd.Process.Signal(signal))
 }

@@ -15,6 +15,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"berth.dev/berth/test/expect"
 )
 
 // BindingFunc stands between the scheduler and the API server, which is next, for each binding.
@@ -35,12 +37,12 @@ type Proxy struct {
 func (c *Cluster) StartProxy(t testing.TB, onBinding BindingFunc) *Proxy {
 	t.Helper()
 	target, err := url.Parse(c.Config.Host)
-	Must(t, err)
+	expect.Must(t, err)
 	quiet := log.New(io.Discard, "", 0)
 	next := httputil.NewSingleHostReverseProxy(target)
 	next.FlushInterval, next.ErrorLog = -1, quiet
 	next.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(c.Config))
-	Must(t, err)
+	expect.Must(t, err)
 
 	p := &Proxy{}
 	p.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -61,13 +63,13 @@ func (c *Cluster) StartProxy(t testing.TB, onBinding BindingFunc) *Proxy {
 	})
 
 	kubeconfig, err := clientcmd.LoadFromFile(c.Account(t, "berth-scheduler").Kubeconfig)
-	Must(t, err)
+	expect.Must(t, err)
 	for _, cluster := range kubeconfig.Clusters {
 		cluster.Server = p.server.URL
 		cluster.CertificateAuthorityData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.server.Certificate().Raw})
 	}
 	path := filepath.Join(t.TempDir(), "kubeconfig")
-	Must(t, clientcmd.WriteToFile(*kubeconfig, path))
+	expect.Must(t, clientcmd.WriteToFile(*kubeconfig, path))
 	p.Flag, p.URL = "--kubeconfig="+path, p.server.URL
 	return p
 }

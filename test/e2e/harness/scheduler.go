@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/component-base/metrics/testutil"
+
+	"berth.dev/berth/test/expect"
 )
 
 // Scheduler is a replica of berth-scheduler.
@@ -28,7 +30,7 @@ type Scheduler struct {
 func (c *Cluster) StartScheduler(t testing.TB, flags ...string) *Scheduler {
 	t.Helper()
 	s := c.LaunchScheduler(t, flags...)
-	Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if code, exited := s.Exited(); exited {
 			t.Fatalf("berth-scheduler exited with code %d", code)
 		}
@@ -60,7 +62,7 @@ func (c *Cluster) adminToken(t testing.TB) string {
 	t.Helper()
 	const namespace, name = "default", "e2e-admin"
 	access, err := c.ServiceAccount(t.Context(), namespace, name)
-	Must(t, err)
+	expect.Must(t, err)
 	c.Create(t, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "cluster-admin"},
@@ -77,7 +79,7 @@ func (c *Cluster) StartStockScheduler(t testing.TB) *Process {
 		program = Tool(t, "kube-scheduler")
 	}
 	access, err := c.User(user.KubeScheduler)
-	Must(t, err)
+	expect.Must(t, err)
 	return Spawn(t, program, nil, "--kubeconfig="+access.Kubeconfig, "--secure-port=0")
 }
 
@@ -145,7 +147,7 @@ type Metrics map[string][]Sample
 func (s *Scheduler) Metrics(t testing.TB) Metrics {
 	t.Helper()
 	text, err := s.Get(t.Context(), "/metrics")
-	Must(t, err)
+	expect.Must(t, err)
 	return ParseMetrics(t, text)
 }
 
@@ -153,7 +155,7 @@ func (s *Scheduler) Metrics(t testing.TB) Metrics {
 func ParseMetrics(t testing.TB, text string) Metrics {
 	t.Helper()
 	parsed := testutil.NewMetrics()
-	Must(t, testutil.ParseMetrics(text, &parsed))
+	expect.Must(t, testutil.ParseMetrics(text, &parsed))
 	metrics := Metrics{}
 	for name, samples := range parsed {
 		for _, sample := range samples {

@@ -14,6 +14,7 @@ import (
 	metricsclient "k8s.io/metrics/pkg/client/clientset/versioned/typed/metrics/v1beta1"
 
 	"berth.dev/berth/test/chart"
+	"berth.dev/berth/test/expect"
 )
 
 // InstallChart installs the chart. Its pods go to Worker, so that the master's memory and Narrow's addresses are left
@@ -24,7 +25,7 @@ func (c *Cluster) InstallChart(t testing.TB, values string) {
 	_, err := chart.Helm(t, values, "install", "berth", chart.Dir(t), "--kubeconfig", c.Kubeconfig,
 		"--namespace", chart.Namespace, "--create-namespace", "--wait", "--timeout=4m",
 		"--values=-", `--set=nodeSelector.kubernetes\.io/hostname=`+c.Worker.Name)
-	Must(t, err)
+	expect.Must(t, err)
 }
 
 // InstallMetricsServer applies the manifests of the pinned metrics-server, for Berth to place on the master. It does
@@ -35,10 +36,10 @@ func (c *Cluster) InstallMetricsServer(t testing.TB) {
 	list := exec.Command("go", "-C", chart.Path(t, "hack/tools/metrics-server"), "list", "-m", "-f={{.Dir}}", "sigs.k8s.io/metrics-server")
 	list.Stderr = os.Stderr
 	module, err := list.Output()
-	Must(t, err)
+	expect.Must(t, err)
 	dir := t.TempDir()
-	Must(t, os.CopyFS(filepath.Join(dir, "base"), os.DirFS(filepath.Join(strings.TrimSpace(string(module)), "manifests/base"))))
-	Must(t, os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte(render(t, "metrics-server.yaml", c.Master)), 0o644))
+	expect.Must(t, os.CopyFS(filepath.Join(dir, "base"), os.DirFS(filepath.Join(strings.TrimSpace(string(module)), "manifests/base"))))
+	expect.Must(t, os.WriteFile(filepath.Join(dir, "kustomization.yaml"), []byte(render(t, "metrics-server.yaml", c.Master)), 0o644))
 	c.Kubectl(t, "", "apply", "--kustomize", dir)
 }
 
@@ -46,6 +47,6 @@ func (c *Cluster) InstallMetricsServer(t testing.TB) {
 func (c *Cluster) Usage(t testing.TB, node *Node) (*metricsv1beta1.NodeMetrics, error) {
 	t.Helper()
 	client, err := metricsclient.NewForConfig(c.Config)
-	Must(t, err)
+	expect.Must(t, err)
 	return client.NodeMetricses().Get(t.Context(), node.Name, metav1.GetOptions{})
 }

@@ -5,20 +5,17 @@
 package harness
 
 import (
-	"context"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"berth.dev/berth/test/chart"
+	"berth.dev/berth/test/expect"
 )
 
 const (
@@ -81,7 +78,7 @@ func (c *Cluster) Nodes() []*Node { return []*Node{c.Master, c.Worker, c.Narrow}
 func (c *Cluster) Kubectl(t testing.TB, stdin string, args ...string) string {
 	t.Helper()
 	output, err := c.TryKubectl(t, stdin, args...)
-	Must(t, err)
+	expect.Must(t, err)
 	return output
 }
 
@@ -100,24 +97,3 @@ func (c *Cluster) KubectlBerth(t testing.TB, args ...string) (string, error) {
 func released(program string) string { return filepath.Join(os.Getenv(kubernetesVariable), program) }
 
 func tool(program string) string { return filepath.Join(os.Getenv(toolsVariable), program) }
-
-// Must fails the test on an error.
-func Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(strings.TrimSpace(err.Error()))
-	}
-}
-
-// Eventually calls check until it returns nil, or fails the test with its last error. It is patient enough for a busy
-// host, and stops short of the scheduler's five-minute retry of every pod. It works in a cleanup too.
-func Eventually(t testing.TB, check func() error) {
-	t.Helper()
-	var last error
-	if wait.PollUntilContextTimeout(context.Background(), 500*time.Millisecond, 4*time.Minute, true, func(context.Context) (bool, error) {
-		last = check()
-		return last == nil, nil
-	}) != nil {
-		t.Fatalf("gave up waiting: %v", last)
-	}
-}

@@ -14,6 +14,7 @@ import (
 
 	"berth.dev/berth/internal/image"
 	"berth.dev/berth/test/chart"
+	"berth.dev/berth/test/expect"
 )
 
 // RigImage is on every node. Its entry point is the rig, and it idles unless a pod gives it args.
@@ -33,7 +34,7 @@ func programImage(t testing.TB, name, tag, program string) image.Archive {
 	contents := map[string]string{"/bin/" + name: program}
 	// conda-forge's programs need the C library's loader, though ldd calls them static.
 	libraries, err := chart.Output(t, "", "ldd", "/bin/sh")
-	Must(t, err)
+	expect.Must(t, err)
 	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(libraries, -1) {
 		contents[library] = library
 	}
@@ -43,7 +44,7 @@ func programImage(t testing.TB, name, tag, program string) image.Archive {
 func (n *Node) load(t testing.TB, archive image.Archive) {
 	t.Helper()
 	var written bytes.Buffer
-	Must(t, archive.Write(&written))
+	expect.Must(t, archive.Write(&written))
 	n.importImage(t, &written)
 }
 
@@ -51,7 +52,7 @@ func (n *Node) load(t testing.TB, archive image.Archive) {
 func (n *Node) loadBerth(t testing.TB) {
 	t.Helper()
 	archive, err := os.Open(chart.Path(t, "bin/berth-image.tar"))
-	Must(t, err)
+	expect.Must(t, err)
 	defer archive.Close()
 	n.importImage(t, archive)
 }
@@ -60,5 +61,5 @@ func (n *Node) loadBerth(t testing.TB) {
 func (n *Node) importImage(t testing.TB, archive io.Reader) {
 	t.Helper()
 	_, err := n.run(t, archive, "ctr", "--namespace=k8s.io", "images", "import", "-")
-	Must(t, err)
+	expect.Must(t, err)
 }

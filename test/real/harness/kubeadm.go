@@ -16,6 +16,7 @@ import (
 	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"berth.dev/berth/test/chart"
+	"berth.dev/berth/test/expect"
 )
 
 const schedulerPatch = "/etc/kubernetes/patches/kube-scheduler.yaml"
@@ -24,7 +25,7 @@ const schedulerPatch = "/etc/kubernetes/patches/kube-scheduler.yaml"
 func (c *Cluster) bootstrap(t testing.TB) {
 	t.Helper()
 	version, err := chart.Output(t, "", released("kubeadm"), "version", "--output=short")
-	Must(t, err)
+	expect.Must(t, err)
 	c.version = strings.TrimSpace(version)
 	master := c.Master
 	master.load(t, programImage(t, "etcd", "test", tool("etcd")))
@@ -33,7 +34,7 @@ func (c *Cluster) bootstrap(t testing.TB) {
 	if c.OnlyScheduler {
 		master.loadBerth(t)
 		patch, err := os.ReadFile(chart.Path(t, "manifests/only-scheduler/kube-scheduler.yaml"))
-		Must(t, err)
+		expect.Must(t, err)
 		master.WriteFile(t, schedulerPatch, string(patch))
 	} else {
 		c.loadComponent(t, "kube-scheduler")
@@ -50,18 +51,18 @@ func (c *Cluster) bootstrap(t testing.TB) {
 	}
 
 	admin, err := os.ReadFile(master.Path("/etc/kubernetes/super-admin.conf"))
-	Must(t, err)
+	expect.Must(t, err)
 	c.Kubeconfig = filepath.Join(t.TempDir(), "kubeconfig")
-	Must(t, os.WriteFile(c.Kubeconfig, admin, 0o600))
+	expect.Must(t, os.WriteFile(c.Kubeconfig, admin, 0o600))
 	c.Config, err = clientcmd.RESTConfigFromKubeConfig(admin)
-	Must(t, err)
+	expect.Must(t, err)
 	c.Config.QPS = -1
 	c.Client, err = kubernetes.NewForConfig(c.Config)
-	Must(t, err)
-	Eventually(t, func() error { return c.Client.CoreV1().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() })
+	expect.Must(t, err)
+	expect.Eventually(t, func() error { return c.Client.CoreV1().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() })
 
 	ca, err := os.ReadFile(master.Path("/etc/kubernetes/pki/ca.crt"))
-	Must(t, err)
+	expect.Must(t, err)
 	for _, worker := range []*Node{c.Worker, c.Narrow} {
 		worker.WriteFile(t, "/etc/kubernetes/pki/ca.crt", string(ca))
 		worker.WriteFile(t, "/etc/kubernetes/kubelet.conf", c.kubeadm(t, "kubeconfig user --org=system:nodes --client-name=system:node:"+worker.Name))
@@ -86,7 +87,7 @@ func (c *Cluster) kubeadm(t testing.TB, command string) string {
 func (c *Cluster) RestoreKubeScheduler(t testing.TB) {
 	t.Helper()
 	c.loadComponent(t, "kube-scheduler")
-	Must(t, os.Remove(c.Master.Path(schedulerPatch)))
+	expect.Must(t, os.Remove(c.Master.Path(schedulerPatch)))
 	c.kubeadm(t, "init phase control-plane scheduler")
 }
 
@@ -94,7 +95,7 @@ func (c *Cluster) RestoreKubeScheduler(t testing.TB) {
 func (c *Cluster) register(t testing.TB, n *Node) {
 	t.Helper()
 	const role = "node-role.kubernetes.io/control-plane"
-	Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		node, err := c.Client.CoreV1().Nodes().Get(t.Context(), n.Name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -112,7 +113,7 @@ func (c *Cluster) register(t testing.TB, n *Node) {
 // WaitForNodes waits until every node is Ready, and has lost the taints that say otherwise.
 func (c *Cluster) WaitForNodes(t testing.TB) {
 	t.Helper()
-	Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		nodes, err := c.Client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err

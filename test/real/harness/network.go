@@ -12,6 +12,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
+
+	"berth.dev/berth/test/expect"
 )
 
 // apiServiceAddress is the cluster IP of the Service `kubernetes`.
@@ -31,7 +33,7 @@ func (c *Cluster) connect(t testing.TB) {
 	// A bridge with no address of its own takes a port's, and changes it as ports come.
 	bridge.Name, bridge.HardwareAddr = fmt.Sprint("lan", c.number), net.HardwareAddr{2, 0, 0, 0, 0, c.number}
 	addLink(t, bridge)
-	Must(t, netlink.AddrAdd(bridge, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(c.address(1), subnetBits))}))
+	expect.Must(t, netlink.AddrAdd(bridge, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(c.address(1), subnetBits))}))
 	for _, node := range c.Nodes() {
 		veth := netlink.NewVeth(netlink.NewLinkAttrs())
 		veth.Name, veth.MasterIndex, veth.PeerName, veth.PeerNamespace = fmt.Sprint(node.Name, c.number), bridge.Index, "eth0", netlink.NsPid(node.pid)
@@ -42,29 +44,29 @@ func (c *Cluster) connect(t testing.TB) {
 
 func addLink(t testing.TB, link netlink.Link) {
 	t.Helper()
-	Must(t, netlink.LinkAdd(link))
-	t.Cleanup(func() { Must(t, netlink.LinkDel(link)) })
-	Must(t, netlink.LinkSetUp(link))
+	expect.Must(t, netlink.LinkAdd(link))
+	t.Cleanup(func() { expect.Must(t, netlink.LinkDel(link)) })
+	expect.Must(t, netlink.LinkSetUp(link))
 }
 
 func (c *Cluster) configureNetwork(t testing.TB, node *Node) {
 	t.Helper()
 	namespace, err := netns.GetFromPid(node.pid)
-	Must(t, err)
+	expect.Must(t, err)
 	defer namespace.Close()
 	inside, err := netlink.NewHandleAt(namespace, syscall.NETLINK_ROUTE)
-	Must(t, err)
+	expect.Must(t, err)
 	defer inside.Close()
 
 	loopback, err := inside.LinkByName("lo")
-	Must(t, err)
+	expect.Must(t, err)
 	eth0, err := inside.LinkByName("eth0")
-	Must(t, err)
+	expect.Must(t, err)
 	address := &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(node.Address, subnetBits))}
-	Must(t, errors.Join(inside.LinkSetUp(loopback), inside.LinkSetUp(eth0), inside.AddrAdd(eth0, address)))
+	expect.Must(t, errors.Join(inside.LinkSetUp(loopback), inside.LinkSetUp(eth0), inside.AddrAdd(eth0, address)))
 
 	route := func(to netip.Prefix, via *Node) {
-		Must(t, inside.RouteAdd(&netlink.Route{Dst: ipNet(to), Gw: via.Address.AsSlice()}))
+		expect.Must(t, inside.RouteAdd(&netlink.Route{Dst: ipNet(to), Gw: via.Address.AsSlice()}))
 	}
 	for _, other := range c.Nodes() {
 		if other != node {
@@ -72,7 +74,7 @@ func (c *Cluster) configureNetwork(t testing.TB, node *Node) {
 		}
 	}
 	if node == c.Master {
-		Must(t, inside.AddrAdd(loopback, &netlink.Addr{IPNet: ipNet(apiServiceAddress)}))
+		expect.Must(t, inside.AddrAdd(loopback, &netlink.Addr{IPNet: ipNet(apiServiceAddress)}))
 	} else {
 		route(apiServiceAddress, c.Master)
 	}

@@ -18,6 +18,7 @@ import (
 	"text/template"
 
 	"berth.dev/berth/test/chart"
+	"berth.dev/berth/test/expect"
 )
 
 const logTail = 30
@@ -48,12 +49,12 @@ func (n *Node) start(t testing.TB, programs ...string) {
 	t.Helper()
 	var err error
 	n.root, err = os.MkdirTemp(os.Getenv(dirVariable), n.Name+"-")
-	Must(t, err)
+	expect.Must(t, err)
 	for _, dir := range []string{"/etc/kubernetes/manifests", "/var/log", "/tmp"} {
-		Must(t, os.MkdirAll(n.Path(dir), 0o755))
+		expect.Must(t, os.MkdirAll(n.Path(dir), 0o755))
 	}
-	Must(t, os.Chmod(n.root, 0o755))
-	Must(t, os.Symlink("../run", n.Path("/var/run")))
+	expect.Must(t, os.Chmod(n.root, 0o755))
+	expect.Must(t, os.Symlink("../run", n.Path("/var/run")))
 	for path, content := range map[string]string{
 		"/etc/hostname":                n.Name,
 		"/etc/hosts":                   fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", n.Address, n.Name),
@@ -76,7 +77,7 @@ func (n *Node) start(t testing.TB, programs ...string) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
 	}
-	Must(t, cmd.Start())
+	expect.Must(t, cmd.Start())
 	n.pid = cmd.Process.Pid
 	exited := make(chan error, 1)
 	go func() {
@@ -91,7 +92,7 @@ func (n *Node) start(t testing.TB, programs ...string) {
 		}
 	})
 
-	Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		select {
 		case err := <-exited:
 			t.Fatalf("the init of %s ended: %v", n.Name, err)
@@ -112,16 +113,16 @@ func (n *Node) Path(path string) string { return filepath.Join(n.root, path) }
 // WriteFile writes a file on the node's disk, whole or not at all, and makes its directory.
 func (n *Node) WriteFile(t testing.TB, path, content string) {
 	t.Helper()
-	Must(t, os.MkdirAll(filepath.Dir(n.Path(path)), 0o755))
-	Must(t, os.WriteFile(n.Path("/tmp/incomplete"), []byte(content), 0o644))
-	Must(t, os.Rename(n.Path("/tmp/incomplete"), n.Path(path)))
+	expect.Must(t, os.MkdirAll(filepath.Dir(n.Path(path)), 0o755))
+	expect.Must(t, os.WriteFile(n.Path("/tmp/incomplete"), []byte(content), 0o644))
+	expect.Must(t, os.Rename(n.Path("/tmp/incomplete"), n.Path(path)))
 }
 
 // Run runs a program in the node, and returns its standard output.
 func (n *Node) Run(t testing.TB, argv ...string) string {
 	t.Helper()
 	output, err := n.run(t, nil, argv...)
-	Must(t, err)
+	expect.Must(t, err)
 	return output
 }
 
@@ -141,7 +142,7 @@ func (n *Node) RestartKubelet(t testing.TB) {
 	t.Helper()
 	old := n.kubeletPID(t)
 	n.signalKubelet(t, "KILL")
-	Eventually(t, func() error {
+	expect.Eventually(t, func() error {
 		if pid := n.kubeletPID(t); pid == old || pid == "" {
 			return fmt.Errorf("%s has no new kubelet", n.Name)
 		}
@@ -167,7 +168,7 @@ func (n *Node) signalKubelet(t testing.TB, signal string) {
 func (n *Node) kubeletPID(t testing.TB) string {
 	t.Helper()
 	pid, err := os.ReadFile(n.Path("/var/log/kubelet.pid"))
-	Must(t, err)
+	expect.Must(t, err)
 	return string(pid)
 }
 
@@ -189,8 +190,8 @@ func (n *Node) showLogs(t testing.TB) {
 func render[T any](t testing.TB, name string, data T) string {
 	t.Helper()
 	parsed, err := template.ParseFS(files, "files/"+name)
-	Must(t, err)
+	expect.Must(t, err)
 	var text strings.Builder
-	Must(t, parsed.Execute(&text, data))
+	expect.Must(t, parsed.Execute(&text, data))
 	return text.String()
 }

@@ -1,0 +1,72 @@
+package plugin
+
+import (
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules"
+)
+
+// These are the hooks for reports and /metrics. None of them runs in a scheduling cycle.
+
+// Explainer is a filter that can put its refusals into words, for kubectl berth explain.
+type Explainer interface {
+	fwk.FilterPlugin
+	// Explain returns why Filter refuses the node. Both must take the decision from one function. For a node of the
+	// pod's own pool that Filter lets it on, Explain may say why it is full, in refusals with no Reason.
+	Explain(ctx context.Context, cluster Cluster, state fwk.CycleState, pod *v1.Pod, node fwk.NodeInfo) []Refusal
+}
+
+// StartChecker is a plugin that knows when a pod can't start on the node that it has.
+type StartChecker interface {
+	fwk.Plugin
+	// WhyNoStart returns why the pod can't start on its node, or nil if it can.
+	WhyNoStart(ctx context.Context, pod *v1.Pod, node fwk.NodeInfo) *Refusal
+}
+
+// NodeReader is a plugin with figures for kubectl berth nodes and /metrics.
+type NodeReader interface {
+	// ReadNode runs outside a scheduling cycle, and must not block.
+	ReadNode(ctx context.Context, node fwk.NodeInfo) Reading
+}
+
+// ClusterReader is a plugin with facts that belong to no node.
+type ClusterReader interface {
+	// ReadCluster runs outside a scheduling cycle, and must not block.
+	ReadCluster(ctx context.Context) ClusterReading
+}
+
+// Auditor is a plugin that finds what its rule would not have allowed, for kubectl berth audit.
+type Auditor interface {
+	Audit(ctx context.Context, cluster Cluster) []Finding
+}
+
+// Tenants returns the pods that an audit holds to the rules. That leaves out those that serve the node or the cluster,
+// but not those whose own selectors pin them, since anyone can write one.
+func Tenants(cluster Cluster, node fwk.NodeInfo) []*v1.Pod {
+	return slices.DeleteFunc(cluster.OrdinaryPods(node), func(pod *v1.Pod) bool {
+		unselective := *pod
+		unselective.Spec.NodeSelector, unselective.Spec.Affinity = nil, nil
+		return pod.DeletionTimestamp != nil || rules.ControlPlane{}.Pinned(&unselective) != ""
+	})
+}
+
+// Cluster is the cluster that a report is about.
+type Cluster interface {
+	// Nodes returns every node with its pods, in order of name.
+	Nodes() []fwk.NodeInfo
+	// IsDaemonOrStatic reports whether the pod comes with its node, and never leaves it.
+	IsDaemonOrStatic(pod *v1.Pod) bool
+	// OrdinaryPods returns a node's other pods, in order of namespace and name.
+	OrdinaryPods(node fwk.NodeInfo) []*v1.Pod
+	// MovablePods is OrdinaryPods less the pods that are terminating, or are pinned to the node as system-critical ones are.
+	MovablePods(node fwk.NodeInfo) []*v1.Pod
+	// SchedulerName is the name by which a pod chooses Berth.
+	SchedulerName() string
+	// Command returns a kubectl command line on one object, safe to paste. The verb may be several words.
+	Command(verb string, object kube.Object) string
+}

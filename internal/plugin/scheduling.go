@@ -1,0 +1,21 @@
+package plugin
+
+import (
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+// These are the hooks that Berth's scheduler adds to the framework's. A plugin that ranks nodes adds a Ranker to the
+// cycle's state instead.
+
+// Leader is a plugin with work to do between cycles, which a standby must leave alone.
+type Leader interface {
+	// Lead starts the work, unless it has started. It does not block.
+	Lead()
+}
+
+// Overrider is a plugin that runs after an in-tree one, and replaces its state for some pods.
+type Overrider interface {
+	// Overrides reports whether this pod is such a one. The rankers must have run.
+	Overrides(state fwk.CycleState, pod *v1.Pod) bool
+}

@@ -1,0 +1,235 @@
+package rebalance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+const (
+	pollInterval = 500 * time.Millisecond
+	// startGrace is how long a request that was sent may take to show any effect.
+	startGrace = 10 * time.Second
+	// restartedAt is the annotation that kubectl rollout restart sets.
+	restartedAt = "kubectl.kubernetes.io/restartedAt"
+)
+
+// ErrChanged means that a move was not made, because its pod or workload is no longer as the plan saw it.
+var ErrChanged = errors.New("the pod or its workload has changed since the plan")
+
+// StopError says why a move did not work out, where no request has failed.
+type StopError string
+
+func (s StopError) Error() string { return string(s) }
+
+// Record describes a move that is under way. It holds all that Await and Helped need, so that another process can finish it.
+type Record struct {
+	Pod v1.ObjectReference `json:"pod"`
+	// Workload is the pod's Deployment, or else its controller.
+	Workload v1.ObjectReference `json:"workload"`
+	Cause    Cause              `json:"cause"`
+	From     string             `json:"from"`
+	FromTier rules.Tier         `json:"fromTier"`
+	// To is empty if no node is expected to take the replacement.
+	To string `json:"to,omitempty"`
+	// Restart is set for a rolling restart, whose replacement has another controller.
+	Restart bool `json:"restart,omitempty"`
+	// WasReady is set if the replacement must become Ready, and not only be bound.
+	WasReady bool `json:"wasReady,omitempty"`
+	// Selector and Controller find the workload's pods, of which Before existed before the move.
+	Selector   string      `json:"selector"`
+	Controller types.UID   `json:"controller"`
+	Before     []types.UID `json:"before"`
+}
+
+// Mover moves one pod: Prepare, Start, then Await.
+type Mover struct {
+	Client kubernetes.Interface
+	// EvictionTimeout bounds the wait for an eviction to be allowed, and Timeout that for the replacement.
+	EvictionTimeout, Timeout time.Duration
+	// Unattended is as in Options.
+	Unattended bool
+	Progress   func(line string)
+}
+
+func referenceTo(object cluster.Object) v1.ObjectReference {
+	kind := cluster.KindOf(object)
+	return v1.ObjectReference{APIVersion: kind.APIVersion, Kind: kind.Name, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
+}
+
+// Prepare checks the move against the workload's pods as they are now. It changes nothing.
+func (m *Mover) Prepare(ctx context.Context, move Move) (Record, error) {
+	record := Record{
+		Pod: referenceTo(move.pod), Workload: referenceTo(move.owner), Cause: move.cause, From: move.From, FromTier: move.fromTier, To: move.To,
+		Restart: move.restart != nil, Selector: selectorOf(move.owner), Controller: controllerUID(move.pod),
+	}
+	replicas, err := m.replicas(ctx, record)
+	if err != nil {
+		return record, err
+	}
+	i := slices.IndexFunc(replicas, func(pod *v1.Pod) bool { return pod.UID == move.pod.UID })
+	if i < 0 || replicas[i].DeletionTimestamp != nil || protected(replicas[i]) != "" || m.Unattended && unavailable(move, replicas) != "" {
+		return record, ErrChanged
+	}
+	record.WasReady = isReady(replicas[i])
+	for _, pod := range replicas {
+		record.Before = append(record.Before, pod.UID)
+	}
+	return record, nil
+}
+
+// selectorOf spares the server a list of the whole namespace.
+func selectorOf(owner cluster.Object) string {
+	selector := &metav1.LabelSelector{MatchLabels: workload.Template(owner).Labels}
+	if deployment, ok := owner.(*appsv1.Deployment); ok {
+		selector = deployment.Spec.Selector
+	}
+	if converted, err := metav1.LabelSelectorAsSelector(selector); err == nil {
+		return converted.String()
+	}
+	return ""
+}
+
+// replicas returns the workload's unfinished pods.
+func (m *Mover) replicas(ctx context.Context, record Record) ([]*v1.Pod, error) {
+	list, err := m.Client.CoreV1().Pods(record.Pod.Namespace).List(ctx, metav1.ListOptions{LabelSelector: record.Selector})
+	if err != nil {
+		return nil, fmt.Errorf("listing the pods of namespace %s: %w", record.Pod.Namespace, err)
+	}
+	var replicas []*v1.Pod
+	for i := range list.Items {
+		pod := &list.Items[i]
+		// A Deployment names each ReplicaSet after itself and the hash that labels its pods.
+		ref, hash := metav1.GetControllerOfNoCopy(pod), pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
+		if ref != nil && !podutil.IsPodTerminal(pod) && (ref.UID == record.Controller || record.Restart && ref.Name == record.Workload.Name+"-"+hash) {
+			replicas = append(replicas, pod)
+		}
+	}
+	return replicas, nil
+}
+
+// Start evicts the pod, or restarts its Deployment. After ErrChanged or a StopError, nothing has been changed.
+func (m *Mover) Start(ctx context.Context, move Move) error {
+	// No budget guards a rollout, so the Eviction API is asked first whether the pod may be disrupted.
+	err := m.evict(ctx, move.pod, move.restart != nil)
+	if err == nil && move.restart != nil {
+		// The resource version keeps this from acting on a strategy or a replica count that the plan has not seen.
+		patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`,
+			move.restart.ResourceVersion, restartedAt, time.Now().UTC().Format(time.RFC3339Nano))
+		_, err = m.Client.AppsV1().Deployments(move.Namespace).Patch(ctx, move.Restart, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		if err != nil {
+			err = fmt.Errorf("restarting Deployment %s: %w", cluster.NameOf(move.restart), err)
+		}
+	}
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return ErrChanged
+	}
+	return err
+}
+
+func (m *Mover) evict(ctx context.Context, pod *v1.Pod, dryRun bool) error {
+	eviction := &policyv1.Eviction{
+		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	}
+	if dryRun {
+		eviction.DeleteOptions.DryRun = []string{metav1.DryRunAll}
+	}
+	var refusal string
+	err := wait.PollUntilContextTimeout(ctx, 2*pollInterval, m.EvictionTimeout, true, func(context.Context) (bool, error) {
+		// The request outlives the wait, so that it is known whether the pod was evicted. Retries are off, since the
+		// client would sit out the server's Retry-After in silence.
+		err := m.Client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+			MaxRetries(0).Body(eviction).Do(ctx).Error()
+		if !apierrors.IsTooManyRequests(err) {
+			return true, err
+		}
+		// A busy server and a webhook also answer 429.
+		now := "the API server answers: " + err.Error()
+		if apierrors.HasStatusCause(err, policyv1.DisruptionBudgetCause) {
+			now = "its disruption budget allows none"
+		}
+		if now != refusal {
+			refusal = now
+			m.Progress("      waiting to evict it: " + refusal)
+		}
+		return false, nil
+	})
+	switch {
+	case err == nil:
+		return nil
+	case refusal != "" && wait.Interrupted(err) && ctx.Err() == nil:
+		return StopError(fmt.Sprintf("no eviction of %s was allowed within %s: %s", cluster.NameOf(pod), m.EvictionTimeout, refusal))
+	default:
+		return fmt.Errorf("evicting %s: %w", cluster.NameOf(pod), err)
+	}
+}
+
+// Await waits for the old pod to go, since the next move may need its room, and for its replacement to come up. It
+// returns the replacement if it has seen one, and ErrChanged if the move turns out never to have started.
+func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, err error) {
+	began := time.Now()
+	var listErr error
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, m.Timeout, true, func(polling context.Context) (bool, error) {
+		replicas, err := m.replicas(polling, record)
+		if polling.Err() == nil {
+			listErr = err
+		}
+		if err != nil {
+			return false, nil //nolint:nilerr // One failed list says nothing of the move.
+		}
+		var old *v1.Pod
+		for _, pod := range replicas {
+			switch {
+			case pod.UID == record.Pod.UID:
+				old = pod
+			case !slices.Contains(record.Before, pod.UID) && pod.DeletionTimestamp == nil:
+				replacement = pod
+			}
+		}
+		if old != nil && old.DeletionTimestamp == nil && !record.Restart && time.Since(began) > startGrace {
+			return false, ErrChanged
+		}
+		up := replacement != nil && replacement.Spec.NodeName != "" && (isReady(replacement) || !record.WasReady)
+		return old == nil && (up || record.To == ""), nil
+	})
+	switch {
+	case !wait.Interrupted(err) || ctx.Err() != nil:
+		return replacement, err
+	case listErr != nil:
+		return replacement, listErr
+	default:
+		return replacement, StopError(fmt.Sprintf("%s/%s was not replaced by a Ready pod within %s", record.Pod.Namespace, record.Pod.Name, m.Timeout))
+	}
+}
+
+// Helped reports whether the replacement is better placed than the old pod was. s must have been read after the move.
+func Helped(s *simulator.Scheduler, record Record, replacement *v1.Pod) bool {
+	if record.Cause == Overload {
+		return replacement == nil || replacement.Spec.NodeName != record.From
+	}
+	node := cluster.Get[*v1.Node](s.State, "", replacement.Spec.NodeName)
+	return node != nil && s.Ranking(replacement).Tier(node) < record.FromTier
+}
+
+// Refused reports whether an error of Start's is the server's refusal, so that nothing can have changed.
+func Refused(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}

@@ -1,0 +1,83 @@
+package rebalance
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator"
+)
+
+// samplesToEvict keeps one spike from costing a pod.
+const samplesToEvict = 2
+
+// Overloads follows the nodes that are measured to be over their limit. The zero value knows of none.
+type Overloads struct {
+	streaks map[string]streak
+}
+
+// streak is a node's unbroken run of samples over its limit.
+type streak struct {
+	samples int
+	latest  time.Time
+	// relieved is set from a move until the next look at the node, whose sample may be from before the pod left.
+	relieved bool
+}
+
+func (s streak) with(sampled time.Time) streak {
+	switch {
+	case s.relieved:
+		return streak{latest: sampled}
+	case sampled.After(s.latest):
+		return streak{samples: s.samples + 1, latest: sampled}
+	default:
+		return s
+	}
+}
+
+// Relieve takes in the cluster's samples. If a node has been over its limit for long enough, it returns the move of the
+// guest that is furthest above its charge and may be moved. Otherwise it returns nil.
+func (o *Overloads) Relieve(s *simulator.Scheduler, options Options) *Move {
+	last, overloads := o.streaks, map[string]*plugin.Overload{}
+	o.streaks = map[string]streak{}
+	var due []*v1.Node
+	for _, reader := range plugin.All[plugin.NodeReader](s.Berth.Framework()) {
+		for _, info := range s.Nodes() {
+			name := info.Node().Name
+			if overload := reader.ReadNode(s.Context(), info).Overload; overload != nil {
+				overloads[name], o.streaks[name] = overload, last[name].with(overload.Sampled)
+				if o.streaks[name].samples >= samplesToEvict {
+					due = append(due, info.Node())
+				}
+			}
+		}
+	}
+	for _, node := range due {
+		p := &planner{Scheduler: s, Options: options, replicas: replicasByController(s.State)}
+		if move := p.relieve(node, overloads[node.Name]); move != nil {
+			o.streaks[node.Name] = streak{relieved: true}
+			return move
+		}
+	}
+	return nil
+}
+
+func (p *planner) relieve(node *v1.Node, overload *plugin.Overload) *Move {
+	for _, pod := range overload.Guests {
+		move := p.newMove(pod, node)
+		move.cause, move.Why = Overload, node.Name+" "+overload.Text
+		p.chooseMethod(&move)
+		if obstacle, _ := p.obstacle(move); obstacle != "" {
+			continue
+		}
+		outcome, undo := p.tryMove(move)
+		undo()
+		move.To = outcome.Node
+		// An eviction helps even if the replacement must wait. A rolling restart would then keep the old pod.
+		if move.To != "" || move.restart == nil {
+			return &move
+		}
+	}
+	return nil
+}

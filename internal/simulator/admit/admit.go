@@ -1,0 +1,218 @@
+// Package admit does to a new or changed object what the API server would, with Kubernetes' own admission plugins and
+// validation. It runs no webhook.
+package admit
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/admission"
+	"k8s.io/apiserver/pkg/authentication/user"
+	"k8s.io/kubernetes/pkg/apis/core"
+	coreconversion "k8s.io/kubernetes/pkg/apis/core/v1"
+	"k8s.io/kubernetes/plugin/pkg/admission/limitranger"
+	podsecurity "k8s.io/pod-security-admission/api"
+	"k8s.io/pod-security-admission/policy"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/simulator/cluster"
+)
+
+// Rule is a part of the API server that can refuse a pod.
+type Rule string
+
+// The values of Rule. Most are the names of admission plugins.
+const (
+	Validation      Rule = "Validation"
+	LimitRanger     Rule = "LimitRanger"
+	ResourceQuota   Rule = "ResourceQuota"
+	PodSecurity     Rule = "PodSecurity"
+	RuntimeClass    Rule = "RuntimeClass"
+	Priority        Rule = "Priority"
+	PoolEnforcement Rule = "PoolEnforcement"
+	// FailedCreate is a refusal that only the pod's controller has reported, such as a webhook's.
+	FailedCreate Rule = "FailedCreate"
+)
+
+// Refusal is why the API server does not create a pod.
+type Refusal struct {
+	Rule Rule
+	Text string
+	// Object is the LimitRange, quota, namespace or pool that refuses, if one does.
+	Object cluster.Object
+	// Lacking is how much more a full quota would need to take the pod, and Usage is what the pod takes of it.
+	Lacking, Usage v1.ResourceList
+}
+
+// Server admits pods to one state. It reads each thing when it first needs it, so make a new one after a change to
+// anything but pods and claims.
+type Server struct {
+	// Provisioned holds the StorageClasses that have been taken to make a volume which every node can reach.
+	Provisioned sets.Set[string]
+
+	state   *cluster.State
+	quotas  map[string][]v1.ResourceQuota
+	classes func() classPlugins
+	pools   func() *enforcement
+	volumes func() map[string]*v1.PersistentVolume
+}
+
+// New returns a Server for a state whose quotas have been through SettleQuotas.
+func New(state *cluster.State) *Server {
+	s := &Server{Provisioned: sets.New[string](), state: state, quotas: map[string][]v1.ResourceQuota{}}
+	s.classes, s.pools, s.volumes = sync.OnceValue(s.newClassPlugins), sync.OnceValue(s.newEnforcement), sync.OnceValue(s.listVolumes)
+	return s
+}
+
+// Create is Prepare and then Charge.
+func (s *Server) Create(pod *v1.Pod) (*v1.Pod, *Refusal) {
+	pod, refusal := s.Prepare(pod)
+	if refusal == nil {
+		refusal = s.Charge(pod)
+	}
+	return pod, refusal
+}
+
+// Prepare returns a copy of a new pod as it would be stored, and the first refusal that is not a quota's.
+func (s *Server) Prepare(pod *v1.Pod) (*v1.Pod, *Refusal) {
+	pod = pod.DeepCopy()
+	namespace := cluster.Get[*v1.Namespace](s.state, "", pod.Namespace)
+	if namespace == nil {
+		namespace = &v1.Namespace{}
+	}
+	mergeLabelKeys(pod)
+	s.optIn(pod, namespace)
+
+	internal := convert(pod, coreconversion.Convert_v1_Pod_To_core_Pod)
+	refusals := []*Refusal{validate(internal), s.applyLimitRanges(internal), s.applyClasses(internal)}
+	pod.Spec = *convert(&internal.Spec, coreconversion.Convert_core_PodSpec_To_v1_PodSpec)
+	refusals = append(refusals, checkSecurity(pod, namespace), s.enforcePools(pod, namespace))
+	if i := slices.IndexFunc(refusals, func(refusal *Refusal) bool { return refusal != nil }); i >= 0 {
+		return pod, refusals[i]
+	}
+	return pod, nil
+}
+
+// schedulingField matches the fields that bear on scheduling. People leave the rest, such as images, out of the files
+// that they write for a question, and a snapshot redacts it.
+var schedulingField = regexp.MustCompile(`\.(resources|affinity|topologySpreadConstraints|tolerations|nodeSelector|schedulingGates|hostPort|\w+ClassName)\b`)
+
+func validate(pod *core.Pod) *Refusal {
+	errs := validatePodCreate(pod)
+	i := slices.IndexFunc(errs, func(err *field.Error) bool { return schedulingField.MatchString(err.Field) })
+	if i < 0 {
+		return nil
+	}
+	return &Refusal{Rule: Validation, Text: "the pod is not valid: " + errs[i].Error()}
+}
+
+// SetDefaultLimits gives a pod the defaults of its namespace's LimitRanges, and does nothing else of admission.
+func SetDefaultLimits(state *cluster.State, pod *v1.Pod) {
+	for _, limits := range limitRangesOf(state, pod.Namespace) {
+		internal := convert(pod.DeepCopy(), coreconversion.Convert_v1_Pod_To_core_Pod)
+		utilruntime.Must(limitranger.PodMutateLimitFunc(limits, internal)) // It returns no error.
+		pod.Spec = *convert(&internal.Spec, coreconversion.Convert_core_PodSpec_To_v1_PodSpec)
+	}
+}
+
+func limitRangesOf(state *cluster.State, namespace string) []*v1.LimitRange {
+	return cluster.Where(state, func(limits *v1.LimitRange) bool { return limits.Namespace == namespace })
+}
+
+func (s *Server) applyLimitRanges(pod *core.Pod) *Refusal {
+	ranges := limitRangesOf(s.state, pod.Namespace)
+	var first *Refusal
+	refuse := func(limits *v1.LimitRange, format string, args ...any) {
+		if first == nil {
+			first = &Refusal{Rule: LimitRanger, Object: limits, Text: "LimitRange " + limits.Name + " " + fmt.Sprintf(format, args...)}
+		}
+	}
+	for _, limits := range ranges {
+		utilruntime.Must(limitranger.PodMutateLimitFunc(limits, pod)) // It returns no error.
+		if invalid := validate(pod); invalid != nil {
+			refuse(limits, "%s", describeDefault(pod, invalid))
+		}
+	}
+	for _, limits := range ranges {
+		if err := limitranger.PodValidateLimitFunc(limits, pod); err != nil {
+			refuse(limits, "refuses it: %s", strings.Join(strings.Fields(strings.Trim(err.Error(), "[]")), " "))
+		}
+	}
+	return first
+}
+
+// describeDefault says how a LimitRange's defaults have made a pod invalid.
+func describeDefault(pod *core.Pod, invalid *Refusal) string {
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, name := range []core.ResourceName{core.ResourceCPU, core.ResourceMemory, core.ResourceEphemeralStorage} {
+			request := container.Resources.Requests[name]
+			if limit, limited := container.Resources.Limits[name]; limited && limit.Cmp(request) < 0 {
+				return fmt.Sprintf("gives container %s a default %s limit of %s, which is below its request of %s", container.Name, name, &limit, &request)
+			}
+		}
+	}
+	return "adds defaults, after which " + invalid.Text
+}
+
+var securityChecks = sync.OnceValue(func() policy.Evaluator {
+	evaluator, err := policy.NewEvaluator(policy.DefaultChecks(), nil)
+	utilruntime.Must(err) // The default checks are valid.
+	return evaluator
+})
+
+func checkSecurity(pod *v1.Pod, namespace *v1.Namespace) *Refusal {
+	open := podsecurity.LevelVersion{Level: podsecurity.LevelPrivileged, Version: podsecurity.LatestVersion()}
+	// As in the API server, a label that can't be parsed gives the strictest level.
+	wanted, _ := podsecurity.PolicyToEvaluate(namespace.Labels, podsecurity.Policy{Enforce: open, Audit: open, Warn: open})
+	if wanted.Enforce.Level == podsecurity.LevelPrivileged {
+		return nil
+	}
+	result := policy.AggregateCheckResults(securityChecks().EvaluatePod(wanted.Enforce, &pod.ObjectMeta, &pod.Spec))
+	if result.Allowed {
+		return nil
+	}
+	return &Refusal{Rule: PodSecurity, Object: namespace, Text: fmt.Sprintf("namespace %s enforces the %s Pod Security Standard, which the pod breaks: %s",
+		namespace.Name, wanted.Enforce.Level, result.ForbiddenDetail())}
+}
+
+// creation is the request that creates a pod, of either the internal or the versioned type.
+func creation(pod kube.Object) admission.Attributes {
+	return admission.NewAttributesRecord(pod, nil, v1.SchemeGroupVersion.WithKind("Pod"), pod.GetNamespace(), pod.GetName(),
+		v1.SchemeGroupVersion.WithResource("pods"), "", admission.Create, nil, false, &user.DefaultInfo{})
+}
+
+func mutate(plugin admission.MutationInterface, pod *core.Pod) error {
+	return plugin.Admit(context.Background(), creation(pod), nil)
+}
+
+// Cause returns the message of a refused request, less its opening words, which only name the object.
+func Cause(message string) string {
+	if _, cause, found := strings.Cut(message, " is forbidden: "); found {
+		return cause
+	}
+	return strings.TrimPrefix(message, "Error creating: ")
+}
+
+// created is the type of the condition that marks a refused pod. No API server stores it.
+const created v1.PodConditionType = "berth.dev/Created"
+
+// MarkRefused records on a pod that it stands for one which the API server refuses.
+func MarkRefused(pod *v1.Pod, refusal *Refusal) {
+	pod.Status.Conditions = []v1.PodCondition{{Type: created, Status: v1.ConditionFalse, Reason: string(refusal.Rule), Message: refusal.Text}}
+}
+
+// RefusalOf returns the rule and the text that MarkRefused recorded, or nil.
+func RefusalOf(pod *v1.Pod) *Refusal {
+	if conditions := pod.Status.Conditions; len(conditions) == 1 && conditions[0].Type == created {
+		return &Refusal{Rule: Rule(conditions[0].Reason), Text: conditions[0].Message}
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package simulator
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+// Outcome is what the scheduler did with a pod.
+type Outcome struct {
+	// Node is empty if the pod stays Pending.
+	Node string
+	// Victims is the pods that it preempted.
+	Victims []*v1.Pod
+	// Reclaimed is set if they were borrowers in its pool.
+	Reclaimed bool
+}
+
+// Place schedules a pod and, if a node has room, binds it there in place of any pod of its name. A pool's
+// member makes room by evicting borrowers, if the pool's terms allow it.
+func (s *Scheduler) Place(pod *v1.Pod) (string, Undo) {
+	outcome, undo := s.PlaceOrReclaim(pod)
+	return outcome.Node, undo
+}
+
+func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Undo, *framework.FitError) {
+	if workload.RefusalOf(pod) != nil {
+		return "", Nothing, nil
+	}
+	if name := pod.Spec.NodeName; name != "" {
+		if s.Node(name) == nil {
+			return "", Nothing, nil
+		}
+		return name, s.Put(bound(state, pod, name)), nil
+	}
+	profile, seen := s.ProfileOf(pod), s.visible(pod)
+	info, err := framework.NewPodInfo(seen)
+	if err != nil || len(s.holds(profile, seen)) > 0 {
+		return "", Nothing, nil
+	}
+	s.refresh()
+	result, err := s.search.SchedulePod(s.ctx, profile.framework, state, &framework.QueuedPodInfo{PodInfo: info})
+	if err != nil {
+		// A plugin's error leaves the pod Pending too, and Diagnose reports it.
+		unfit, _ := errors.AsType[*framework.FitError](err)
+		return "", Nothing, unfit
+	}
+	// Reserving takes the pod's volumes and devices out of the next pod's reach.
+	node := result.SuggestedHost
+	unreserve := Undo(func() { profile.framework.RunReservePluginsUnreserve(s.ctx, state, seen, node) })
+	if !profile.framework.RunReservePluginsReserve(s.ctx, state, seen, node).IsSuccess() {
+		unreserve()
+		return "", Nothing, nil
+	}
+	s.journal.record(unreserve)
+	return node, unreserve.Then(s.Put(bound(state, pod, node))), nil
+}
+
+func bound(state fwk.CycleState, pod *v1.Pod, node string) *v1.Pod {
+	pod = plugin.AsBound(state, pod, node)
+	pod.Status.NominatedNodeName = ""
+	pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now()}}
+	return pod
+}
+
+// PlaceAll schedules pods for good, as the queue would: by priority, then in the order given, preempting where
+// it must, and trying again while that helps. It returns an Outcome for each.
+func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
+	waiting := slices.Clone(pods)
+	slices.SortStableFunc(waiting, func(a, b *v1.Pod) int { return cmp.Compare(corev1helpers.PodPriority(b), corev1helpers.PodPriority(a)) })
+	outcomes := make(map[*v1.Pod]Outcome, len(pods))
+	// refused holds the likenesses that have failed since the cluster last changed.
+	refused := sets.New[string]()
+	for before := -1; len(waiting) != before; {
+		before = len(waiting)
+		waiting = slices.DeleteFunc(waiting, func(pod *v1.Pod) bool {
+			likeness := workload.Likeness(pod)
+			if refused.Has(likeness) {
+				return false
+			}
+			outcomes[pod], _ = s.PlaceOrPreempt(pod)
+			if outcomes[pod].Node == "" {
+				refused.Insert(likeness)
+				return false
+			}
+			refused.Clear()
+			return true
+		})
+	}
+	return outcomes
+}
+
+// PlaceOrPreempt is Place, and takes other pods off a node if that is the only way.
+func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) (Outcome, Undo) {
+	state := framework.NewCycleState()
+	outcome, undo, unfit := s.placeOrReclaim(pod, state)
+	if unfit == nil {
+		return outcome, undo
+	}
+	nominated, victims := s.victims(unfit, state)
+	if len(victims) == 0 {
+		return Outcome{}, Nothing
+	}
+	restore := Nothing
+	for _, victim := range victims {
+		restore = restore.Then(s.Remove(victim))
+	}
+	pod = pod.DeepCopy()
+	pod.Status.NominatedNodeName = nominated
+	node, undo := s.Place(pod)
+	if node == "" {
+		restore()
+		return Outcome{}, Nothing
+	}
+	return Outcome{Node: node, Victims: victims}, restore.Then(undo)
+}
+
+// victims is DefaultPreemption's choice, without its evictions.
+func (s *Scheduler) victims(unfit *framework.FitError, state fwk.CycleState) (string, []*v1.Pod) {
+	pod, profile := unfit.Pod, s.ProfileOf(unfit.Pod).framework
+	stock, on := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
+	if !on || !profile.HasPostFilterPlugins() {
+		return "", nil
+	}
+	statuses, nominated := unfit.Diagnosis.NodeToStatus, pod.Status.NominatedNodeName
+	if eligible, _ := stock.PodEligibleToPreemptOthers(s.ctx, pod, statuses.Get(nominated)); !eligible {
+		// If it has preempted already, its victims are on their way out.
+		return nominated, cluster.Where(s.State, func(other *v1.Pod) bool {
+			return nominated != "" && other.Spec.NodeName == nominated && other.DeletionTimestamp != nil && !podutil.IsPodTerminal(other)
+		})
+	}
+	nodes, err := statuses.NodesForStatusCode(s.snapshot.NodeInfos(), fwk.Unschedulable)
+	if err != nil {
+		return "", nil
+	}
+	// Most pods outrank no one, and a dry run copies each node to find that out.
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(info fwk.NodeInfo) bool {
+		return !slices.ContainsFunc(info.GetPods(), func(other fwk.PodInfo) bool {
+			return corev1helpers.PodPriority(other.GetPod()) < corev1helpers.PodPriority(pod)
+		})
+	})
+	if len(nodes) == 0 {
+		return "", nil
+	}
+	_, wanted := stock.GetOffsetAndNumCandidates(int32(len(nodes)))
+	// As in the scheduler, an error on one node leaves the others as candidates.
+	candidates, _, _ := stock.Evaluator.DryRunPreemption(s.ctx, state, pod, nodes, cluster.All[*policyv1.PodDisruptionBudget](s.State), 0, wanted)
+	best := stock.Evaluator.SelectCandidate(s.ctx, candidates)
+	if best == nil {
+		return "", nil
+	}
+	return best.Name(), best.Victims().Pods
+}

@@ -1,0 +1,136 @@
+package simulator
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/internal/simulator/cluster"
+)
+
+// Profile is one scheduler name's plugins.
+type Profile struct {
+	Name       string
+	Explainers []plugin.Explainer
+
+	framework     framework.Framework
+	preFilters    []fwk.PreFilterPlugin
+	startCheckers []plugin.StartChecker
+}
+
+func newProfile(f framework.Framework) *Profile {
+	p := &Profile{Name: f.ProfileName(), Explainers: plugin.All[plugin.Explainer](f), framework: f, startCheckers: plugin.All[plugin.StartChecker](f)}
+	for _, enabled := range f.ListPlugins().PreFilter.Enabled {
+		if preFilter, ok := plugin.Named[fwk.PreFilterPlugin](f, enabled.Name); ok {
+			p.preFilters = append(p.preFilters, preFilter)
+		}
+	}
+	return p
+}
+
+// Framework returns the profile as the scheduler runs it.
+func (p *Profile) Framework() framework.Framework { return p.framework }
+
+// ProfileOf returns the profile that the pod names. Stock stands in for a scheduler that is not Berth.
+func (s *Scheduler) ProfileOf(pod *v1.Pod) *Profile {
+	if profile := s.profiles[pod.Spec.SchedulerName]; profile != nil {
+		return profile
+	}
+	return s.Stock
+}
+
+// IsBerth reports whether Berth's config serves the scheduler name.
+func (s *Scheduler) IsBerth(name string) bool {
+	return slices.ContainsFunc(s.Config.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == name })
+}
+
+// WhyNoStart returns why a bound pod will get no IP address on its node, or nil. Rule names the plugin that says so.
+func (s *Scheduler) WhyNoStart(pod *v1.Pod) (rule string, refusal *plugin.Refusal) {
+	info := s.Node(pod.Spec.NodeName)
+	if info == nil {
+		return "", nil
+	}
+	for _, checker := range s.Berth.startCheckers {
+		if refusal := checker.WhyNoStart(s.ctx, pod, info); refusal != nil {
+			return checker.Name(), refusal
+		}
+	}
+	return "", nil
+}
+
+// Membership returns what the pools make of a pod.
+func (s *Scheduler) Membership(pod *v1.Pod) *pools.Membership {
+	var labels map[string]string
+	if namespace := cluster.Get[*v1.Namespace](s.State, "", pod.Namespace); namespace != nil {
+		labels = namespace.Labels
+	}
+	return s.Pools.MembershipOf(pod, labels)
+}
+
+// IsDaemonOrStatic reports whether the pod comes with its node: it is a static pod, or a live DaemonSet's.
+func (s *Scheduler) IsDaemonOrStatic(pod *v1.Pod) bool {
+	if owner := rules.DaemonSetRef(pod); owner != nil {
+		set := cluster.Get[*appsv1.DaemonSet](s.State, pod.Namespace, owner.Name)
+		return (set != nil && rules.DaemonSetControls(set, pod)) || s.State.Hides("daemonsets.apps")
+	}
+	return rules.IsStatic(pod)
+}
+
+// Ranking returns how Berth ranks nodes for the pod and which taints it lifts, whichever scheduler the pod names.
+func (s *Scheduler) Ranking(pod *v1.Pod) *plugin.Ranking {
+	profile := s.ProfileOf(pod)
+	if profile == s.Stock {
+		profile = s.Berth
+	}
+	s.refresh()
+	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
+	state := framework.NewCycleState()
+	for _, preFilter := range profile.preFilters {
+		if schedconfig.Plugin(preFilter.Name()) != nil {
+			preFilter.PreFilter(s.ctx, state, pod, nodes)
+		}
+	}
+	return plugin.RankingOf(state)
+}
+
+// OrdinaryPods returns a node's pods other than DaemonSet and static pods, in order of namespace and name.
+func (s *Scheduler) OrdinaryPods(info fwk.NodeInfo) []*v1.Pod {
+	var pods []*v1.Pod
+	for _, resident := range info.GetPods() {
+		if pod := resident.GetPod(); !s.IsDaemonOrStatic(pod) {
+			pods = append(pods, pod)
+		}
+	}
+	slices.SortFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	return pods
+}
+
+// Command returns a kubectl command line on one object.
+type Command func(verb string, object kube.Object, args ...string) string
+
+// ForPlugins returns the cluster as plugins see it in a report.
+func (s *Scheduler) ForPlugins(command Command) plugin.Cluster { return pluginCluster{s, command} }
+
+type pluginCluster struct {
+	*Scheduler
+	command Command
+}
+
+func (c pluginCluster) MovablePods(info fwk.NodeInfo) []*v1.Pod {
+	return slices.DeleteFunc(c.OrdinaryPods(info), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || c.ControlPlane.Pinned(pod) != "" })
+}
+
+func (c pluginCluster) SchedulerName() string { return c.Berth.Name }
+
+func (c pluginCluster) Command(verb string, object kube.Object) string {
+	return c.command(verb, object)
+}

@@ -1,0 +1,69 @@
+package rollout
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+// daemonSet follows the DaemonSet controller on the nodes of the plan's pods and, if the template changes, on the rest.
+func (r *run) daemonSet(set *appsv1.DaemonSet, own []*v1.Pod) {
+	byNode := map[string][]*v1.Pod{}
+	for _, pod := range own {
+		byNode[workload.DaemonNode(pod)] = append(byNode[workload.DaemonNode(pod)], pod)
+	}
+	chosen := sets.New[string]()
+	for _, pod := range r.Plan.Pods {
+		chosen.Insert(workload.DaemonNode(pod))
+	}
+	nodes, manual := sets.List(chosen), set.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType
+	if r.changed && !manual {
+		nodes = append(nodes, slices.DeleteFunc(workload.DaemonNodes(r.scheduler.State, set), chosen.Has)...)
+	}
+	for _, node := range nodes {
+		if r.Truncated {
+			return
+		}
+		r.daemonOn(node, byNode[node], manual, daemonutil.AllowsSurge(set))
+	}
+}
+
+func (r *run) daemonOn(node string, pods []*v1.Pod, manual, surges bool) {
+	var next *v1.Pod
+	var staying []*v1.Pod
+	for _, pod := range pods {
+		switch {
+		case !r.isOld(pod) && workload.Waiting(pod):
+			next = pod
+		case !r.isOld(pod):
+			return
+		case manual:
+			r.evict(pod)
+		case r.isRunning(pod) && (surges || r.Stuck != nil):
+			// A surge starts the new pod first, and a stuck pod uses up maxUnavailable.
+			staying = append(staying, pod)
+		default:
+			r.remove(pod)
+		}
+	}
+	r.Tried++
+	if len(staying) > 0 && !surges {
+		r.OldLeft += len(staying)
+		return
+	}
+	if next == nil {
+		next = r.create(r.maker.On(node))
+	}
+	if !r.place(next) {
+		r.OldLeft += len(staying)
+		return
+	}
+	for _, pod := range staying {
+		r.remove(pod)
+	}
+}

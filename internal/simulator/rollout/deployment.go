@@ -1,0 +1,151 @@
+package rollout
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
+
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+// maxProbes bounds the search for the old pods whose going helps least.
+const maxProbes = 64
+
+// rollingUpdate is a Deployment's pods during a rollout.
+type rollingUpdate struct {
+	*run
+	// running counts the new pods that have a node, and waiting holds those that have been created and have none.
+	running int
+	waiting []*v1.Pod
+	// up and down hold the old pods, by whether they are available.
+	up, down []*v1.Pod
+	oldStuck bool
+	probes   int
+}
+
+// deployment follows the Deployment controller: it adds new pods as far as maxSurge allows, and removes old ones as far
+// as maxUnavailable does.
+func (r *run) deployment(d *appsv1.Deployment, own []*v1.Pod) {
+	u := &rollingUpdate{run: r}
+	for _, pod := range own {
+		u.sort(pod)
+	}
+	replicas, surge, unavailable := workload.Replicas(d), int(deploymentutil.MaxSurge(*d)), int(deploymentutil.MaxUnavailable(*d))
+	if !deploymentutil.IsRollingUpdate(d) {
+		u.removeOld(len(own))
+	}
+	r.Tried = max(replicas-u.running, 0)
+	if d.Spec.Paused {
+		r.Tried = min(r.Tried, max(replicas-len(u.up)-len(u.down)-u.running, len(u.waiting)))
+		u.fill(u.running + r.Tried)
+		return
+	}
+	wanted := min(replicas, u.running+len(u.waiting))
+	for {
+		wanted = max(wanted, min(replicas, replicas+surge-len(u.up)-len(u.down)))
+		u.fill(wanted)
+		spare := len(u.up) + len(u.down) + u.running - (replicas - unavailable)
+		if r.Truncated || u.removeOld(spare) == 0 {
+			break
+		}
+	}
+	r.OldLeft = len(u.up)
+}
+
+func (u *rollingUpdate) sort(pod *v1.Pod) {
+	switch old := u.isOld(pod); {
+	case old && workload.Waiting(pod):
+		u.placeOld(pod)
+	case old && u.isRunning(pod):
+		u.up = append(u.up, pod)
+	case old:
+		u.down = append(u.down, pod)
+	case u.mustMove(pod):
+		u.evict(pod)
+	case workload.Waiting(pod):
+		u.waiting = append(u.waiting, pod)
+	default:
+		u.running++
+	}
+}
+
+// placeOld has an old pod compete for whatever room the fix has made, as it would until it is removed.
+func (u *rollingUpdate) placeOld(pod *v1.Pod) {
+	node, undo := "", simulator.Nothing
+	if !u.oldStuck && u.scheduler.Unserved(pod) == "" {
+		node, undo = u.scheduler.Place(pod)
+	}
+	if node == "" {
+		u.down, u.oldStuck = append(u.down, pod), true
+		return
+	}
+	u.undos, u.Lost = append(u.undos, undo), u.Lost-1 // It was not running before.
+	u.up = append(u.up, cluster.Get[*v1.Pod](u.scheduler.State, pod.Namespace, pod.Name))
+}
+
+// fill starts new pods until that many run, or one is stuck.
+func (u *rollingUpdate) fill(wanted int) {
+	u.Stuck = nil
+	for u.running < wanted {
+		if len(u.waiting) > 0 && admit.RefusalOf(u.waiting[0]) != nil {
+			u.remove(u.waiting[0])
+			u.waiting = u.waiting[1:]
+		}
+		if len(u.waiting) == 0 {
+			u.waiting = append(u.waiting, u.create(u.maker.Next()))
+		}
+		if !u.place(u.waiting[0]) {
+			return
+		}
+		u.running, u.waiting = u.running+1, u.waiting[1:]
+	}
+}
+
+// removeOld removes up to count old pods, those that are down first, and returns how many.
+func (u *rollingUpdate) removeOld(count int) int {
+	count = min(max(count, 0), len(u.up)+len(u.down))
+	for range count {
+		if len(u.down) > 0 {
+			u.remove(u.down[0])
+			u.down = u.down[1:]
+			continue
+		}
+		at := u.leastHelpful()
+		u.remove(u.up[at])
+		u.up = slices.Delete(u.up, at, at+1)
+	}
+	return count
+}
+
+// leastHelpful picks the old pod to remove. The controller's choice takes no account of where the new pods could go, so a
+// proof has to hold for one whose going makes no room.
+func (u *rollingUpdate) leastHelpful() int {
+	last := len(u.up) - 1
+	if last == 0 || u.probes >= maxProbes {
+		return last
+	}
+	probe, _ := admit.New(u.scheduler.State).Prepare(u.maker.Next())
+	fits := func() bool {
+		u.probes++
+		node, undo := u.scheduler.Place(probe)
+		undo()
+		return node != ""
+	}
+	if fits() {
+		return last
+	}
+	for at := last; at >= 0 && u.probes < maxProbes; at-- {
+		restore := u.scheduler.Remove(u.up[at])
+		helps := fits()
+		restore()
+		if !helps {
+			return at
+		}
+	}
+	return last
+}

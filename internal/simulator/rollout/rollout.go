@@ -1,0 +1,360 @@
+// Package rollout makes a change to a workload in memory, and follows its controller to the end: through admission, the
+// scheduler, and the order in which old pods give way to new ones.
+package rollout
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+// Plan is a change to one workload, or to a pod that has none.
+type Plan struct {
+	// Owner is what workload.Owner returns for Pods.
+	Owner cluster.Object
+	// Pods is the pods that the change is for. Those that have a node are made again.
+	Pods []*v1.Pod
+	// Edits change the pod template, and OwnerEdits the rest of the workload.
+	Edits      []workload.PodEdit
+	OwnerEdits []func(cluster.Object)
+	// InPlace has Edits made to the pods, and not to their template.
+	InPlace bool
+	// EvictOld evicts the pods of earlier templates at once, for a controller that would wait for them.
+	EvictOld bool
+	// Preempt lets the new pods preempt others.
+	Preempt bool
+}
+
+// Result is how a rollout ends.
+type Result struct {
+	// Placed is how many pods found a node, of the Tried that needed one.
+	Placed, Tried int
+	// Lost is how many running pods were taken down on the way.
+	Lost int
+	// OldLeft is how many pods of earlier templates are still running.
+	OldLeft int
+	// Truncated is set if the workload is so large that only its first pods were followed.
+	Truncated bool
+	// Nodes holds where the pods went, each node once, in the order of first use.
+	Nodes   []string
+	Victims []*v1.Pod
+	// First is the first pod that was tried. Stuck is the first that stays Pending, or is refused.
+	First, Stuck *v1.Pod
+
+	Plan Plan
+	// Subject is the workload that makes the pods: the owner, or a CronJob's Job. Edited is the same after the plan.
+	Subject, Edited cluster.Object
+	// Evicted and Deleted hold what no controller would remove.
+	Evicted []*v1.Pod
+	Deleted []cluster.Object
+
+	// changed is set if the pod template is.
+	changed bool
+}
+
+// Finished reports whether every pod was placed.
+func (r *Result) Finished() bool { return r.Placed == r.Tried }
+
+// ChangesTemplate reports whether the plan gives the workload a new revision.
+func (r *Result) ChangesTemplate() bool { return r.changed }
+
+// A rollout is followed for fewer pods where each costs more to place.
+const (
+	fewestFollowed, mostFollowed = 50, 1000
+	nodeVisits                   = 50_000
+)
+
+// run is a rollout in progress.
+type run struct {
+	*Result
+	scheduler *simulator.Scheduler
+	creator   *workload.Creator
+	maker     *workload.Maker
+	revisions workload.Revisions
+	// chosen holds the UIDs of the plan's pods.
+	chosen sets.Set[types.UID]
+	limit  int
+	undos  []simulator.Undo
+}
+
+func newRun(s *simulator.Scheduler, plan Plan) *run {
+	r := &run{Result: &Result{Plan: plan, Subject: plan.Owner}, scheduler: s, chosen: sets.New[types.UID]()}
+	if _, isCronJob := plan.Owner.(*batchv1.CronJob); isCronJob && len(plan.Pods) > 0 {
+		r.Subject = workload.Controller(s.State, plan.Pods[0])
+	}
+	for _, pod := range plan.Pods {
+		r.chosen.Insert(pod.UID)
+	}
+	r.limit = min(max(nodeVisits/max(s.NodeCount(), 1), fewestFollowed), mostFollowed)
+	r.creator, r.revisions, r.Edited = workload.NewCreator(s.State, r.put), workload.RevisionsOf(s.State, r.Subject), plan.Edit(r.Subject)
+	r.changed = !equality.Semantic.DeepEqual(workload.Template(r.Subject), workload.Template(r.Edited))
+	return r
+}
+
+// Edit returns a copy of the object with the plan's edits made.
+func (p Plan) Edit(object cluster.Object) cluster.Object {
+	edits := p.Edits
+	if _, isPod := object.(*v1.Pod); p.InPlace && !isPod {
+		edits = nil
+	}
+	edited := workload.Edited(object, edits...)
+	for _, edit := range p.OwnerEdits {
+		edit(edited)
+	}
+	if deployment, isDeployment := edited.(*appsv1.Deployment); isDeployment && !equality.Semantic.DeepEqual(object, edited) {
+		deployment.Spec.Paused = false
+	}
+	return edited
+}
+
+// startMaker puts the edited workload in place, and makes ready to create its pods. own is those that it has.
+func (r *run) startMaker(own []*v1.Pod) {
+	prototype := workload.Prototype(r.scheduler.State, r.Subject, slices.Concat(r.Plan.Pods, own))
+	for _, edit := range r.Plan.Edits {
+		edit(prototype)
+	}
+	r.put(r.Edited)
+	r.maker = workload.NewMaker(r.scheduler.State, r.Edited, prototype)
+	r.put(r.maker.Controller)
+}
+
+// Run carries out a plan on the scheduler's state, and leaves it as the rollout ends.
+func Run(s *simulator.Scheduler, plan Plan) (*Result, simulator.Undo) {
+	r := newRun(s, plan)
+	if _, bare := r.Subject.(*v1.Pod); bare {
+		r.barePods()
+		return r.Result, r.undo
+	}
+	own := workload.PodsOf(s.State, r.Subject)
+	r.startMaker(own)
+	own = r.prepare(own)
+	switch w := r.Edited.(type) {
+	case *appsv1.Deployment:
+		r.deployment(w, own)
+	case *appsv1.StatefulSet:
+		r.statefulSet(w, own)
+	case *appsv1.DaemonSet:
+		r.daemonSet(w, own)
+	default:
+		r.replicas(own)
+	}
+	if r.Truncated {
+		r.Tried, r.Stuck = r.Placed, nil
+	}
+	return r.Result, r.undo
+}
+
+// Sample returns the first of a plan's pods as it would be made again, under the same name and with no node. It is quick,
+// and leaves the workload's other pods where they are.
+func Sample(s *simulator.Scheduler, plan Plan) (*v1.Pod, simulator.Undo) {
+	r, old := newRun(s, plan), plan.Pods[0]
+	if len(plan.Edits)+len(plan.OwnerEdits) == 0 && workload.Waiting(old) && admit.RefusalOf(old) == nil && r.revisions.IsCurrent(old) {
+		return old, simulator.Nothing // It stays, with what its status shows of its scheduler.
+	}
+	var pod *v1.Pod
+	if _, bare := r.Subject.(*v1.Pod); bare {
+		pod = r.again(old)
+	} else {
+		r.startMaker(nil)
+		pod = r.successor(old)
+		pod.Name, pod.UID, pod.Status.ResourceClaimStatuses = old.Name, old.UID, old.Status.ResourceClaimStatuses
+		r.replaceClaims(old)
+	}
+	r.creator.Release(old)
+	pod, _ = r.creator.Create(pod)
+	return pod, r.undo
+}
+
+// prepare takes out the pods that are on their way out or were never there, and returns the rest.
+func (r *run) prepare(own []*v1.Pod) []*v1.Pod {
+	var kept []*v1.Pod
+	for _, pod := range own {
+		switch {
+		case pod.DeletionTimestamp != nil, admit.RefusalOf(pod) != nil, workload.IsMadeUp(pod) && (r.changed || r.mustMove(pod)):
+			r.remove(pod)
+		case r.Plan.InPlace && r.chosen.Has(pod.UID):
+			kept = append(kept, workload.Edited(pod, r.Plan.Edits...))
+		default:
+			kept = append(kept, pod)
+		}
+	}
+	return kept
+}
+
+func (r *run) isOld(pod *v1.Pod) bool { return r.changed || !r.revisions.IsCurrent(pod) }
+
+// mustMove reports whether the plan is for a pod that has a node, and is to leave it.
+func (r *run) mustMove(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && r.chosen.Has(pod.UID) }
+
+// isRunning takes a pod that shows no Ready condition, as in a file written by hand, to be Ready.
+func (r *run) isRunning(pod *v1.Pod) bool {
+	if _, ready := podutil.GetPodCondition(&pod.Status, v1.PodReady); ready != nil {
+		return ready.Status == v1.ConditionTrue
+	}
+	_, lacking := r.scheduler.WhyNoStart(pod)
+	return r.scheduler.Node(pod.Spec.NodeName) != nil && lacking == nil
+}
+
+func (r *run) put(object cluster.Object) { r.undos = append(r.undos, r.scheduler.Put(object)) }
+
+func (r *run) undo() {
+	for _, undo := range slices.Backward(r.undos) {
+		undo()
+	}
+}
+
+func (r *run) remove(pod *v1.Pod) {
+	if pod.DeletionTimestamp == nil && r.isRunning(pod) {
+		r.Lost++
+	}
+	r.creator.Release(pod)
+	r.undos = append(r.undos, r.scheduler.Remove(pod))
+	r.removeClaims(pod)
+}
+
+func (r *run) removeClaims(pod *v1.Pod) {
+	for _, claim := range workload.OwnClaims(r.scheduler.State, pod) {
+		r.undos = append(r.undos, r.scheduler.Remove(claim))
+	}
+}
+
+// evict is remove for a pod that takes a command.
+func (r *run) evict(pod *v1.Pod) {
+	if !workload.IsMadeUp(pod) {
+		r.Evicted = append(r.Evicted, pod)
+	}
+	r.remove(pod)
+}
+
+// create has the API server create a pod. It may come back refused.
+func (r *run) create(pod *v1.Pod) *v1.Pod {
+	pod, _ = r.creator.Create(pod)
+	return pod
+}
+
+// place schedules a pod that is in the state, and reports whether it would start.
+func (r *run) place(pod *v1.Pod) bool {
+	if r.Placed >= r.limit {
+		r.Truncated = true
+		return false
+	}
+	if r.First == nil {
+		r.First = pod
+	}
+	outcome, undo := r.schedule(pod)
+	if outcome.Node != "" {
+		if _, lacking := r.scheduler.WhyNoStart(cluster.Get[*v1.Pod](r.scheduler.State, pod.Namespace, pod.Name)); lacking != nil {
+			undo()
+			outcome.Node = ""
+		}
+	}
+	if outcome.Node == "" {
+		if r.Stuck == nil {
+			r.Stuck = pod
+		}
+		return false
+	}
+	r.undos, r.Victims = append(r.undos, undo), append(r.Victims, outcome.Victims...)
+	r.Placed++
+	if !slices.Contains(r.Nodes, outcome.Node) {
+		r.Nodes = append(r.Nodes, outcome.Node)
+	}
+	return true
+}
+
+func (r *run) schedule(pod *v1.Pod) (simulator.Outcome, simulator.Undo) {
+	if r.Plan.Preempt {
+		return r.scheduler.PlaceOrPreempt(pod)
+	}
+	return r.scheduler.PlaceOrReclaim(pod)
+}
+
+// successor returns the pod that the controller would make in place of one.
+func (r *run) successor(pod *v1.Pod) *v1.Pod {
+	switch w := r.Edited.(type) {
+	case *appsv1.StatefulSet:
+		if ordinal, numbered := ordinalOf(w, pod); numbered {
+			return r.maker.Ordinal(ordinal)
+		}
+	case *appsv1.DaemonSet:
+		return r.maker.On(workload.DaemonNode(pod))
+	}
+	return r.maker.Next()
+}
+
+// again returns a pod that has no known controller as it would be created again, with the edits.
+func (r *run) again(pod *v1.Pod) *v1.Pod {
+	pod = workload.Replacement(pod)
+	admit.UnmergeLabelKeys(pod)
+	pod.Spec.EphemeralContainers = nil
+	return workload.Edited(pod, r.Plan.Edits...)
+}
+
+func (r *run) barePods() {
+	r.Tried = len(r.Plan.Pods)
+	for _, old := range r.Plan.Pods {
+		pod := old
+		if len(r.Plan.Edits) > 0 || !workload.Waiting(old) || admit.RefusalOf(old) != nil {
+			// The dry run of a new pod comes while the old one still counts against its quotas.
+			if r.Updatable(old) || metav1.GetControllerOfNoCopy(old) != nil {
+				r.creator.Release(old)
+			}
+			pod = r.again(old)
+			if old.Spec.NodeName != "" {
+				// What was reported of the old pod, and what was claimed for it, goes with it.
+				r.removeClaims(old)
+				pod.UID, pod.Status.ResourceClaimStatuses = pod.UID+"-again", nil
+			}
+			pod = r.create(pod)
+		}
+		r.place(pod)
+	}
+}
+
+// Updatable reports whether the plan's edits can be made to a pod where it stands.
+func (r *Result) Updatable(pod *v1.Pod) bool {
+	return workload.Waiting(pod) && admit.Update(pod, workload.Edited(pod, r.Plan.Edits...)) == nil
+}
+
+// replicas follows a ReplicaSet, a ReplicationController or a Job, none of which replaces a pod by itself.
+func (r *run) replicas(own []*v1.Pod) {
+	_, isJob := r.Edited.(*batchv1.Job)
+	var waiting []*v1.Pod
+	running := 0
+	for _, pod := range own {
+		switch {
+		case isJob && r.changed:
+			r.remove(pod) // It goes with the Job.
+		case r.mustMove(pod), r.changed && (workload.Waiting(pod) || r.Plan.EvictOld):
+			r.evict(pod)
+		case workload.Waiting(pod):
+			waiting = append(waiting, pod)
+		default:
+			running++
+			if r.changed {
+				r.OldLeft++
+			}
+		}
+	}
+	r.Tried = max(workload.Replicas(r.Edited)-running, 0)
+	for i := range r.Tried {
+		if i >= len(waiting) {
+			waiting = append(waiting, r.create(r.maker.Next()))
+		}
+		if !r.place(waiting[i]) {
+			return
+		}
+	}
+}

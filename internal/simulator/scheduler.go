@@ -1,0 +1,275 @@
+// Package simulator runs the real scheduler, stock and Berth, on a cluster that is held in memory.
+package simulator
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/events"
+	baseversion "k8s.io/component-base/version"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
+	"k8s.io/utils/ptr"
+
+	"berth.dev/berth/internal/kube/feed"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/scheduler/engine"
+	"berth.dev/berth/internal/scheduler/schedconfig"
+	"berth.dev/berth/internal/scheduler/search"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/pkg/apis/v1alpha1"
+)
+
+// Scheduler answers questions about one State. It is not safe for concurrent use.
+type Scheduler struct {
+	// State is the cluster as it stands. Change it only through Put and Remove.
+	State *cluster.State
+	// Pools is the compiled DedicatedPool objects.
+	Pools *pools.Set
+	// ControlPlane is how Berth's config marks control-plane nodes.
+	ControlPlane rules.ControlPlane
+	// Config is Berth's.
+	Config *config.KubeSchedulerConfiguration
+	// Berth is the profile named berth, or else the config's first. Stock is kube-scheduler's default.
+	Berth, Stock *Profile
+
+	ctx       context.Context
+	profiles  map[string]*Profile
+	informers map[reflect.Type]*informer
+	feeds     *feed.Static
+	cache     cache.Cache
+	snapshot  *cache.Snapshot
+	search    *search.Search
+
+	assumeRunning bool
+	journal       journal
+}
+
+// New builds a scheduler that takes over the state, and works until ctx ends.
+func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
+	if err := emulate(state); err != nil {
+		return nil, err
+	}
+	berth, err := state.Berth.SchedulerConfig()
+	if err != nil {
+		return nil, err
+	}
+	both, err := withStock(berth, state)
+	if err != nil {
+		return nil, err
+	}
+	client, err := unpluggedClient()
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, feeds := feed.WithStatic(ctx)
+	feeds.AdmitResize = func(before, after *v1.Pod) error { return admit.New(state).Resize(before, after) }
+	s := &Scheduler{
+		State: state, Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, ctx: ctx, feeds: feeds,
+		profiles: map[string]*Profile{}, informers: map[reflect.Type]*informer{}, snapshot: cache.NewEmptySnapshot(),
+	}
+	factory := informers.NewSharedInformerFactory(client, 0)
+	for _, kind := range cluster.Kinds {
+		fed := newInformer(kind.Example)
+		s.informers[reflect.TypeOf(kind.Example)] = fed
+		factory.InformerFor(kind.Example, func(kubernetes.Interface, time.Duration) toolscache.SharedIndexInformer { return fed })
+	}
+	mute := func(string) events.EventRecorderLogger { return &events.FakeRecorder{} }
+	sched, err := scheduler.New(ctx, client, factory, nil, mute,
+		append(engine.Assemble(both).Options(), scheduler.WithNodeInfoSnapshot(s.snapshot))...)
+	if err != nil {
+		return nil, fmt.Errorf("building the scheduler from %s: %w", state.Berth.ConfigSource, err)
+	}
+	if err := checkFilled(factory); err != nil {
+		return nil, err
+	}
+	s.cache, s.search = sched.Cache, search.New(ctx, s.snapshot, both)
+
+	for i, configured := range both.Profiles {
+		stock := i == len(berth.Profiles)
+		profile := newProfile(sched.Profiles[configured.SchedulerName])
+		profile.framework.SetPodNominator(nominations{sched.SchedulingQueue, s, stock})
+		switch {
+		case stock:
+			profile.Name, s.Stock = v1.DefaultSchedulerName, profile
+			continue
+		case i == 0, profile.Name == schedconfig.SchedulerName:
+			s.Berth = profile
+		}
+		s.profiles[profile.Name] = profile
+	}
+	for _, reader := range plugin.All[plugin.ClusterReader](s.Berth.framework) {
+		s.ControlPlane = ptr.Deref(reader.ReadCluster(ctx).ControlPlane, s.ControlPlane)
+	}
+	for _, kind := range cluster.Kinds {
+		for _, object := range state.OfKind(kind) {
+			s.inform(nil, object)
+		}
+	}
+	return s, nil
+}
+
+// emulate sets the feature gates to those of an older server, as berth-scheduler does.
+func emulate(state *cluster.State) error {
+	newest := utilversion.MustParse(baseversion.DefaultKubeBinaryVersion)
+	server, err := utilversion.ParseMajorMinor(state.ServerVersion)
+	if err != nil || !server.LessThan(newest) {
+		return nil //nolint:nilerr // Files have no version, and get the newest rules.
+	}
+	if oldest := newest.SubtractMinor(3); server.LessThan(oldest) {
+		state.Notef("the cluster is Kubernetes %s, which is older than Berth supports, so the rules are those of %s", server, oldest)
+		server = oldest
+	}
+	return utilfeature.DefaultMutableFeatureGate.SetEmulationVersion(server)
+}
+
+// withStock adds kube-scheduler's default profile to a config, and silences its extenders.
+func withStock(berth *config.KubeSchedulerConfiguration, state *cluster.State) (*config.KubeSchedulerConfiguration, error) {
+	stock, err := schedconfig.Stock()
+	if err != nil {
+		return nil, err
+	}
+	schedconfig.KeepSpreadCounts(&stock.Profiles[0])
+	both := berth.DeepCopy()
+	if slices.ContainsFunc(berth.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == v1.DefaultSchedulerName }) {
+		stock.Profiles[0].SchedulerName += " (stock)"
+	}
+	both.Profiles = append(both.Profiles, stock.Profiles[0])
+	for i, extender := range both.Extenders {
+		// With no verbs an extender is never called, and still takes its resources out of the scheduler's hands.
+		both.Extenders[i] = config.Extender{ManagedResources: extender.ManagedResources}
+		state.Notef("the config's extenders are not called, so what they would refuse is missing from the answer")
+	}
+	return both, nil
+}
+
+// nominations shows each scheduler only its own nominated pods, as two processes would.
+type nominations struct {
+	fwk.PodNominator
+	scheduler *Scheduler
+	stock     bool
+}
+
+func (n nominations) NominatedPodsForNode(node string) []fwk.PodInfo {
+	return slices.DeleteFunc(n.PodNominator.NominatedPodsForNode(node), func(info fwk.PodInfo) bool {
+		return (n.scheduler.ProfileOf(info.GetPod()) == n.scheduler.Stock) != n.stock
+	})
+}
+
+// Undo reverses a change. Undo several in the opposite order to that in which they were made.
+type Undo func()
+
+// Then returns an Undo of both this change and a later one.
+func (u Undo) Then(later Undo) Undo {
+	return func() {
+		later()
+		u()
+	}
+}
+
+// Nothing is the Undo of no change.
+var Nothing Undo = func() {}
+
+// Put adds or replaces an object.
+func (s *Scheduler) Put(object cluster.Object) Undo {
+	before := s.State.Put(object)
+	s.announce(before, object)
+	if before == nil {
+		return func() { s.Remove(object) }
+	}
+	return func() { s.Put(before) }
+}
+
+// Remove drops an object.
+func (s *Scheduler) Remove(object cluster.Object) Undo {
+	before := s.State.Remove(object)
+	if before == nil {
+		return Nothing
+	}
+	s.announce(before, nil)
+	return func() { s.Put(before) }
+}
+
+func (s *Scheduler) announce(before, after cluster.Object) {
+	s.journal.record(func() {
+		if before == nil {
+			s.Remove(after)
+		} else {
+			s.Put(before)
+		}
+	})
+	if _, isPool := cmp.Or(before, after).(*v1alpha1.DedicatedPool); isPool {
+		s.Pools = s.State.Pools()
+	}
+	s.inform(before, after)
+}
+
+func (s *Scheduler) inform(before, after cluster.Object) {
+	some := cmp.Or(after, before)
+	s.feeds.Send(some, after == nil)
+	informer := s.informers[reflect.TypeOf(some)]
+	if _, isPod := some.(*v1.Pod); !isPod {
+		informer.change(before, after)
+		return
+	}
+	// The cache allows few changes to a pod, so each is a deletion and an addition. It never sees one that has ended
+	// or was refused.
+	if pod, ok := before.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
+		informer.change(pod, nil)
+	}
+	if pod, ok := after.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
+		if pod.Spec.NodeName == "" && pod.Status.NominatedNodeName == "" {
+			// The queue is used only for nominations, and signing a pod for it is the larger part of simulating one.
+			_ = informer.GetIndexer().Update(pod) // It fails only on what has no metadata.
+			return
+		}
+		informer.change(nil, pod)
+	}
+}
+
+// Context returns the context that the plugins run in.
+func (s *Scheduler) Context() context.Context { return s.ctx }
+
+func (s *Scheduler) refresh() {
+	// The cache reports only a snapshot that was out of step, and which it has mended.
+	_ = s.cache.UpdateSnapshot(klog.FromContext(s.ctx), s.snapshot)
+}
+
+// Node returns a node with its pods, or nil. It holds until the next change.
+func (s *Scheduler) Node(name string) fwk.NodeInfo {
+	s.refresh()
+	info, err := s.snapshot.Get(name)
+	if err != nil {
+		return nil
+	}
+	return info
+}
+
+// NodeCount returns how many nodes there are.
+func (s *Scheduler) NodeCount() int { return s.cache.NodeCount() }
+
+// Nodes returns every node with its pods, in order of name. They hold until the next change.
+func (s *Scheduler) Nodes() []fwk.NodeInfo {
+	s.refresh()
+	infos, _ := s.snapshot.List() // A snapshot's List can't fail.
+	return slices.SortedFunc(slices.Values(infos), func(a, b fwk.NodeInfo) int { return cmp.Compare(a.Node().Name, b.Node().Name) })
+}
