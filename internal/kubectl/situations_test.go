@@ -22,6 +22,9 @@ type patterns = []string
 func checkSituations(t *testing.T, situations []situation) {
 	for _, s := range situations {
 		t.Run(s.name, func(t *testing.T) {
+			if len(s.says) == 0 {
+				t.Fatal("the case does not say what is right")
+			}
 			if s.command == "" {
 				s.command = "explain -A"
 			}
@@ -207,12 +210,14 @@ func TestProvedFixesWork(t *testing.T) {
 			says: patterns{`and evict its running pods too.*db-0/eviction`}},
 		{name: "enough new nodes for all", objects: []string{workers(1), kept.String()}, says: patterns{`Add 2 nodes like w1\. That places both`}},
 		{name: "a new node has the DaemonSets' pods", objects: []string{workers(1), logs.String(), logs.pods("w1"), web("", requests("cpu: 3"))},
+			says:  patterns{`2500m beside its DaemonSet`, `1\. Lower the pod's CPU request from 3 to 2500m`},
 			never: patterns{`Add a node`}},
 		{name: "a new node has the volume limit", objects: []string{
 			workers(1), object("storage.k8s.io/v1", "CSINode", "name: w1", "spec: {drivers: [{name: disk, nodeID: a, allocatable: {count: 1}}]}"),
 			storageClass("disk", "disk", late), claim("name: a", "disk", "ReadWriteOnce"), claim("name: b", "disk", "ReadWriteOnce"), web(mounts("a", "b"), ""),
 		}, says: patterns{`needs 2; the node can attach 1`, `waiting won't help`}, never: patterns{`Add a node`}},
 		{name: "a new node has the address range", objects: []string{node("name: w1", "podCIDR: 10.0.0.0/31"), web("schedulerName: berth", "")},
+			says:  patterns{`pod IPs: 0 in use of 0`, `No fix could be proved`},
 			never: patterns{`Add a node`}},
 		{name: "a new node has what ails them all", objects: []string{
 			sized("name: w1", taint("node.kubernetes.io/not-ready"), "capacity: {cpu: 4}, conditions: [{type: Ready, status: 'False', message: cni plugin not initialized}]"), web("", ""),
@@ -228,8 +233,10 @@ func TestProvedFixesWork(t *testing.T) {
 		}, says: patterns{`shared file system`}, never: patterns{`Give claim`}},
 		{name: "a fix that a LimitRange would refuse", objects: []string{
 			workers(1), hog("w1", "3"), object("v1", "LimitRange", "name: l", "spec: {limits: [{type: Container, min: {cpu: 1500m}}]}"), web("", requests("cpu: 2")),
-		}, never: patterns{`Lower`}},
-		{name: "a toleration that a pool would deny", objects: []string{poolNode, dedicatedPool("enforcement: Deny"), web("", "")}, never: patterns{`Tolerate`}},
+		}, says: patterns{`1\. Add a node like w1`},
+			never: patterns{`Lower`}},
+		{name: "a toleration that a pool would deny", objects: []string{poolNode, dedicatedPool("enforcement: Deny"), web("", "")}, says: patterns{`taint dedicated=search:NoSchedule is not tolerated`, `No fix could be proved`},
+			never: patterns{`Tolerate`}},
 		{name: "two ports with one number", objects: []string{
 			workers(1), object("v1", "Pod", "name: other", "spec: "+podSpec("nodeName: w1", "ports: [{containerPort: 53, hostPort: 53}]")),
 			web("", "ports: [{containerPort: 53, hostPort: 53}, {containerPort: 53, hostPort: 53, protocol: UDP}]"),
@@ -264,23 +271,29 @@ func TestAdviceDoesNoHarm(t *testing.T) {
   ephemeralContainers: [{name: debug, image: sh}], topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname,
   whenUnsatisfiable: ScheduleAnyway, matchLabelKeys: [app], labelSelector: {matchExpressions: [{key: app, operator: In, values: [web]}]}}]`, "")},
 			says: patterns{`"ephemeralContainers":null.*"matchExpressions":null.* > pod.default.p.new.json && .*--dry-run=server.* && .*/eviction.* && kubectl create -f pod.default.p.new.json`}},
-		{name: "a critical pod stays", command: "audit", fine: true, objects: intruder("", "priorityClassName: system-cluster-critical"), never: moves},
+		{name: "a critical pod stays", command: "audit", fine: true, objects: intruder("", "priorityClassName: system-cluster-critical"), says: patterns{`No findings`},
+			never: moves},
 		{name: "a storage engine's pod stays", command: "audit", fine: true,
-			objects: intruder("ownerReferences: [{apiVersion: longhorn.io/v1beta2, kind: InstanceManager, name: m, controller: true}]", ""), never: moves},
-		{name: "a missing DaemonSet's pod stays", command: "audit", fine: true, objects: intruder(controlledBy("DaemonSet", "gone"), ""), never: moves},
+			objects: intruder("ownerReferences: [{apiVersion: longhorn.io/v1beta2, kind: InstanceManager, name: m, controller: true}]", ""), says: patterns{`No findings`},
+			never: moves},
+		{name: "a missing DaemonSet's pod stays", command: "audit", fine: true, objects: intruder(controlledBy("DaemonSet", "gone"), ""), says: patterns{`No findings`},
+			never: moves},
 		{name: "a pod that selects masters is reported, and stays", command: "audit", says: patterns{`UnsafeGuest`, `Leave default/p where it is`},
 			objects: []string{workers(1), master, object("v1", "Pod", "name: p", "spec: "+podSpec("nodeName: master, "+toMasters, privileged))}, never: moves},
 		{name: "no taint that a DaemonSet lacks", command: "audit", objects: []string{workers(1), bareMaster, agent.String(), agent.pods("master", "w1")},
 			says: patterns{`Don't taint it yet.*patch daemonset/agent`}, never: patterns{`kubectl taint`}},
 		{name: "no taint that a member lacks", command: "audit",
-			objects: []string{workers(1), node("name: s, labels: {pool: search}", ""), dedicatedPool(everyone), hog("s", "1")}, never: patterns{`kubectl taint`}},
+			objects: []string{workers(1), node("name: s, labels: {pool: search}", ""), dedicatedPool(everyone), hog("s", "1")}, says: patterns{`Don't taint it yet.*default/hog-s could not start there again`},
+			never: patterns{`kubectl taint`}},
 		{name: "no taint with nowhere else to go", command: "audit", objects: []string{full, bareMaster, hog("master", "1")},
 			says: patterns{`no other node has room`}, never: patterns{`kubectl taint`}},
 		{name: "a taint that harms no one", command: "audit", objects: []string{workers(1), bareMaster, hog("master", "1")}, says: patterns{`kubectl taint node master`}},
 		{name: "a rule that keeps off masters", objects: []string{
 			full, bareMaster, web(requiring("{key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}"), requests("cpu: 1")),
-		}, never: patterns{`[Dd]rop`}},
-		{name: "a selector for workers", objects: []string{bareMaster, web(`nodeSelector: {node-role.kubernetes.io/worker: ""}`, "")}, never: patterns{`[Dd]rop|[Ll]abel master`}},
+		}, says: patterns{`needs no label node-role`, `1\. Add a node like w1`},
+			never: patterns{`[Dd]rop`}},
+		{name: "a selector for workers", objects: []string{bareMaster, web(`nodeSelector: {node-role.kubernetes.io/worker: ""}`, "")}, says: patterns{`no node has that label`, `No fix could be proved`},
+			never: patterns{`[Dd]rop|[Ll]abel master`}},
 		{name: "a selector for masters", objects: []string{workers(1), master, web(toMasters, "")}, says: patterns{`Tolerate`}, never: patterns{`[Dd]rop`}},
 		{name: "but not where there is none", objects: []string{workers(1), web(toMasters, "")}, says: patterns{`Drop`}},
 		{name: "a load balancer's port", objects: []string{workers(1), object("v1", "Pod", "name: other", "spec: "+podSpec("nodeName: w1", hostPort)), balancer.String()},
@@ -391,7 +404,8 @@ func TestCouldLaterIsTrue(t *testing.T) {
 		{name: "more replicas than nodes", objects: []string{workers(2), kept.String()}, says: patterns{`waiting won't help`, `Scale it down from 3 replicas to 2`}},
 		{name: "more replicas than room", objects: []string{workers(1), deployment(2, "", requests("cpu: 3")).String()}, says: patterns{`waiting won't help`, `from 3 to 2\b`}},
 		{name: "room later for only one", objects: []string{workers(1), node("name: w2", "unschedulable: true"), kept.String()}, says: patterns{`1 more pod at most, on w2`}},
-		{name: "more replicas than a master lends", objects: []string{master, deployment(2, "schedulerName: berth", requests("cpu: 2")).String()}, never: patterns{later}},
+		{name: "more replicas than a master lends", objects: []string{master, deployment(2, "schedulerName: berth", requests("cpu: 2")).String()}, says: patterns{`web-2 .*waiting won't help.*700m left of the 2700m it lends`},
+			never: patterns{later}},
 		{name: "a Job's pods take turns", objects: []string{workers(1), object("batch/v1", "Job", "name: j",
 			"spec: {parallelism: 3, template: {spec: "+podSpec("restartPolicy: Never", requests("cpu: 3"))+"}}")}, says: patterns{later}},
 		{name: "another's pod may leave", objects: []string{workers(1), hog("w1", "3"), heavy.String()}, says: patterns{later}},
@@ -400,7 +414,8 @@ func TestCouldLaterIsTrue(t *testing.T) {
 		{name: "start-up taints", objects: []string{
 			node("name: a", taint("startup-taint.cluster-autoscaler.kubernetes.io/gpu")), node("name: b", taint("node.cilium.io/agent-not-ready")), web("", ""),
 		}, says: patterns{later, `comes off by itself`}, never: patterns{`\d\. (Tolerate|Add)`}},
-		{name: "a node that is being removed", objects: []string{node("name: a", taint("ToBeDeletedByClusterAutoscaler")), web("", "")}, never: patterns{later, `Tolerate`}},
+		{name: "a node that is being removed", objects: []string{node("name: a", taint("ToBeDeletedByClusterAutoscaler")), web("", "")}, says: patterns{`the autoscaler is removing the node`, `1\. Add a node like a`},
+			never: patterns{later, `Tolerate`}},
 		{name: "a spread that counts a master", objects: []string{master, workers(2), deployment(5, spreadOver("kubernetes.io/hostname"), "").String()},
 			says: patterns{`counts master as empty`, `1\. Set nodeTaintsPolicy: Honor`}, never: patterns{later}},
 		{name: "a spread with too few domains", objects: []string{workers(2), deployment(3, spreadOver("kubernetes.io/hostname, minDomains: 3"), "").String()},
@@ -417,7 +432,8 @@ func TestCouldLaterIsTrue(t *testing.T) {
 		{name: "CPU and memory swapped", objects: []string{workers(1), web("", requests("cpu: 256Mi, memory: 100m"))}, says: patterns{`"cpu":"100m","memory":"256Mi"`}},
 		{name: "512Gi of memory", objects: []string{workers(1), web("", requests("memory: 512Gi"))}, says: patterns{`"memory":"512Mi"`}},
 		{name: "a near-miss resource", objects: []string{gpuNode, wantsGPU("nvidia.com/gpus")}, says: patterns{`1\. Request nvidia.com/gpu in place of`}},
-		{name: "another vendor's is none", objects: []string{gpuNode, wantsGPU("amd.com/gpu")}, never: patterns{`did you mean`}},
+		{name: "another vendor's is none", objects: []string{gpuNode, wantsGPU("amd.com/gpu")}, says: patterns{`amd.com/gpu: needs 1; the node has none`},
+			never: patterns{`did you mean`}},
 		{name: "a near-miss class", objects: []string{workers(1), storageClass("standard", "disk", ""), claim("name: data", "standrad", "ReadWriteOnce"), single.String()},
 			says: patterns{`1\. Give claim data the class standard`}},
 		{name: "a stale selected-node", objects: []string{
