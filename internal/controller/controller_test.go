@@ -70,7 +70,7 @@ func TestWithNoCRDAndNoMutatingPolicies(t *testing.T) {
 	f.create(left)
 	controller := f.run(f.cluster.Access)
 	f.awaitTaints(map[string]string{"left": untainted})
-	if !strings.Contains(controller.log.String(), "Waiting for the DedicatedPool CRD") {
+	if !strings.Contains(controller.log.String(), "Waiting for a CRD") {
 		t.Error("the controller does not say what it waits for")
 	}
 
@@ -152,6 +152,7 @@ func testHugeQuantities(f *fixture) {
 	for _, name := range []string{"huge-1", "huge-2"} {
 		node := newNode(name, labelSet{"pool": "huge"})
 		node.Status.Capacity = v1.ResourceList{v1.ResourceCPU: resource.MustParse("1e1000"), v1.ResourceMemory: resource.MustParse("7Ei")}
+		node.Status.Allocatable = node.Status.Capacity
 		f.create(node, newPod("default", name, onNode(name), requesting("9e18", "7Ei")))
 	}
 	f.run(f.cluster.Access)

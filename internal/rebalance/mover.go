@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -145,19 +146,10 @@ func (m *Mover) Start(ctx context.Context, move Move) error {
 }
 
 func (m *Mover) evict(ctx context.Context, pod *v1.Pod, dryRun bool) error {
-	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
-	}
-	if dryRun {
-		eviction.DeleteOptions.DryRun = []string{metav1.DryRunAll}
-	}
 	var refusal string
 	err := wait.PollUntilContextTimeout(ctx, 2*pollInterval, m.EvictionTimeout, true, func(context.Context) (bool, error) {
-		// The request outlives the wait, so that it is known whether the pod was evicted. Retries are off, since the
-		// client would sit out the server's Retry-After in silence.
-		err := m.Client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-			MaxRetries(0).Body(eviction).Do(ctx).Error()
+		// The request outlives the wait, so that it is known whether the pod was evicted.
+		err := kube.Evict(ctx, m.Client, pod, dryRun)
 		if !apierrors.IsTooManyRequests(err) {
 			return true, err
 		}

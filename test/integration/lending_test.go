@@ -2,11 +2,11 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -37,7 +37,8 @@ func TestLending(t *testing.T) {
 		{"a burst evicts no more than it needs", burstReclaims},
 		{"a burst keeps to a budget, and follows it", burstKeepsBudget},
 		{"new terms free a waiting member", termsArrive},
-		{"a borrower that can't be deleted holds no member up", evictionRefused},
+		{"borrowers that can't be evicted hold no member up, and it preempts no one", evictionRefused},
+		{"a borrower that keeps coming back is evicted twice at most", borrowerReturns},
 	} {
 		t.Run(tc.name, func(t *testing.T) { tc.run(connect(t, box.Config)) })
 	}
@@ -46,7 +47,7 @@ func TestLending(t *testing.T) {
 func lentNode(name string) *v1.Node { return kit.Node(name, "4", "8Gi").Label("pool", "search").Obj() }
 
 func borrowerOn(node, name, cpu string) *st.PodWrapper {
-	return kit.Pod(name, cpu, "").Node(node).Label("app", "build").TerminationGracePeriodSeconds(30)
+	return kit.Pod(name, cpu, "").Node(node).Label("app", "build").Phase(v1.PodRunning).Condition(v1.PodReady, v1.ConditionTrue, "").TerminationGracePeriodSeconds(30)
 }
 
 func (c *cluster) fill(node string) []*v1.Pod {
@@ -145,7 +146,7 @@ func burstKeepsBudget(c *cluster) {
 		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "build"}}, MaxUnavailable: new(intstr.FromInt32(2)),
 	}}
 	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), budget)
-	c.patchStatus(budget, `{"status": {"disruptionsAllowed": 2}}`)
+	c.patchStatus(budget, `{"status": {"observedGeneration": 1, "disruptionsAllowed": 2}}`)
 	borrowers, members := c.fill("s"), c.members(4)
 	c.startBerth(c.config)
 	c.finishEvictions(borrowers, 2)
@@ -171,23 +172,36 @@ func termsArrive(c *cluster) {
 }
 
 func evictionRefused(c *cluster) {
-	hog := borrowerOn("s", "hog", "4").Obj()
-	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: metav1.ObjectMeta{Name: "keep"}, Spec: admissionv1.ValidatingAdmissionPolicySpec{
-		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
-			Operations: []admissionv1.OperationType{admissionv1.Delete}, Rule: admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
-		}}}},
-		Validations: []admissionv1.Validation{{Expression: "!('keep' in oldObject.metadata.?labels.orValue({}))"}},
-	}}
-	hog.Labels["keep"] = "yes"
-	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), kit.Node("w", "2", "8Gi").Obj(), hog, policy, &admissionv1.ValidatingAdmissionPolicyBinding{
-		ObjectMeta: policy.ObjectMeta, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: policy.Name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
-	})
-	defer c.patch(hog, `{"metadata": {"labels": {"keep": null}}}`)
-	c.eventually(func() bool { return c.objects.Delete(c.Context(), hog, client.DryRunAll) != nil }, "the policy to apply")
-	c.startBerth(c.config)
-	members := c.members(1)
-	c.expect(members, "", "w")
-	if spilled := c.current(members, func(pod *v1.Pod) bool { return pod.Annotations[v1.PodDeletionCost] == "-100" }); len(spilled) == 0 {
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("a"), lentNode("b"), kit.Node("w", "2", "8Gi").Obj())
+	borrowers := slices.Concat(c.fill("a"), c.fill("b"))
+	paths, front := c.behindProxy()
+	paths.Handle(podPath+"/eviction", failing(http.StatusForbidden))
+	c.startBerth(front)
+	member := kit.Pod("member", "1", "").Namespace("search").Obj()
+	member.Spec.PriorityClassName = "high"
+	if c.stored(c.submit(member, "w")).Annotations[v1.PodDeletionCost] != "-100" {
 		c.Error("the member was bound with no deletion cost")
 	}
+	c.expectEvent(member, "ReclaimFailed", "could not be evicted")
+	for _, pod := range c.current(borrowers, func(pod *v1.Pod) bool { return terminating(pod) || len(pod.Status.Conditions) > 1 }) {
+		c.Errorf("%s was disturbed: %v", pod.Name, pod.Status.Conditions)
+	}
+}
+
+// borrowerReturns plays an operator that puts its pod back on the node, and restarts the scheduler each time.
+func borrowerReturns(c *cluster) {
+	hog := borrowerOn("s", "hog-0", "4").Obj()
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), kit.Node("w", "2", "8Gi").Obj(), hog)
+	members := c.members(1)
+	for i := range 2 {
+		stop := c.startStoppable(c.config)
+		c.eventually(func() bool { return terminating(c.stored(hog)) }, "an eviction")
+		stop()
+		c.delete(hog)
+		hog = borrowerOn("s", fmt.Sprint("hog-", i+1), "4").Obj()
+		c.create(hog)
+	}
+	c.startBerth(c.config)
+	c.expect(members, "", "w")
+	c.expectRunning([]*v1.Pod{hog}, 1)
 }

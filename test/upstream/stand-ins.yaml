@@ -133,11 +133,10 @@
     pkg/scheduler/framework/preemption/podgrouppreemption.go: [PodGroupEvaluator.Preempt, PodGroupEvaluator.isPreemptionAllowed]
     pkg/scheduler/framework/preemption/types.go: [newDomainForWorkloadPreemption, getCrossNodesVictims]
     pkg/scheduler/backend/cache/snapshot.go: [Snapshot.StartMutations]
-- review: [pkg/plugins/dedicatedpool/victims.go, pkg/plugins/dedicatedpool/reclaim.go]
+- review: [pkg/plugins/dedicatedpool/victims.go, pkg/plugins/dedicatedpool/evictions.go]
   upstream:
     pkg/scheduler/framework/plugins/defaultpreemption/default_preemption.go: [DefaultPreemption.SelectVictimsOnNode]
-    pkg/scheduler/framework/preemption/executor.go: [Executor.prepareCandidateAsync]
-
+    pkg/scheduler/framework/preemption/preemption.go: [Evaluator.callExtenders]
 - review: [internal/rules/budget.go]
   upstream:
     pkg/registry/core/pod/storage/eviction.go: [EvictionREST.Create, canIgnorePDB, EvictionREST.checkAndDecrement, EvictionREST.getPodDisruptionBudgets]

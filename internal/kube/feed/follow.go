@@ -124,6 +124,9 @@ func (f *follower[Item, Value]) step(ctx context.Context) {
 		f.stop()
 		f.store.removeIf(func(string, Item) bool { return true })
 		f.report(ctx, nil)
+		if !f.absent {
+			klog.FromContext(ctx).Info("Waiting for a CRD, with no objects until it is installed", "resource", f.Kind.String())
+		}
 		f.absent = true
 	}
 }

@@ -49,7 +49,7 @@ func TestDirectory(t *testing.T) {
 		"a broken manifest is not skipped": {
 			files:   map[string]string{"in/a.yaml": "kind: b: c", "in/b.yaml": "apiVersion: v1\nmetadata: {}"},
 			paths:   "in",
-			wantErr: "in/a.yaml:1: bad YAML: mapping values are not allowed in this context\n" + `in/b.yaml:1: the object has no "kind"`,
+			wantErr: "in/a.yaml: bad YAML: yaml: mapping values are not allowed in this context\n" + `in/b.yaml:1: the object has no "kind"`,
 		},
 		"a chart": {
 			files:   map[string]string{"web/Chart.yaml": "name: web", "web/templates/a.yaml": "kind: {{ .Values.kind }}"},

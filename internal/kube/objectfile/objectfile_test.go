@@ -202,12 +202,12 @@ func TestBadInput(t *testing.T) {
 		text, want  string
 		wantObjects int
 	}{
-		"tab":               {nodeYAML("a") + "---\nspec:\n\tx: 1\n", `stdin:6: bad YAML: found character that cannot start any token in "\tx: 1"`, 1},
-		"tab after a value": {"a: 1\n\tb: 2\n", "stdin:2: bad YAML: found a tab", 0},
-		"stray indent":      {nodeYAML("a") + "---\n---\nspec:\n  a: 1\n  b:\n    c: 1\n   d: 2\n", "stdin:10: bad YAML: did not find expected key", 1},
-		"no colon":          {"a: 1\nb\nc: 2\n", "stdin:3: bad YAML: could not find expected ':'", 0},
-		"first line":        {"a: b: c\n", "stdin:1: bad YAML", 0},
-		"open bracket":      {"a: 1\nb: [1, 2\n", "stdin:3: bad YAML", 0},
+		"tab":               {nodeYAML("a") + "---\nspec:\n\tx: 1\n", "stdin: bad YAML: yaml: line 6: found character that cannot start any token", 1},
+		"tab after a value": {"a: 1\n\tb: 2\n", "line 2: found a tab", 0},
+		"stray indent":      {nodeYAML("a") + "---\n---\nspec:\n  a: 1\n  b:\n    c: 1\n   d: 2\n", "line 9: did not find expected key", 1},
+		"no colon":          {"a: 1\nb\nc: 2\n", "line 3: could not find expected ':'", 0},
+		"first line":        {"a: b: c\n", "stdin: bad YAML: yaml: mapping values", 0},
+		"open bracket":      {"a: 1\nb: [1, 2\n", "line 2: did not find expected ',' or ']'", 0},
 		"template":          {"a: 1\nb: {{ .Values.b }}\n", "is this a template", 0},
 		"prose":             {"\nhello\n---\n" + nodeYAML("a"), `stdin:2: want a Kubernetes object, found "hello"`, 1},
 		"no kind":           {"apiVersion: v1\nmetadata: {}\n", `stdin:1: the object has no "kind"`, 0},
@@ -232,7 +232,7 @@ func TestBadInput(t *testing.T) {
 		"large aliases":       {"a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a,", 17) + "]", "stdin:1: YAML aliases expand", 0},
 		"alias loop":          {"a: &a [*a]", "contains itself", 0},
 		"UTF-16 with no mark": {"a\x00:\x00", "stdin: this is not UTF-8", 0},
-		"error in an item":    {"items:\n- " + nodeJSON("a") + "\n- a: 1\n  b: c: d\n", "stdin:4: bad YAML", 1},
+		"error in an item":    {"items:\n- " + nodeJSON("a") + "\n- a: 1\n  b: c: d\n", "stdin: bad YAML: yaml: line 4", 1},
 		"large YAML object":   {"a: " + strings.Repeat("x", maxObjectBytes), "stdin:1: the input is over the limit of 8 MiB", 0},
 		"large JSON object":   {`{"a": "` + strings.Repeat("x", maxObjectBytes), "stdin:1: the input is over the limit of 8 MiB", 0},
 		"many errors":         {strings.Repeat("x\n---\n", 25), "\nand 5 more errors", 0},

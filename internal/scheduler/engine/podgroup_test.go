@@ -33,7 +33,7 @@ func TestPodGroupSparesMembers(t *testing.T) {
 		}
 		return pods
 	}
-	c.Snapshot()
+	c.Try(kit.Pod("gang", "2", "").Obj()) // Preemption follows a cycle that failed.
 
 	for namespace, wantSpared := range map[string]int{"default": 1, "search": 0} {
 		group := &framework.PodGroupInfo{

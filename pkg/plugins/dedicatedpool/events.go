@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	fwk "k8s.io/kube-scheduler/framework"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
@@ -93,7 +94,10 @@ func (pl *dedicatedPool) watch(ctx context.Context) error {
 	informers := pl.handle.SharedInformerFactory()
 	return errors.Join(
 		plugin.OnChange(informers.Core().V1().Namespaces().Informer(), func(before, after *v1.Namespace) { pl.wakeAfterNamespaceChange(ctx, before, after) }),
-		plugin.OnChange(informers.Core().V1().Pods().Informer(), func(before, after *v1.Pod) { pl.wakeAfterNomination(ctx, before, after) }),
+		plugin.OnChange(informers.Core().V1().Pods().Informer(), func(before, after *v1.Pod) {
+			pl.wakeAfterNomination(ctx, before, after)
+			pl.wakeAfterBorrowerChange(ctx, before, after)
+		}),
 		plugin.OnChange(informers.Policy().V1().PodDisruptionBudgets().Informer(), func(before, after *policyv1.PodDisruptionBudget) {
 			pl.wakeAfterBudgetChange(ctx, before, after)
 		}),
@@ -199,14 +203,28 @@ func (pl *dedicatedPool) wakeAfterNomination(ctx context.Context, before, after 
 	}
 }
 
+// wakeAfterBorrowerChange retries the members that a borrower's budget may have held back, once that no longer shields it.
+func (pl *dedicatedPool) wakeAfterBorrowerChange(ctx context.Context, before, after *v1.Pod) {
+	if before == nil || after == nil || !podutil.IsPodReady(before) || podutil.IsPodReady(after) {
+		return
+	}
+	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	for _, pool := range pl.poolsOfNode(set, after.Spec.NodeName).Pools {
+		if pool.Reclaims && pl.isOutsider(pool, after) {
+			pl.requeuer.WakeRefused("a borrower is no longer Ready", func(pod *v1.Pod) bool { return pl.isMember(pool, pod) })
+		}
+	}
+}
+
 // wakeAfterBudgetChange retries the members of the pools in which the budget may have kept a borrower.
 func (pl *dedicatedPool) wakeAfterBudgetChange(ctx context.Context, before, after *policyv1.PodDisruptionBudget) {
 	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
 	if before == nil || !slices.ContainsFunc(set.All(), func(pool *pools.Pool) bool { return pool.Reclaims }) {
 		return
 	}
-	if after != nil && equality.Semantic.DeepEqual(before.Spec.Selector, after.Spec.Selector) &&
-		(after.Status.DisruptionsAllowed == 0 || equality.Semantic.DeepEqual(before.Status, after.Status)) {
+	// A budget that allows nothing still lets its pods that are not Ready go, once it has enough that are.
+	closed := after != nil && after.Status.DisruptionsAllowed == 0 && after.Status.CurrentHealthy < after.Status.DesiredHealthy
+	if after != nil && equality.Semantic.DeepEqual(before.Spec, after.Spec) && (closed || equality.Semantic.DeepEqual(before.Status, after.Status)) {
 		return
 	}
 	lenders := sync.OnceValue(func() []*pools.Pool { return pl.lendersTo(set, before) })
@@ -217,24 +235,14 @@ func (pl *dedicatedPool) wakeAfterBudgetChange(ctx context.Context, before, afte
 
 // lendersTo returns the pools that could reclaim from the budget's pods.
 func (pl *dedicatedPool) lendersTo(set *pools.Set, budget *policyv1.PodDisruptionBudget) []*pools.Pool {
-	pods, _ := pl.pods.Pods(budget.Namespace).List(selectorOf(budget)) // A lister's List can't fail.
+	pods, _ := pl.pods.Pods(budget.Namespace).List(labels.Everything()) // A lister's List can't fail.
 	var lenders []*pools.Pool
 	for _, pod := range pods {
 		for _, pool := range pl.poolsOfNode(set, pod.Spec.NodeName).Pools {
-			if pool.Reclaims && !slices.Contains(lenders, pool) && pl.isOutsider(pool, pod) {
+			if pool.Reclaims && !slices.Contains(lenders, pool) && pl.isOutsider(pool, pod) && rules.Covers(budget, pod) {
 				lenders = append(lenders, pool)
 			}
 		}
 	}
 	return lenders
-}
-
-// wakeAfterEviction retries the members that a recent eviction may have held back, in every profile.
-func (pl *dedicatedPool) wakeAfterEviction(ctx context.Context) {
-	for _, peer := range pl.peers {
-		peer.requeuer.WakeRefused("an eviction was settled", func(pod *v1.Pod) bool {
-			_, membership := peer.membershipNow(ctx, pod)
-			return membership != nil && membership.Reclaims()
-		})
-	}
 }

@@ -2,109 +2,162 @@ package dedicatedpool
 
 import (
 	"context"
-	"maps"
-	"sync"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
-// reviewInterval is ample time for a deletion to reach the informers and the budgets. It is also how long a borrower
-// may overstay its grace period, and how long one that could not be evicted is left alone.
-const reviewInterval = time.Minute
+const (
+	// roundsAnnotation counts how often a member has evicted borrowers. It is on the pod so that a restart keeps it.
+	roundsAnnotation = "berth.dev/reclaims"
+	// maxRounds allows for the room being taken once, as by a member of higher priority.
+	maxRounds = 2
 
-// evictions remembers the borrowers that were chosen lately. The members of a burst follow each other faster than
-// the informers do, and would otherwise spend the same budget twice, or evict a pod when another is about to go.
-type evictions struct {
-	ctx  context.Context
-	pods corelisters.PodLister
-	// reviewed is called when an eviction is forgotten or given up on.
-	reviewed func()
+	// overdueAfter is how long a borrower may overstay its grace period.
+	overdueAfter = time.Minute
+	// evictionTimeout bounds how long one member's evictions hold up the scheduling loop.
+	evictionTimeout = 10 * time.Second
+	watchTimeout    = time.Second
+)
 
-	mu    sync.Mutex
-	byPod map[types.UID]eviction
+// roundsOf returns how often the member has evicted. It asks the informer, whose copy is newer than the queue's.
+func (pl *dedicatedPool) roundsOf(member *v1.Pod) int {
+	rounds, _ := strconv.Atoi(pl.latest(member).Annotations[roundsAnnotation]) // What is no number counts as none.
+	return max(rounds, 0)
 }
 
-type eviction struct {
-	pod  *v1.Pod
-	pool string
-	// budgets holds the resourceVersion that each of the pod's budgets had when it was chosen.
-	budgets map[types.UID]string
-	started bool
-	// stuck is set for a pod that no member should wait for.
-	stuck bool
-}
-
-// recent is the evictions at one moment.
-type recent map[types.UID]eviction
-
-// leaving reports whether the pod will go with no further eviction.
-func (r recent) leaving(pod *v1.Pod) bool {
-	_, chosen := r[pod.UID]
-	return chosen || pod.DeletionTimestamp != nil
-}
-
-func (e *evictions) recent() recent {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return maps.Clone(e.byPod)
-}
-
-// add keeps what is known of a pod that was chosen before.
-func (e *evictions) add(chosen eviction) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if _, known := e.byPod[chosen.pod.UID]; !known {
-		e.byPod[chosen.pod.UID] = chosen
-		e.reviewLater(chosen.pod)
+// latest returns the informer's copy of a pod, or the pod itself if there is none.
+func (pl *dedicatedPool) latest(pod *v1.Pod) *v1.Pod {
+	if stored, err := pl.pods.Pods(pod.Namespace).Get(pod.Name); err == nil && stored.UID == pod.UID {
+		return stored
 	}
+	return pod
 }
 
-// update edits the pod's eviction, if it has one, and returns it as it was.
-func (e *evictions) update(pod *v1.Pod, edit func(*eviction)) eviction {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	before, known := e.byPod[pod.UID]
-	if known {
-		after := before
-		edit(&after)
-		e.byPod[pod.UID] = after
+// isLeaving reports whether a resident will go with no further eviction. The snapshot may not show that yet.
+func (pl *dedicatedPool) isLeaving(pod *v1.Pod) bool {
+	stored, err := pl.pods.Pods(pod.Namespace).Get(pod.Name)
+	return err != nil || stored.UID != pod.UID || stored.DeletionTimestamp != nil
+}
+
+// overdueAt returns when a member stops waiting for a terminating pod. A deletionTimestamp is the end of the grace period.
+func overdueAt(pod *v1.Pod) (at time.Time, terminating bool) {
+	if pod.DeletionTimestamp == nil {
+		return at, false
 	}
-	return before
+	return pod.DeletionTimestamp.Add(overdueAfter), true
 }
 
-func (e *evictions) giveUp(pod *v1.Pod) {
-	e.update(pod, func(ev *eviction) { ev.stuck = true })
+func (pl *dedicatedPool) budgetsOf(namespace string) []*policyv1.PodDisruptionBudget {
+	budgets, _ := pl.budgets.PodDisruptionBudgets(namespace).List(labels.Everything()) // A lister's List can't fail.
+	return budgets
 }
 
-func (e *evictions) forget(pod *v1.Pod) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.byPod, pod.UID)
-}
-
-func (e *evictions) reviewLater(pod *v1.Pod) {
-	time.AfterFunc(reviewInterval, func() {
-		if e.ctx.Err() == nil {
-			e.review(pod)
+// evict makes one round of evictions for the member. Its error comes with the victims to blame, which may be none.
+func (s *state) evict(ctx context.Context, plan *plugin.Reclaim, victims []*v1.Pod) ([]*v1.Pod, error) {
+	pl := s.plugin
+	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
+	defer cancel()
+	if err := pl.askExtenders(s.pod, plan); err != nil {
+		return victims, err
+	}
+	// No one is evicted unless all can be.
+	for _, victim := range victims {
+		if err := pl.requestEviction(ctx, victim, true); err != nil {
+			return []*v1.Pod{victim}, err
 		}
-	})
+	}
+	rounds := pl.roundsOf(s.pod) + 1
+	if err := pl.recordRounds(ctx, s.pod, rounds); err != nil {
+		return nil, err
+	}
+	// The next member must see what this one has spent.
+	shown := []func() bool{func() bool { return pl.roundsOf(s.pod) >= rounds }}
+	defer func() {
+		_ = wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, watchTimeout, true, func(context.Context) (bool, error) {
+			return !slices.ContainsFunc(shown, func(shown func() bool) bool { return !shown() }), nil
+		}) // The server stays the judge of a plan that rests on an older view.
+	}()
+	for _, victim := range victims {
+		if pl.cancelBinding(victim) {
+			continue
+		}
+		spent := rules.JudgeEviction(victim, pl.budgetsOf(victim.Namespace)).Spent
+		if err := pl.requestEviction(ctx, victim, false); err != nil {
+			return []*v1.Pod{victim}, err
+		}
+		shown = append(shown, func() bool { return pl.isLeaving(victim) && (spent == nil || pl.hasMovedOn(spent)) })
+		pool := s.lenderName(victim, plan)
+		reclaimedPods().WithLabelValues(pl.handle.ProfileName(), pool).Inc()
+		pl.handle.EventRecorder().Eventf(victim, nil, v1.EventTypeNormal, "Reclaimed", "Preempting",
+			"Evicted because it was borrowing from dedicated pool %s, and a member of the pool needs the room on %s", pool, plan.Node)
+	}
+	return nil, nil
 }
 
-// review forgets a pod once it is no longer terminating, and gives up on one that is long overdue.
-func (e *evictions) review(pod *v1.Pod) {
-	live, err := e.pods.Pods(pod.Namespace).Get(pod.Name)
-	if err != nil || live.UID != pod.UID || live.DeletionTimestamp == nil {
-		e.forget(pod)
-		e.reviewed()
-		return
+func (pl *dedicatedPool) hasMovedOn(budget *policyv1.PodDisruptionBudget) bool {
+	stored, err := pl.budgets.PodDisruptionBudgets(budget.Namespace).Get(budget.Name)
+	return err != nil || stored.ResourceVersion != budget.ResourceVersion
+}
+
+// requestEviction takes a pod that has gone, or has been replaced by one of its name, as evicted.
+func (pl *dedicatedPool) requestEviction(ctx context.Context, pod *v1.Pod, dryRun bool) error {
+	err := kube.Evict(ctx, pl.handle.ClientSet(), pod, dryRun)
+	if err == nil || ((apierrors.IsNotFound(err) || apierrors.IsConflict(err)) && pl.isLeaving(pod)) {
+		return nil
 	}
-	e.reviewLater(pod)
-	// A deletionTimestamp is the end of the grace period.
-	overdue := time.Since(live.DeletionTimestamp.Time) >= reviewInterval
-	if before := e.update(pod, func(ev *eviction) { ev.stuck = overdue }); before.stuck != overdue {
-		e.reviewed()
+	return err
+}
+
+// cancelBinding sends a victim that is not yet bound back to the queue, and reports whether it did.
+func (pl *dedicatedPool) cancelBinding(victim *v1.Pod) bool {
+	if waiting := pl.handle.GetWaitingPod(victim.UID); waiting != nil {
+		return waiting.Preempt(Name, "reclaimed")
 	}
+	binding := pl.handle.GetPodInPreBind(victim.UID)
+	return binding != nil && binding.CancelPod("reclaimed")
+}
+
+func (pl *dedicatedPool) recordRounds(ctx context.Context, member *v1.Pod, rounds int) error {
+	patch, err := json.Marshal(corev1ac.Pod(member.Name, member.Namespace).WithUID(member.UID).
+		WithAnnotations(map[string]string{roundsAnnotation: strconv.Itoa(rounds)}))
+	if err == nil {
+		_, err = pl.handle.ClientSet().CoreV1().Pods(member.Namespace).Patch(ctx, member.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	}
+	return err
+}
+
+// askExtenders lets them veto the plan. One that wants other victims vetoes it too, since those may be no borrowers.
+func (pl *dedicatedPool) askExtenders(member *v1.Pod, plan *plugin.Reclaim) error {
+	for _, extender := range pl.handle.Extenders() {
+		if !extender.SupportsPreemption() || !extender.IsInterested(member) {
+			continue
+		}
+		kept, err := extender.ProcessPreemption(member, map[string]*extenderv1.Victims{plan.Node: {Pods: plan.Victims}}, pl.handle.SnapshotSharedLister().NodeInfos())
+		switch theirs := kept[plan.Node]; {
+		case err != nil && extender.IsIgnorable():
+		case err != nil:
+			return err
+		case theirs == nil || !sets.New(kube.FullNames(theirs.Pods)...).Equal(sets.New(kube.FullNames(plan.Victims)...)):
+			return fmt.Errorf("extender %s does not agree", extender.Name())
+		}
+	}
+	return nil
 }

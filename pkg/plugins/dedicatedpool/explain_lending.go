@@ -129,6 +129,9 @@ func (s *state) explainBorrowers(ctx context.Context, cycleState fwk.CycleState,
 		why = "a pod with preemptionPolicy: Never evicts no borrower"
 	case !s.reclaims:
 		why = "the scheduler's config turns off DedicatedPool's postFilter, which evicts borrowers"
+	case s.plugin.roundsOf(s.pod) >= maxRounds:
+		why = fmt.Sprintf("the pod has evicted borrowers %d times and still found no room, so it evicts no more", maxRounds)
+		refusal.Advice = "Look for pods that come back to the pool when they are evicted. A new pod starts its count again."
 	default:
 		why = s.whyNoReclaim(ctx, cycleState, info)
 	}

@@ -10,10 +10,13 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	policylisters "k8s.io/client-go/listers/policy/v1"
@@ -36,6 +39,8 @@ type dedicatedPool struct {
 	namespaces corelisters.NamespaceLister
 	pods       corelisters.PodLister
 	budgets    policylisters.PodDisruptionBudgetLister
+	// templateOf returns the template of the pod's controller, or nil.
+	templateOf func(*v1.Pod) *v1.PodTemplateSpec
 	daemonPods *plugin.DaemonPods
 	notices    *plugin.EventSender
 
@@ -48,7 +53,9 @@ type dedicatedPool struct {
 	holdsPods atomic.Bool
 
 	preemption *defaultpreemption.DefaultPreemption
-	evictions  *evictions
+	// failures holds the counts of failuresOf, by UID.
+	failures *utilcache.Expiring
+	timers   *plugin.PodMap[*time.Timer]
 	// peers is the plugin's instance in each profile that has one, this one included.
 	peers map[string]*dedicatedPool
 	// joinProfile runs once, after the rest of the profile has been built.
@@ -94,6 +101,7 @@ var Definition = &plugin.Definition{
 	Name: Name, New: New, Args: plugin.NoArgs, Enable: plugin.RankingRule(Name, names.NodePorts),
 	Readiness: "dedicated-pools",
 	Inputs:    []plugin.Input{plugin.DaemonSets, {Kind: kube.PoolKind, Verbs: []string{"get", "list", "watch"}}},
+	Writes:    []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods/eviction"}, Verbs: []string{"create"}}},
 	Gauges:    append([]*plugin.Gauge{brokenPools, readablePools}, poolGauges...),
 }
 
@@ -332,7 +340,7 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	pl := &dedicatedPool{
 		handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), pods: core.Pods().Lister(),
 		budgets: informers.Policy().V1().PodDisruptionBudgets().Lister(), notices: plugin.NewEventSender(ctx),
-		requeuer: requeuer, poolsChanged: make(chan struct{}, 1),
+		templateOf: plugin.Templates(handle), requeuer: requeuer, poolsChanged: make(chan struct{}, 1),
 	}
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
 		return nil, err

@@ -2,26 +2,31 @@ package dedicatedpool
 
 import (
 	"context"
-	"errors"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
-	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules/pools"
 )
 
-const waitingForBorrowers = "reclaiming room in the pod's dedicated pool"
+const (
+	waitingForBorrowers = "reclaiming room in the pod's dedicated pool"
+	reasonReclaimFailed = "the borrowers in the pod's dedicated pool could not be evicted"
+
+	// After maxFailures refused evictions a member spills or waits, until failureLife has passed.
+	maxFailures = 3
+	failureLife = time.Minute
+)
 
 // mayReclaim is false in a pod group's cycle, which runs no PostFilter for its pods.
 func (pl *dedicatedPool) mayReclaim(cycleState fwk.CycleState, pod *v1.Pod, membership *pools.Membership) bool {
@@ -49,20 +54,54 @@ func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleSta
 	if plan.Node == "" {
 		return pl.decline()
 	}
-	if pending := s.choose(plan); len(pending) > 0 {
-		if status := pl.preempt(ctx, cycleState, pod, plan); !status.IsSuccess() {
-			for _, victim := range pending {
-				if apierrors.IsNotFound(status.AsError()) {
-					pl.evictions.forget(victim) // The member has been deleted.
-				} else {
-					pl.evictions.giveUp(victim) // An extender has refused, say. The member finds other victims, or spills.
-				}
-			}
-			s.cycle.Retry("its borrowers could not be evicted")
-			return pl.decline()
+	if victims := s.staying(plan.Victims); len(victims) > 0 {
+		if culprits, err := s.evict(ctx, plan, victims); err != nil {
+			s.noteFailure(culprits, err)
+			// This status keeps stock preemption from running before the other tiers have been tried.
+			return framework.NewPostFilterResultWithNominatedNode(""), fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonReclaimFailed)
 		}
 	}
+	// A borrower that overstays raises no event.
+	due := time.Now().Add(overdueAfter)
+	for _, victim := range plan.Victims {
+		if at, terminating := overdueAt(pl.latest(victim)); terminating && at.Before(due) {
+			due = at
+		}
+	}
+	s.retryAt(due, "a borrower may be overdue")
 	return framework.NewPostFilterResultWithNominatedNode(plan.Node), fwk.NewStatus(fwk.Success, waitingForBorrowers)
+}
+
+// noteFailure has the member try other victims, or spill if it has failed too often.
+func (s *state) noteFailure(culprits []*v1.Pod, err error) {
+	pl := s.plugin
+	for _, victim := range culprits {
+		pl.failures.Set(victim.UID, maxFailures, failureLife)
+	}
+	pl.failures.Set(s.pod.UID, pl.failuresOf(s.pod)+1, failureLife)
+	// The cause may name another tenant's pod or budget, so it goes to the log alone.
+	klog.Background().Error(err, "Could not evict borrowers", "member", klog.KObj(s.pod), "borrowers", klog.KObjSlice(culprits))
+	pl.handle.EventRecorder().Eventf(s.pod, nil, v1.EventTypeWarning, "ReclaimFailed", "Preempting", "Borrowers could not be evicted for the pod; the scheduler's log says why")
+	s.cycle.Retry("its borrowers could not be evicted")
+	s.retryAt(time.Now().Add(failureLife), "its borrowers may be evicted again")
+}
+
+// failuresOf counts the recent evictions that failed for a member. A borrower at maxFailures is left alone.
+func (pl *dedicatedPool) failuresOf(pod *v1.Pod) int {
+	stored, _ := pl.failures.Get(pod.UID)
+	count, _ := stored.(int)
+	return count
+}
+
+// retryAt wakes the member then, in place of any earlier call's time.
+func (s *state) retryAt(at time.Time, cause string) {
+	if earlier, set := s.plugin.timers.Get(s.pod); set {
+		earlier.Stop()
+	}
+	uid, requeuer := s.pod.UID, s.plugin.requeuer
+	s.plugin.timers.Set(s.pod, time.AfterFunc(time.Until(at), func() {
+		requeuer.WakeWaiting(cause, func(pod *v1.Pod) bool { return pod.UID == uid })
+	}))
 }
 
 // decline leaves the pod to stock preemption. Without that, nothing else would end a nomination that has lapsed.
@@ -71,24 +110,6 @@ func (pl *dedicatedPool) decline() (*fwk.PostFilterResult, *fwk.Status) {
 		return framework.NewPostFilterResultWithNominatedNode(""), fwk.NewStatus(fwk.Unschedulable)
 	}
 	return nil, fwk.NewStatus(fwk.Unschedulable)
-}
-
-// choose records the plan's victims, and returns those whose eviction has yet to start.
-func (s *state) choose(plan *plugin.Reclaim) (pending []*v1.Pod) {
-	budgets := s.plugin.budgetsNow()
-	for _, victim := range plan.Victims {
-		chosen := eviction{pod: victim, pool: s.lenderName(victim, plan), budgets: map[types.UID]string{}}
-		if victim.DeletionTimestamp == nil {
-			for _, covering := range budgets.covering(victim) {
-				chosen.budgets[covering.UID] = covering.ResourceVersion
-			}
-			if !budgets.recent[victim.UID].started {
-				pending = append(pending, victim)
-			}
-		}
-		s.plugin.evictions.add(chosen)
-	}
-	return pending
 }
 
 // lenderName names the pool for which a pod is evicted. One that is on another node goes with its pod group.
@@ -105,34 +126,12 @@ func (s *state) lenderName(victim *v1.Pod, plan *plugin.Reclaim) string {
 	return ""
 }
 
-// preempt has the framework consult the extenders and start the evictions.
-func (pl *dedicatedPool) preempt(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, plan *plugin.Reclaim) *fwk.Status {
-	only := framework.NewDefaultNodeToStatus()
-	only.Set(plan.Node, fwk.NewStatus(fwk.Unschedulable))
-	_, status := preemption.NewEvaluator(Name, pl.handle, planned{pl.preemption, plan.Victims}, pl.preemption.Executor).Preempt(ctx, cycleState, pod, only)
-	return status
-}
-
-// planned is preemption whose victims have been chosen.
-type planned struct {
-	preemption.Interface
-	victims []*v1.Pod
-}
-
-func (planned) PodEligibleToPreemptOthers(context.Context, *v1.Pod, *fwk.Status) (bool, string) {
-	return true, ""
-}
-
-func (p planned) SelectVictimsOnNode(context.Context, fwk.CycleState, *v1.Pod, fwk.NodeInfo, []*preemption.DomainVictim, []*policyv1.PodDisruptionBudget) ([]*v1.Pod, int, *fwk.Status) {
-	return p.victims, 0, nil
-}
-
-// setUpReclaim gives the plugin an instance of stock preemption, which evicts each pod once and says why.
+// setUpReclaim gives the plugin an instance of stock preemption, whose dry run finds the victims.
 func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
 	shared := plugin.Shared(ctx, pl.handle, func() team {
-		return team{map[string]*dedicatedPool{}, &evictions{ctx: ctx, pods: pl.pods, byPod: map[types.UID]eviction{}, reviewed: func() { pl.wakeAfterEviction(ctx) }}}
+		return team{map[string]*dedicatedPool{}, utilcache.NewExpiring()}
 	})
-	pl.peers, pl.evictions = shared.byProfile, shared.evictions
+	pl.peers, pl.failures, pl.timers = shared.byProfile, shared.failures, plugin.NewPodMap[*time.Timer](pl.handle)
 	pl.peers[pl.handle.ProfileName()] = pl
 	pl.joinProfile = sync.OnceFunc(func() {
 		profile := pl.handle.(framework.Framework) // That is the only kind of handle.
@@ -143,39 +142,11 @@ func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
 	// The numbers are kube-scheduler's defaults.
 	args := &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
 	pl.preemption, err = defaultpreemption.New(ctx, args, pl.handle, feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate))
-	if err != nil {
-		return err
-	}
-	evict := pl.preemption.Executor.PreemptPod
-	pl.preemption.Executor.PreemptPod = func(ctx context.Context, c preemption.Candidate, member preemption.ExecutorPreemptor, victim *v1.Pod, name string) (bool, error) {
-		chosen := pl.evictions.update(victim, func(ev *eviction) { ev.started = true })
-		if chosen.started {
-			return false, nil
-		}
-		requeued, err := evict(ctx, c, member, victim, name)
-		switch {
-		case err != nil:
-			// The framework cancels the other evictions when one fails.
-			pl.evictions.update(victim, func(ev *eviction) { ev.started, ev.stuck = false, !errors.Is(err, context.Canceled) })
-		case requeued:
-			// It was not yet bound, and may be placed again under the same UID.
-			pl.evictions.forget(victim)
-		default:
-			pl.announce(victim, chosen.pool, c.Name())
-		}
-		return requeued, err
-	}
-	return nil
-}
-
-func (pl *dedicatedPool) announce(victim *v1.Pod, pool, node string) {
-	reclaimedPods().WithLabelValues(pl.handle.ProfileName(), pool).Inc()
-	pl.handle.EventRecorder().Eventf(victim, nil, v1.EventTypeNormal, "Reclaimed", "Preempting",
-		"Evicted because it was borrowing from dedicated pool %s, and a member of the pool needs the room on %s", pool, node)
+	return err
 }
 
 // team is the plugin's instances in one scheduler. A member may reclaim from the pods of any of their profiles.
 type team struct {
 	byProfile map[string]*dedicatedPool
-	evictions *evictions
+	failures  *utilcache.Expiring
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -30,6 +31,8 @@ func TestReclaim(t *testing.T) {
 	const spills = "spills"
 	logs, db := kit.DaemonSet("logs", nil), map[string]string{"app": "db"}
 	hog := borrower("hog", "4").Obj()
+	pinned, overdue := kit.ReplicaSet("agent"), borrower("a", "4").Obj()
+	pinned.Spec.Template.Spec.NodeName, overdue.DeletionTimestamp = "n", new(metav1.NewTime(time.Now().Add(-time.Hour)))
 	shares := kit.Pool("batch", "", v1alpha1.OutsidersLastResort)
 	shares.Spec.NodeSelector = *kit.Selector("pool=search")
 	second := kit.Node("second", "4", "8Gi").Label("pool", "search").Obj()
@@ -77,6 +80,13 @@ func TestReclaim(t *testing.T) {
 		{name: "up to a budget", pod: indexer("3").Obj(), want: "n: a large",
 			objects: objects{budgetOf(1, db), borrower("large", "2").Labels(db).Obj(), borrower("small", "1").Labels(db).Obj(), borrower("a", "1").Priority(9).Obj()}},
 		{name: "never past one", pod: indexer("4").Obj(), objects: objects{budgetOf(1, db), borrower("a", "2").Labels(db).Obj(), borrower("b", "2").Labels(db).Obj()}, want: spills},
+		{name: "a budget shields no pod that never started", pod: indexer("1").Obj(), objects: objects{budgetOf(0, nil), borrower("a", "4").Phase(v1.PodPending).Obj()}, want: "n: a"},
+		{name: "a pod whose template names its node", pod: indexer("1").Obj(), objects: objects{pinned, kit.Of("ReplicaSet", pinned, borrower("a", "4")).Obj()}, want: spills},
+		{name: "a borrower that is long overdue", pod: indexer("1").Obj(), objects: objects{overdue}, want: spills},
+		{name: "a member that has evicted once", pod: indexer("1").Annotation("berth.dev/reclaims", "1").Obj(), objects: objects{hog}, want: "n: hog"},
+		{name: "one that has twice", pod: indexer("1").Annotation("berth.dev/reclaims", "2").Obj(), objects: objects{hog}, want: spills},
+		{name: "which still waits for those that are leaving", pod: indexer("1").Annotation("berth.dev/reclaims", "2").Obj(),
+			objects: objects{borrower("a", "4").Terminating().Obj()}, want: "n: a"},
 		{name: "an empty selector covers every pod", pod: indexer("1").Obj(), objects: objects{budgetOf(0, nil), hog}, want: spills},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

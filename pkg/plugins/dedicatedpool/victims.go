@@ -6,9 +6,11 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -23,11 +25,12 @@ import (
 type dryRun struct {
 	preemption.Interface
 	*state
-	budgets *budgets
+	// mayEvictMore is unset once the member may only wait for the borrowers that are leaving.
+	mayEvictMore bool
 }
 
 func (s *state) newDryRun() *dryRun {
-	return &dryRun{s.plugin.preemption, s, s.plugin.budgetsNow()}
+	return &dryRun{s.plugin.preemption, s, s.plugin.roundsOf(s.pod) < maxRounds && s.plugin.failuresOf(s.pod) < maxFailures}
 }
 
 func (d *dryRun) evaluator() *preemption.Evaluator {
@@ -75,7 +78,7 @@ func (d *dryRun) lent(nodes []fwk.NodeInfo) []fwk.NodeInfo {
 	for _, info := range nodes {
 		isBorrower := func(resident fwk.PodInfo) bool { return d.lender(resident.GetPod(), info.Node()) != nil }
 		isLeaving := func(resident fwk.PodInfo) bool {
-			return d.budgets.recent.leaving(resident.GetPod()) && isBorrower(resident)
+			return d.plugin.isLeaving(resident.GetPod()) && isBorrower(resident)
 		}
 		switch {
 		case slices.ContainsFunc(info.GetPods(), isLeaving):
@@ -88,8 +91,8 @@ func (d *dryRun) lent(nodes []fwk.NodeInfo) []fwk.NodeInfo {
 }
 
 // staying returns the pods that would have to be evicted.
-func (d *dryRun) staying(pods []*v1.Pod) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(pods), d.budgets.recent.leaving)
+func (s *state) staying(pods []*v1.Pod) []*v1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), s.plugin.isLeaving)
 }
 
 func highestPriority(pods []*v1.Pod) int32 {
@@ -121,7 +124,12 @@ func (s *state) mayDisplace(resident *v1.Pod, node *v1.Node) bool {
 
 // isEvictable reports whether the pod is a borrower wherever it is an outsider.
 func (pl *dedicatedPool) isEvictable(pod *v1.Pod) bool {
-	return pl.peers[pod.Spec.SchedulerName] != nil && !pl.comesWithNode(pod) && !rules.IsCritical(pod)
+	if pl.peers[pod.Spec.SchedulerName] == nil || pl.comesWithNode(pod) || rules.IsCritical(pod) {
+		return false
+	}
+	// No scheduler bound a pod whose template names its node, and its replacement would come straight back.
+	template := pl.templateOf(pod)
+	return template == nil || template.Spec.NodeName == ""
 }
 
 // SelectVictimsOnNode has stock preemption take off every borrower that may go, and put back as many as it can.
@@ -148,7 +156,7 @@ type ranked struct {
 func (r ranked) Priority() int32 { return r.priority }
 
 // evictable returns the borrowers that may go, in the order in which they should, and the budgets that keep others.
-func (d *dryRun) evictable(info fwk.NodeInfo, all []*preemption.DomainVictim) (borrowers []*preemption.DomainVictim, exhausted []*budget) {
+func (d *dryRun) evictable(info fwk.NodeInfo, all []*preemption.DomainVictim) (borrowers []*preemption.DomainVictim, exhausted []*policyv1.PodDisruptionBudget) {
 	candidates := slices.DeleteFunc(slices.Clone(all), func(victim *preemption.DomainVictim) bool { return !d.mayEvict(victim, info.Node()) })
 	lacking, gains := d.shortfall(info), map[*preemption.DomainVictim]float64{}
 	for _, victim := range candidates {
@@ -157,10 +165,10 @@ func (d *dryRun) evictable(info fwk.NodeInfo, all []*preemption.DomainVictim) (b
 	slices.SortStableFunc(candidates, func(a, b *preemption.DomainVictim) int {
 		return cmp.Or(cmp.Compare(gains[b], gains[a]), cmp.Compare(a.Priority(), b.Priority()), b.EarliestStartTime().Compare(a.EarliestStartTime().Time))
 	})
-	spent := spending{}
+	spent := map[types.NamespacedName]*policyv1.PodDisruptionBudget{}
 	for _, victim := range candidates {
-		if forbids := d.budgets.spend(spent, d.staying(podsOf(victim))); forbids != nil {
-			exhausted = append(exhausted, forbids)
+		if forbids := d.spend(spent, d.staying(podsOf(victim))); len(forbids) > 0 {
+			exhausted = append(exhausted, forbids...)
 		} else {
 			borrowers = append(borrowers, victim)
 		}
@@ -168,11 +176,33 @@ func (d *dryRun) evictable(info fwk.NodeInfo, all []*preemption.DomainVictim) (b
 	return borrowers, exhausted
 }
 
+// spend charges the budgets for evicting all of the pods, or returns those that forbid it. spent holds the ones that
+// have been charged.
+func (d *dryRun) spend(spent map[types.NamespacedName]*policyv1.PodDisruptionBudget, pods []*v1.Pod) []*policyv1.PodDisruptionBudget {
+	charged := maps.Clone(spent)
+	for _, pod := range pods {
+		budgets := d.plugin.budgetsOf(pod.Namespace)
+		for i, budget := range budgets {
+			budgets[i] = cmp.Or(charged[types.NamespacedName{Namespace: budget.Namespace, Name: budget.Name}], budget)
+		}
+		eviction := rules.JudgeEviction(pod, budgets)
+		if !eviction.Allowed() {
+			return eviction.Refusing
+		} else if eviction.Spent != nil {
+			charged[types.NamespacedName{Namespace: pod.Namespace, Name: eviction.Spent.Name}] = eviction.Spent
+		}
+	}
+	maps.Copy(spent, charged)
+	return nil
+}
+
 // mayEvict judges a pod, or a pod group that can only be evicted whole and may reach to other nodes.
 func (d *dryRun) mayEvict(victim *preemption.DomainVictim, node *v1.Node) bool {
 	return !slices.ContainsFunc(podsOf(victim), func(pod *v1.Pod) bool {
-		switch {
-		case d.budgets.recent[pod.UID].stuck:
+		switch at, terminating := overdueAt(d.plugin.latest(pod)); {
+		case terminating && !time.Now().Before(at):
+			return true
+		case !d.plugin.isLeaving(pod) && (!d.mayEvictMore || d.plugin.failuresOf(pod) >= maxFailures):
 			return true
 		case pod.Spec.NodeName == node.Name:
 			return d.lender(pod, node) == nil
@@ -193,7 +223,7 @@ func podsOf(victim preemption.Victim) []*v1.Pod {
 // shortfall returns how much the node will lack of each resource that the member requests, once the pods that are
 // leaving have gone and those that are nominated have come.
 func (d *dryRun) shortfall(info fwk.NodeInfo) map[v1.ResourceName]int64 {
-	pods := slices.DeleteFunc(slices.Clone(info.GetPods()), func(resident fwk.PodInfo) bool { return d.budgets.recent.leaving(resident.GetPod()) })
+	pods := slices.DeleteFunc(slices.Clone(info.GetPods()), func(resident fwk.PodInfo) bool { return d.plugin.isLeaving(resident.GetPod()) })
 	for _, nominated := range d.plugin.handle.NominatedPodsForNode(info.Node().Name) {
 		if nominated.GetPod().UID != d.pod.UID {
 			pods = append(pods, nominated)
