@@ -17,4 +17,35 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-only-scheduler}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:kube-scheduler"}
+---
+# The right to add a toleration. Its policy stands between the role and the binding, so it is there whenever both are.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-only-scheduler-tolerations
+rules:
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-only-scheduler-tolerations
+spec:
+  matchConditions:
+  - {name: from-the-scheduler, expression: 'request.userInfo.username == "system:kube-scheduler"'}
+$(sed -e '/^#/d' -e 's/^/  /' "$1/files/toleration-policy.yaml")
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-only-scheduler-tolerations
+spec: {policyName: berth-only-scheduler-tolerations, validationActions: [Deny]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-only-scheduler-tolerations
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-only-scheduler-tolerations}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:kube-scheduler"}
 END

@@ -174,6 +174,17 @@ spec:
                 - Warn
                 - Deny
                 type: string
+              excludedDaemonSets:
+                description: |-
+                  excludedDaemonSets names, as namespace/name, the DaemonSets that the pool's taint is meant to shut out. Enforcement
+                  does not begin while the taint would shut any other out of a node that runs it.
+                items:
+                  maxLength: 317
+                  pattern: ^[a-z0-9-]+/[a-z0-9.-]+$
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
               lending:
                 description: |-
                   lending sets the terms on which outsiders borrow the pool, and needs outsiders: LastResort. Left out, anyone
@@ -352,6 +363,10 @@ spec:
                           maxItems: 16
                           type: array
                           x-kubernetes-list-type: atomic
+                        resourceClaims:
+                          description: resourceClaims narrows the entry to the pods
+                            that claim a device through Dynamic Resource Allocation.
+                          type: boolean
                       required:
                       - namespaceSelector
                       type: object
@@ -546,6 +561,10 @@ spec:
                       maxItems: 16
                       type: array
                       x-kubernetes-list-type: atomic
+                    resourceClaims:
+                      description: resourceClaims narrows the entry to the pods that
+                        claim a device through Dynamic Resource Allocation.
+                      type: boolean
                   required:
                   - namespaceSelector
                   type: object
@@ -859,6 +878,10 @@ rules:
   - apiGroups: [berth.dev]
     resources: [dedicatedpools/status]
     verbs: [patch]
+  # Hold enforcement back while its taint would shut a DaemonSet out.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   # Tell whether the policies are up to date, whoever applies them.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
@@ -922,6 +945,12 @@ rules:
     - list
     - watch
   - apiGroups:
+    - ""
+    resources:
+    - pods/eviction
+    verbs:
+    - create
+  - apiGroups:
     - metrics.k8s.io
     resources:
     - nodes
@@ -982,6 +1011,22 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-tolerations
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Add the toleration for a lifted taint.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
 
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1414,3 +1459,75 @@ spec:
         - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
       nonResourceRules:
         - {nonResourceURLs: ["*"], verbs: ["*"]}
+
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-tolerations
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  matchConditions:
+  - name: from-the-scheduler
+    expression: "request.userInfo.username == \"system:serviceaccount:berth-system:berth-scheduler\""
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: variables.after.spec.all(k, k == "tolerations" || k in variables.before.spec
+      && variables.after.spec[k] == variables.before.spec[k]) && variables.before.spec.all(k,
+      k in variables.after.spec) && ["labels", "annotations", "finalizers", "ownerReferences"].all(k,
+      variables.after.metadata[?k] == variables.before.metadata[?k])
+    message: Berth may change nothing in a pod but its tolerations.
+    reason: Forbidden
+  - expression: 'object.spec.?tolerations.orValue([]).all(t, t in oldObject.spec.?tolerations.orValue([])
+      || has(oldObject.spec.nodeName) && t.?operator.orValue("") == "Equal" && t.?effect.orValue("")
+      == "NoSchedule" && t.key + (t.?value.orValue("") == "" ? "" : "=" + t.value) +
+      ":NoSchedule" in variables.lifted)'
+    message: Berth may add only the toleration for a taint that it lifted when it bound
+      the pod.
+    reason: Forbidden
+  variables:
+  - expression: dyn(oldObject)
+    name: before
+  - expression: dyn(object)
+    name: after
+  - expression: oldObject.metadata.?annotations[?"berth.dev/lifted-taints"].orValue("").split(",")
+    name: lifted
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-tolerations
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+spec: {policyName: berth-tolerations, validationActions: [Deny]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-tolerations
+  annotations: {argocd.argoproj.io/sync-wave: "1"}
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: scheduler
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-tolerations}
+subjects:
+  - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}

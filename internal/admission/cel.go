@@ -131,6 +131,9 @@ func (vs *variables) podMatches(member v1alpha1.Member) string {
 	for _, name := range sortedSet(member.Requests) {
 		terms = append(terms, requests(name))
 	}
+	if member.ResourceClaims {
+		terms = append(terms, "dyn(object).spec.?resourceClaims.orValue([]).size() > 0")
+	}
 	return vs.allOf(terms...)
 }
 

@@ -10,11 +10,17 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // maxHint bounds the description of a pool's members, which is repeated in every warning and event.
 const maxHint = 400
+
+// forLiftedTaint is true of the write in which Berth gives a bound borrower its toleration. Whoever may bind pods could put
+// one on the node anyway, so the account needs no name.
+var forLiftedTaint = fmt.Sprintf(`request.operation == "UPDATE" && %s in oldObject.metadata.?annotations.orValue({}) &&
+authorizer.group("").resource("pods").subresource("binding").namespace(request.namespace).check("create").allowed()`, quote(rules.LiftedAnnotation))
 
 // guard is the policy that warns of, or denies, an outsider's pod.
 func (s Settings) guard(pool *Pool, nodes []string) Policy {
@@ -48,7 +54,7 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 		Variables:        vs,
 		Validations: []admissionv1.Validation{
 			// A pod that is bound to a node outside the pool can never reach it, whatever it tolerates.
-			refusal(`!variables.gainsToleration || variables.mayTolerate || variables.nodeName != "" && !variables.namesPoolNode`, fmt.Sprintf(
+			refusal(`!variables.gainsToleration || variables.mayTolerate || variables.nodeName != "" && (!variables.namesPoolNode ||`+"\n"+forLiftedTaint+")", fmt.Sprintf(
 				"the pod tolerates %s, the taint of dedicated pool %q, and is not a member. Remove or narrow the toleration: one with no key tolerates every taint.",
 				pool.Taint.ToString(), pool.Name)),
 			refusal(`request.operation != "CREATE" || !variables.namesPoolNode || variables.member`, fmt.Sprintf(
@@ -110,6 +116,9 @@ func howToJoin(pool *Pool) string {
 			} else {
 				entry += " and " + string(name)
 			}
+		}
+		if member.ResourceClaims {
+			entry += " with a ResourceClaim"
 		}
 		entries = append(entries, "pods "+entry)
 	}

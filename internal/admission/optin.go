@@ -35,10 +35,22 @@ func OptIn() Policy {
 	return m.policy()
 }
 
-// OptInAll returns the spec of a policy that does the same in every namespace that its binding selects.
+// OptInAll returns the spec of a policy that does the same in every namespace that its binding selects. Nobody has
+// chosen those namespaces, so it leaves alone a pod that maintains its node.
 func OptInAll() admissionv1.MutatingAdmissionPolicySpec {
-	return schedule().policy().Definition.(*admissionv1.MutatingAdmissionPolicy).Spec
+	m := schedule()
+	m.conditions = append(m.conditions, admissionv1.MatchCondition{Name: "not-maintaining-its-node", Expression: "!(" + maintainsNode + ")"})
+	return m.policy().Definition.(*admissionv1.MutatingAdmissionPolicy).Spec
 }
+
+// maintainsNode is rules.MaintainsNode in CEL.
+const maintainsNode = `(object.spec.?hostNetwork.orValue(false) || object.spec.?hostPID.orValue(false) || object.spec.?hostIPC.orValue(false) ||
+object.spec.?volumes.orValue([]).exists(v, has(v.hostPath)) ||
+[object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list, list.exists(c, c.?securityContext.?privileged.orValue(false)))) &&
+("kubernetes.io/hostname" in object.spec.?nodeSelector.orValue({}) ||
+[object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])].exists(terms,
+  terms.size() > 0 && terms.all(t, [t.?matchExpressions.orValue([]), t.?matchFields.orValue([])].exists(list, list.exists(r,
+    r.key in ["kubernetes.io/hostname", "metadata.name"] && r.operator == "In" && r.?values.orValue([]).size() == 1)))))`
 
 func schedule() mutation {
 	match := matching("pods", admissionv1.Create)

@@ -74,6 +74,9 @@ func (r *report) missingRights() metav1.Condition {
 	if r.pool.Enforced() {
 		needed = append(needed, readRights(policyKinds...)...)
 	}
+	if r.hold.Reason != "" {
+		needed = append(needed, readRights(daemonSetKind)...)
+	}
 	if r.pool.Enforced() || len(r.staleTainted) > 0 {
 		needed = append(needed, patchNodes)
 	}
@@ -84,6 +87,8 @@ func (r *report) missingRights() metav1.Condition {
 func (r *report) enforced() metav1.Condition {
 	condition := metav1.Condition{Type: v1alpha1.ConditionEnforced, Status: metav1.ConditionFalse}
 	switch {
+	case r.hold.Reason != "":
+		condition.Reason, condition.Message = r.hold.Reason, r.hold.Message
 	case !r.pool.Enforced():
 		condition.Reason, condition.Message = r.enforcementOff()
 	case r.pool.Invalid != nil:
@@ -97,6 +102,10 @@ func (r *report) enforced() metav1.Condition {
 			condition.Status = metav1.ConditionTrue
 			condition.Reason, condition.Message = r.enforcementOn()
 		}
+	}
+	if len(r.agentNamespaces) > 0 {
+		condition.Message += fmt.Sprintf(" Pods in %s serve these nodes, and Deny refuses an outsider that names its node: add them to the chart's controller.exemptNamespaces.",
+			nameList("namespace", r.agentNamespaces))
 	}
 	return condition
 }
@@ -179,7 +188,7 @@ func (r *report) enforcementOn() (reason, message string) {
 	return reason, message
 }
 
-var plurals = map[string]string{"node": "nodes", "pool": "pools", "policy": "policies"}
+var plurals = map[string]string{"node": "nodes", "pool": "pools", "policy": "policies", "namespace": "namespaces", "DaemonSet": "DaemonSets"}
 
 // nameList returns "node a", or "nodes a, b, c and 4 more".
 func nameList(noun string, names []string) string {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -154,8 +155,9 @@ func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (man
 			DefaultUnsafeDisableDeepCopy: new(true),
 			DefaultTransform:             cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&v1.Pod{}:  {Field: runningPods, Transform: trimPod},
-				&v1.Node{}: {Transform: trimNode},
+				&v1.Pod{}:           {Field: runningPods, Transform: trimPod},
+				&v1.Node{}:          {Transform: trimNode},
+				&appsv1.DaemonSet{}: {Transform: trimDaemonSet},
 			},
 		},
 		// Names must otherwise be unique in the process, and Run could be called only once.

@@ -98,9 +98,11 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	nodes, nodeErr := list[*v1.Node](ctx, v, nodeKind)
 	namespaces, namespaceErr := list[*v1.Namespace](ctx, v, namespaceKind)
 	pass, policyErr := newPolicyPass(ctx, v, r.writer)
-	if err := errors.Join(nodeErr, namespaceErr, policyErr); err != nil {
+	held, heldErr := holdsOf(ctx, v, r.settings, pools)
+	if err := errors.Join(nodeErr, namespaceErr, policyErr, heldErr); err != nil {
 		return reconcile.Result{}, err
 	}
+	pools = pools.without(held)
 	slices.SortFunc(nodes, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
 
 	// The opt-in policy and the policies of deleted pools belong to no pool.
@@ -114,6 +116,7 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	probeTTL := max(minProbeTTL, time.Duration(enforced)*time.Second)
 	r.prober.expire(probeTTL)
 	for _, report := range reports {
+		report.hold = held[report.pool.Name]
 		states[report.pool.Name] = r.enforce(ctx, pass, report)
 	}
 	if known {
@@ -189,7 +192,7 @@ func (r *poolReconciler) exportMetrics(reports []*report, known bool) {
 	poolsReadable.WithLabelValues().Set(1)
 	exported := sets.New[string]()
 	for _, report := range reports {
-		if !report.pool.Enforced() {
+		if !report.pool.Enforced() && report.hold.Reason == "" {
 			continue
 		}
 		exported.Insert(report.pool.Name)
@@ -228,6 +231,7 @@ func (r *poolReconciler) writeStatus(ctx context.Context, report *report) (writt
 		}
 		pods = append(pods, onNode...)
 	}
+	report.findAgents(ctx, r.settings, pods)
 	updated := stored.DeepCopy()
 	report.fill(&updated.Status, pods)
 	if equality.Semantic.DeepEqual(stored.Status, updated.Status) {

@@ -1,13 +1,16 @@
 package controller
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/admission"
@@ -35,6 +38,10 @@ type report struct {
 	controlPlane, untainted, blocked []string
 	// staleTainted names the nodes from which Berth still has to remove the pool's taint.
 	staleTainted []string
+	// hold has a reason if enforcement has yet to begin. The pool then reads as if it asked for none.
+	hold metav1.Condition
+	// agentNamespaces are those, not exempt, whose pods serve the pool's nodes and are no members.
+	agentNamespaces []string
 }
 
 // newReports returns a report for each pool, in order of name. It visits each node and namespace once.
@@ -95,6 +102,19 @@ func (r *report) addNode(node *v1.Node, controlPlane bool) {
 		r.untainted = append(r.untainted, node.Name)
 	case existing.Value != r.pool.Taint.Value:
 		r.blocked = append(r.blocked, fmt.Sprintf("%s (%s)", node.Name, existing.ToString()))
+	}
+}
+
+// findAgents finds the namespaces whose node agents Deny would refuse. pods are trimmed.
+func (r *report) findAgents(ctx context.Context, settings admission.Settings, pods []*v1.Pod) {
+	for _, pod := range pods {
+		if !metav1.HasAnnotation(pod.ObjectMeta, nodeAgentMark) || slices.Contains(settings.ExemptNamespaces, pod.Namespace) || slices.Contains(r.agentNamespaces, pod.Namespace) {
+			continue
+		}
+		var namespace v1.Namespace
+		if r.view.synced(namespaceKind) && r.view.reader.Get(ctx, types.NamespacedName{Name: pod.Namespace}, &namespace) == nil && !r.pool.HasMember(pod, namespace.Labels) {
+			r.agentNamespaces = append(r.agentNamespaces, pod.Namespace)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,6 +32,7 @@ var (
 	nodeKind      = &kind{v1.SchemeGroupVersion.WithResource("nodes"), &v1.Node{}, &v1.NodeList{}}
 	podKind       = &kind{v1.SchemeGroupVersion.WithResource("pods"), &v1.Pod{}, &v1.PodList{}}
 	namespaceKind = &kind{v1.SchemeGroupVersion.WithResource("namespaces"), &v1.Namespace{}, &v1.NamespaceList{}}
+	daemonSetKind = &kind{appsv1.SchemeGroupVersion.WithResource("daemonsets"), &appsv1.DaemonSet{}, &appsv1.DaemonSetList{}}
 
 	policyResource  = admissionv1.SchemeGroupVersion.WithResource
 	validatingKinds = []*kind{
@@ -43,7 +45,7 @@ var (
 	}
 	policyKinds = slices.Concat(validatingKinds, mutatingKinds)
 	// allKinds leaves out the pools, which come from a feed.
-	allKinds = slices.Concat([]*kind{nodeKind, podKind, namespaceKind}, policyKinds)
+	allKinds = slices.Concat([]*kind{nodeKind, podKind, namespaceKind, daemonSetKind}, policyKinds)
 )
 
 // kindOf returns the kind of one of the objects that the controller watches.
@@ -121,7 +123,7 @@ func (rs rights) explain() string {
 func missingRights(ctx context.Context, clientset kubernetes.Interface, policies []*kind) (rights, error) {
 	var missing rights
 	for _, r := range slices.Concat(
-		readRights(poolKind, nodeKind, podKind, namespaceKind), rights{patchStatus, patchNodes},
+		readRights(poolKind, nodeKind, podKind, namespaceKind, daemonSetKind), rights{patchStatus, patchNodes},
 		rightsOn(policies, "list", "watch", "create", "patch", "delete"),
 	) {
 		review, err := clientset.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{

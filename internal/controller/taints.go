@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,8 +33,9 @@ type taintReconciler struct {
 	settings admission.Settings
 
 	mu sync.Mutex
-	// compiled is made from objects.
+	// compiled is made from objects and held.
 	objects  []*v1alpha1.DedicatedPool
+	held     holds
 	compiled *poolSet
 	swept    atomic.Pointer[sweep]
 }
@@ -50,6 +52,8 @@ func (r *taintReconciler) handlerFor(k *kind) handler.EventHandler {
 		return &handler.EnqueueRequestForObject{}
 	case poolKind:
 		return onChange(nil, func(q queue) { q.AddAfter(allNodes, poolDelay) })
+	case daemonSetKind:
+		return onChange(onlyVersionDiffers, func(q queue) { q.AddAfter(allNodes, poolDelay) })
 	default:
 		return nil
 	}
@@ -60,24 +64,34 @@ func sameGeneration(before, after *v1alpha1.DedicatedPool) bool {
 	return before.GetUID() == after.GetUID() && before.GetGeneration() == after.GetGeneration()
 }
 
-// pools returns nil if the pools are not known.
-func (r *taintReconciler) pools(ctx context.Context) *poolSet {
+// pools returns nil if the pools, the nodes or the DaemonSets are not known. Unless review is set, it takes the holds to stand.
+func (r *taintReconciler) pools(ctx context.Context, v *view, review bool) *poolSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	objects, known := r.watcher.pools(ctx)
-	if !known {
+	if !known || !v.synced(nodeKind) || v.loading(daemonSetKind) {
 		return nil
 	}
-	if r.compiled == nil || !slices.EqualFunc(r.objects, objects, sameGeneration) {
-		r.objects, r.compiled = objects, newPoolSet(objects)
+	changed := r.compiled == nil || !slices.EqualFunc(r.objects, objects, sameGeneration)
+	if !changed && !review {
+		return r.compiled
+	}
+	asked := newPoolSet(objects)
+	held, err := holdsOf(ctx, v, r.settings, asked)
+	if err != nil {
+		return nil // The cache has stopped.
+	}
+	if changed || !maps.Equal(held, r.held) {
+		r.objects, r.held, r.compiled = objects, held, asked.without(held)
 	}
 	return r.compiled
 }
 
 // Reconcile implements reconcile.Reconciler.
 func (r *taintReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	v, pools := r.watcher.current.Load(), r.pools(ctx)
-	if pools == nil || !v.synced(nodeKind) || !v.allowed(patchNodes) {
+	v := r.watcher.current.Load()
+	pools := r.pools(ctx, v, request == allNodes)
+	if pools == nil || !v.allowed(patchNodes) {
 		r.swept.Store(nil)
 		return reconcile.Result{}, nil
 	}

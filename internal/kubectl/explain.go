@@ -7,10 +7,14 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
+	"berth.dev/berth/internal/kubectl/audit"
 	"berth.dev/berth/internal/kubectl/explain"
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/page"
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -72,11 +76,13 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 	}
 	elsewhere := len(cluster.Where(state, isPending))
 
+	findings := aboutDaemonSets(scheduler, o.kubectl(), namespace, targets)
 	explanations := explain.New(scheduler, o.kubectl()).Explain(pods)
 	report := struct {
 		basis
 		Explanations []explain.Explanation `json:"explanations"`
-	}{basisOf(state), append([]explain.Explanation{}, explanations...)}
+		Findings     []audit.Finding       `json:"findings,omitempty"`
+	}{basisOf(state), append([]explain.Explanation{}, explanations...), findings}
 	stuck := slices.ContainsFunc(explanations, func(x explain.Explanation) bool { return x.Verdict.Stuck() })
 	return o.print(report, stuck, func(p *page.Page) {
 		switch {
@@ -91,7 +97,24 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 		default:
 			p.Line(text.Green, fmt.Sprintf("No pod is Pending in namespace %s.", namespace))
 		}
+		if len(findings) > 0 {
+			p.Findings(findings)
+		}
 	})
+}
+
+// aboutDaemonSets returns audit's findings on the named DaemonSets. One that a taint keeps off a node has no Pending pod to show it.
+func aboutDaemonSets(s *simulator.Scheduler, kubectl fix.Kubectl, namespace string, targets []target) []audit.Finding {
+	var sets []cluster.Object
+	for _, t := range targets {
+		if set, ok := s.State.Lookup(t.kind, namespace, t.name).(*appsv1.DaemonSet); ok {
+			sets = append(sets, set)
+		}
+	}
+	if len(sets) == 0 {
+		return nil
+	}
+	return audit.Only(s, kubectl, func(f plugin.Finding) bool { return len(f.Objects) > 0 && slices.Contains(sets, f.Objects[0]) })
 }
 
 // choose admits the state's drafts, adds the pods that workloads lack, and returns those to explain.

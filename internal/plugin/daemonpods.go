@@ -56,11 +56,20 @@ func (e *DaemonPods) Has(pod *v1.Pod) bool {
 	return err == nil && rules.DaemonSetControls(set, pod)
 }
 
-// SignDaemonPod signs what Has reads from the pod. A signature is made once, when the pod is queued, so it holds
+// Exempt reports whether the pod gets stock placement: it is a DaemonSet's, or maintains its node and has only Berth to place it.
+func (e *DaemonPods) Exempt(pod *v1.Pod) bool { return e.Has(pod) || maintainsNode(pod) }
+
+func maintainsNode(pod *v1.Pod) bool {
+	return pod.Spec.SchedulerName == v1.DefaultSchedulerName && rules.MaintainsNode(&pod.Spec)
+}
+
+// SignDaemonPod signs what Exempt reads from the pod. A signature is made once, when the pod is queued, so it holds
 // the question and not an answer that may change.
 func SignDaemonPod(pod *v1.Pod) fwk.SignFragment {
 	fragment := fwk.SignFragment{Key: "berth.dev/DaemonSet", Value: ""}
-	if owner := rules.DaemonSetRef(pod); owner != nil {
+	if maintainsNode(pod) {
+		fragment.Value = "maintenance"
+	} else if owner := rules.DaemonSetRef(pod); owner != nil {
 		fragment.Value = pod.Namespace + "/" + owner.Name + "/" + string(owner.UID)
 	}
 	return fragment

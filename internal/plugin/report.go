@@ -28,6 +28,8 @@ type Refusal struct {
 	Shrink *Shrink
 	// Taint is set if a toleration for it would help. With no Text, it is worded as any untolerated taint is.
 	Taint *v1.Taint
+	// Volume is set if what keeps a bound pod from starting is a volume, and not the lack of an address.
+	Volume bool
 	// Stock, if set, names the in-tree plugin whose words and remedies to use.
 	Stock string
 }

@@ -3,7 +3,9 @@ package plugin
 import (
 	"context"
 	"slices"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -51,7 +53,7 @@ func Tenants(cluster Cluster, node fwk.NodeInfo) []*v1.Pod {
 	return slices.DeleteFunc(cluster.OrdinaryPods(node), func(pod *v1.Pod) bool {
 		unselective := *pod
 		unselective.Spec.NodeSelector, unselective.Spec.Affinity = nil, nil
-		return pod.DeletionTimestamp != nil || rules.ControlPlane{}.Pinned(&unselective) != ""
+		return pod.DeletionTimestamp != nil || (maintainsNode(pod) && cluster.IsOnlyScheduler()) || rules.ControlPlane{}.Pinned(&unselective) != ""
 	})
 }
 
@@ -65,6 +67,14 @@ type Cluster interface {
 	OrdinaryPods(node fwk.NodeInfo) []*v1.Pod
 	// MovablePods is OrdinaryPods less the pods that are terminating, or are pinned to the node as system-critical ones are.
 	MovablePods(node fwk.NodeInfo) []*v1.Pod
+	// Ranking returns how Berth ranks nodes for the pod, and which taints it lifts.
+	Ranking(pod *v1.Pod) *Ranking
+	// PoolExcludes reports whether one of the node's pools says that the DaemonSet is meant to stay off.
+	PoolExcludes(node *v1.Node, set *appsv1.DaemonSet) bool
+	// IsOnlyScheduler reports whether Berth stands in for kube-scheduler.
+	IsOnlyScheduler() bool
+	// Now is when the cluster was read.
+	Now() time.Time
 	// SchedulerName is the name by which a pod chooses Berth.
 	SchedulerName() string
 	// Command returns a kubectl command line on one object, safe to paste. The verb may be several words.

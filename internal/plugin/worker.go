@@ -14,8 +14,8 @@ import (
 
 const (
 	podWorkers = 4
-	// settleDelay keeps a worker's write clear of a binding that is under way.
-	settleDelay  = 500 * time.Millisecond
+	// SettleDelay keeps a worker's write clear of a binding that is under way.
+	SettleDelay  = 500 * time.Millisecond
 	longestRetry = 20 * time.Second
 	syncTimeout  = 30 * time.Second
 )
@@ -24,8 +24,9 @@ const (
 // again after an error. So work that the pods themselves show survives a restart.
 type PodWorker struct{ lead func() }
 
-// NewPodWorker returns a worker for the pods that wanted accepts, which works until ctx ends. wanted must be cheap.
-func NewPodWorker(ctx context.Context, handle fwk.Handle, job string, syncPod func(context.Context, *v1.Pod) error, wanted func(*v1.Pod) bool) *PodWorker {
+// NewPodWorker returns a worker for the pods that wanted accepts, which syncs each a delay after it changes, until ctx ends.
+// wanted must be cheap.
+func NewPodWorker(ctx context.Context, handle fwk.Handle, job string, delay time.Duration, syncPod func(context.Context, *v1.Pod) error, wanted func(*v1.Pod) bool) *PodWorker {
 	pods := handle.SharedInformerFactory().Core().V1().Pods()
 	logger := klog.FromContext(ctx).WithValues("job", job)
 	mine := func(pod *v1.Pod) bool {
@@ -33,11 +34,11 @@ func NewPodWorker(ctx context.Context, handle fwk.Handle, job string, syncPod fu
 	}
 
 	return &PodWorker{sync.OnceFunc(func() {
-		queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](settleDelay, longestRetry))
+		queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[cache.ObjectName](SettleDelay, longestRetry))
 		context.AfterFunc(ctx, queue.ShutDown)
 		_, err := OnEach(pods.Informer(), func(_, pod *v1.Pod) {
 			if mine(pod) {
-				queue.AddAfter(cache.MetaObjectToName(pod), settleDelay)
+				queue.AddAfter(cache.MetaObjectToName(pod), delay)
 			}
 		})
 		if err != nil {

@@ -8,7 +8,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/apis/scheduling"
+	"k8s.io/utils/ptr"
 )
 
 // storageEngines holds a label of the pods that serve a node's disks, for each engine that runs them outside a DaemonSet.
@@ -70,8 +72,7 @@ func servesItsNode(pod *v1.Pod, owner *metav1.OwnerReference) bool {
 	if !grouped || !strings.Contains(group, ".") {
 		return owner.Kind == "Node"
 	}
-	return group == "longhorn.io" || strings.HasSuffix(owner.Kind, "DaemonSet") ||
-		slices.ContainsFunc(pod.Spec.Volumes, func(volume v1.Volume) bool { return volume.HostPath != nil })
+	return group == "longhorn.io" || strings.HasSuffix(owner.Kind, "DaemonSet") || MountsHost(&pod.Spec)
 }
 
 // requires reports whether every node that the spec allows has to meet a requirement of the given sort.
@@ -88,4 +89,28 @@ func requires(spec *v1.PodSpec, wanted func(v1.NodeSelectorRequirement) bool) bo
 	return len(terms) > 0 && !slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, wanted) && !slices.ContainsFunc(term.MatchFields, wanted)
 	})
+}
+
+// MaintainsNode reports whether the pod is pinned to one node, and is privileged or uses the host, as an upgrade's Job is.
+func MaintainsNode(spec *v1.PodSpec) bool {
+	if !requires(spec, namesOneNode) {
+		return false
+	}
+	for container := range podutil.ContainerIter(spec, podutil.InitContainers|podutil.Containers) {
+		if container.SecurityContext != nil && ptr.Deref(container.SecurityContext.Privileged, false) {
+			return true
+		}
+	}
+	return spec.HostNetwork || spec.HostPID || spec.HostIPC || MountsHost(spec)
+}
+
+// MountsHost reports whether the pod has a hostPath volume.
+func MountsHost(spec *v1.PodSpec) bool {
+	return slices.ContainsFunc(spec.Volumes, func(volume v1.Volume) bool { return volume.HostPath != nil })
+}
+
+// IsNodeAgent reports whether an operator runs the pod for its node, as Longhorn does its instance managers. Such pods name their node.
+func IsNodeAgent(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && !IsStatic(pod) && servesItsNode(pod, owner)
 }

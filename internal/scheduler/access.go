@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	componentconfig "k8s.io/component-base/config"
@@ -32,14 +33,16 @@ var errNotChecked = errors.New("not checked yet")
 // access keeps track of whether the scheduler can reach its server and do its job there. Without it, a right that
 // is needed only to bind or to preempt would go unnoticed until pods sat Pending.
 type access struct {
-	client  kubernetes.Interface
+	client  *kubernetes.Clientset
 	host    string
 	rights  []authorizationv1.ResourceAttributes
 	checked time.Time
 	err     atomic.Pointer[error]
+	// sawVersion is told of each answer to a ping.
+	sawVersion func(*version.Info)
 }
 
-func watchAccess(ctx context.Context, completed *appconfig.CompletedConfig) (*access, error) {
+func watchAccess(ctx context.Context, completed *appconfig.CompletedConfig, sawVersion func(*version.Info)) (*access, error) {
 	// A client of its own, so that a burst of bindings can't starve the checks.
 	restConfig := rest.CopyConfig(completed.KubeConfig)
 	restConfig.Timeout = requestTimeout
@@ -47,7 +50,7 @@ func watchAccess(ctx context.Context, completed *appconfig.CompletedConfig) (*ac
 	if err != nil {
 		return nil, err
 	}
-	a := &access{client: client, host: restConfig.Host, rights: neededRights(completed.ComponentConfig.LeaderElection)}
+	a := &access{client: client, host: restConfig.Host, rights: neededRights(completed.ComponentConfig.LeaderElection), sawVersion: sawVersion}
 	a.err.Store(&errNotChecked)
 	go wait.UntilWithContext(ctx, a.update, pingInterval)
 	return a, nil
@@ -98,10 +101,12 @@ func (a *access) update(ctx context.Context) {
 }
 
 func (a *access) check(ctx context.Context) error {
-	if err := a.client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error(); err != nil {
+	info, err := a.client.DiscoveryClient.ServerVersionWithContext(ctx)
+	if err != nil {
 		a.checked = time.Time{}
 		return unreachable(a.host, err)
 	}
+	a.sawVersion(info)
 	if time.Since(a.checked) < rightsInterval {
 		return nil
 	}

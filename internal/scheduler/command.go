@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/server"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
@@ -89,6 +90,7 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDef
 			return err
 		}
 	}
+	sawVersion := onUpgrade(server, flags.Changed(emulationFlag), func(now *utilversion.Version) { restart(klog.FromContext(ctx), now) })
 	globals := opts.ComponentGlobalsRegistry
 	if err := errors.Join(forgetGateQueries(), emulate(server, flags), globals.Set()); err != nil {
 		return err
@@ -112,7 +114,7 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDef
 	globals.AddMetrics()
 	legacyregistry.CustomMustRegister(engine.Collector(sched))
 
-	access, err := watchAccess(ctx, completed)
+	access, err := watchAccess(ctx, completed, sawVersion)
 	if err != nil {
 		return err
 	}

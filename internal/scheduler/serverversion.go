@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -32,6 +34,10 @@ const (
 	serverTimeout  = 30 * time.Second
 	serverRetry    = 2 * time.Second
 	requestTimeout = 5 * time.Second
+
+	emulationFlag = "emulated-version"
+	// pingsToConfirm outlasts the mixed answers of a control plane that is being upgraded one node at a time.
+	pingsToConfirm = 10
 )
 
 // awaitServer returns the Kubernetes minor version whose APIs the server offers.
@@ -84,11 +90,35 @@ func parseServerVersion(info *version.Info) (*utilversion.Version, error) {
 // emulate has the scheduler act as the server's version, unless the user chose one. A newer scheduler would wait
 // for ever on APIs that the server lacks.
 func emulate(server *utilversion.Version, flags *pflag.FlagSet) error {
-	const flag = "emulated-version"
-	if flags.Changed(flag) || !server.LessThan(newestServer) {
+	if flags.Changed(emulationFlag) || !server.LessThan(newestServer) {
 		return nil
 	}
-	return flags.Set(flag, server.String())
+	return flags.Set(emulationFlag, server.String())
+}
+
+// onUpgrade returns a function that takes the server's answers, and calls changed once they have agreed on a version that the
+// scheduler would emulate differently.
+func onUpgrade(started *utilversion.Version, chosenByUser bool, changed func(*utilversion.Version)) func(*version.Info) {
+	streak := 0
+	return func(info *version.Info) {
+		now, err := parseServerVersion(info)
+		if chosenByUser || err != nil || min(now.Minor(), newestServer.Minor()) == min(started.Minor(), newestServer.Minor()) {
+			streak = 0
+		} else if streak++; streak == pingsToConfirm {
+			changed(now)
+		}
+	}
+}
+
+// restart runs the program again in this process, since feature gates are read only at start. It needs no supervisor.
+func restart(logger klog.Logger, server *utilversion.Version) {
+	logger.Info("Restarting, since the API server's version has changed", "server", server.String())
+	klog.Flush()
+	program, err := os.Executable()
+	if err == nil {
+		err = syscall.Exec(program, os.Args, os.Environ()) //nolint:gosec // It is this program, as it was started.
+	}
+	logger.Error(err, "Could not restart, so Berth goes on acting as the old version")
 }
 
 // forgetGateQueries keeps the gates from warning of each one that was read before the server's version was known.

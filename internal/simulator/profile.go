@@ -2,6 +2,7 @@ package simulator
 
 import (
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Profile is one scheduler name's plugins.
@@ -53,11 +55,14 @@ func (s *Scheduler) IsBerth(name string) bool {
 	return slices.ContainsFunc(s.Config.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == name })
 }
 
-// WhyNoStart returns why a bound pod will get no IP address on its node, or nil. Rule names the plugin that says so.
+// WhyNoStart returns why a bound pod can't start on its node, or nil. Rule names the plugin that says so.
 func (s *Scheduler) WhyNoStart(pod *v1.Pod) (rule string, refusal *plugin.Refusal) {
 	info := s.Node(pod.Spec.NodeName)
 	if info == nil {
 		return "", nil
+	}
+	if len(pod.Spec.Volumes) > 0 {
+		s.refresh() // Who has a volume is read from the snapshot.
 	}
 	for _, checker := range s.Berth.startCheckers {
 		if refusal := checker.WhyNoStart(s.ctx, pod, info); refusal != nil {
@@ -128,6 +133,17 @@ type pluginCluster struct {
 func (c pluginCluster) MovablePods(info fwk.NodeInfo) []*v1.Pod {
 	return slices.DeleteFunc(c.OrdinaryPods(info), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil || c.ControlPlane.Pinned(pod) != "" })
 }
+
+func (c pluginCluster) PoolExcludes(node *v1.Node, set *appsv1.DaemonSet) bool {
+	return slices.ContainsFunc(c.Pools.PoolsOf(node).Names(), func(name string) bool {
+		pool := cluster.Get[*v1alpha1.DedicatedPool](c.State, "", name)
+		return pool != nil && slices.Contains(pool.Spec.ExcludedDaemonSets, cluster.NameOf(set).String())
+	})
+}
+
+func (c pluginCluster) IsOnlyScheduler() bool { return c.State.Berth.OnlyScheduler }
+
+func (c pluginCluster) Now() time.Time { return c.State.Now }
 
 func (c pluginCluster) SchedulerName() string { return c.Berth.Name }
 

@@ -132,8 +132,11 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 func emulate(state *cluster.State) error {
 	newest := utilversion.MustParse(baseversion.DefaultKubeBinaryVersion)
 	server, err := utilversion.ParseMajorMinor(state.ServerVersion)
-	if err != nil || !server.LessThan(newest) {
+	if err != nil {
 		return nil //nolint:nilerr // Files have no version, and get the newest rules.
+	}
+	if !server.LessThan(newest) {
+		server = utilversion.MajorMinor(newest.Major(), newest.Minor()) // The controller outlives an upgrade.
 	}
 	if oldest := newest.SubtractMinor(3); server.LessThan(oldest) {
 		state.Notef("the cluster is Kubernetes %s, which is older than Berth supports, so the rules are those of %s", server, oldest)

@@ -32,6 +32,8 @@ spec:
         readOnlyRootFilesystem: true
         capabilities: {drop: [ALL]}
         seccompProfile: {type: RuntimeDefault}
+        # Where SELinux enforces, an ordinary container can't read the server's files. For RKE2, the type is rke2_service_t.
+        seLinuxOptions: {type: spc_t}
       volumeMounts:
         - {name: kubeconfig, readOnly: true, mountPath: /var/lib/rancher/k3s/server/cred/scheduler.kubeconfig}
         - {name: ca, readOnly: true, mountPath: /var/lib/rancher/k3s/server/tls/server-ca.crt}

@@ -20,6 +20,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
   - metrics.k8s.io
   resources:
   - nodes
@@ -52,5 +58,57 @@ kind: ClusterRoleBinding
 metadata:
   name: berth-only-scheduler
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-only-scheduler}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:kube-scheduler"}
+---
+# The right to add a toleration. Its policy stands between the role and the binding, so it is there whenever both are.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-only-scheduler-tolerations
+rules:
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-only-scheduler-tolerations
+spec:
+  matchConditions:
+  - {name: from-the-scheduler, expression: 'request.userInfo.username == "system:kube-scheduler"'}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  variables:
+  - {name: before, expression: dyn(oldObject)}
+  - {name: after, expression: dyn(object)}
+  - name: lifted
+    expression: oldObject.metadata.?annotations[?"berth.dev/lifted-taints"].orValue("").split(",")
+  validations:
+  - message: Berth may change nothing in a pod but its tolerations.
+    reason: Forbidden
+    expression: >-
+      variables.after.spec.all(k, k == "tolerations" || k in variables.before.spec && variables.after.spec[k] == variables.before.spec[k]) &&
+      variables.before.spec.all(k, k in variables.after.spec) &&
+      ["labels", "annotations", "finalizers", "ownerReferences"].all(k, variables.after.metadata[?k] == variables.before.metadata[?k])
+  - message: Berth may add only the toleration for a taint that it lifted when it bound the pod.
+    reason: Forbidden
+    expression: >-
+      object.spec.?tolerations.orValue([]).all(t, t in oldObject.spec.?tolerations.orValue([]) ||
+      has(oldObject.spec.nodeName) && t.?operator.orValue("") == "Equal" && t.?effect.orValue("") == "NoSchedule" &&
+      t.key + (t.?value.orValue("") == "" ? "" : "=" + t.value) + ":NoSchedule" in variables.lifted)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-only-scheduler-tolerations
+spec: {policyName: berth-only-scheduler-tolerations, validationActions: [Deny]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-only-scheduler-tolerations
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-only-scheduler-tolerations}
 subjects:
 - {apiGroup: rbac.authorization.k8s.io, kind: User, name: "system:kube-scheduler"}

@@ -31,11 +31,16 @@ type Finding struct {
 
 // Run returns what the plugins find, worst first.
 func Run(s *simulator.Scheduler, kubectl fix.Kubectl) []Finding {
+	return Only(s, kubectl, func(plugin.Finding) bool { return true })
+}
+
+// Only is Run for the findings that wanted accepts.
+func Only(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Finding) bool) []Finding {
 	found := auditOptIn(s)
 	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
 		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl.On))...)
 	}
-	found = withoutHarmless(s, found)
+	found = withoutHarmless(s, slices.DeleteFunc(found, func(f plugin.Finding) bool { return !wanted(f) }))
 	slices.SortStableFunc(found, func(a, b plugin.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 
 	// Each fix is made in memory and left there, so that no two are promised the same room.

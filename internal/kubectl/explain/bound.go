@@ -27,8 +27,8 @@ func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 	case e.Node(node) == nil:
 		x.Verdict, x.Summary = Never, fmt.Sprintf("can never start: its nodeName is %s, and there is no such node", node)
 		x.Fixes = e.reschedule(pods)
-	case e.HasNoAddress(pod):
-		e.explainNoAddress(x, pods)
+	case e.CannotStart(pod):
+		e.explainNoStart(x, pods)
 	default:
 		e.explainBound(x, pod)
 	}
@@ -63,13 +63,13 @@ func progress(pod *v1.Pod) string {
 	return string(pod.Status.Phase)
 }
 
-// HasNoAddress reports whether the pod is bound to a node that has no IP address for it.
-func (e *Explainer) HasNoAddress(pod *v1.Pod) bool {
+// CannotStart reports whether the pod is bound to a node that has no IP address for it, or can't mount its volumes.
+func (e *Explainer) CannotStart(pod *v1.Pod) bool {
 	_, refusal := e.WhyNoStart(pod)
 	return refusal != nil
 }
 
-func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
+func (e *Explainer) explainNoStart(x *Explanation, pods []*v1.Pod) {
 	pod := pods[0]
 	rule, refusal := e.WhyNoStart(pod)
 	x.Verdict, x.Summary = NoAddress, fmt.Sprintf("is bound to %s, which has no pod IP for it", pod.Spec.NodeName)
@@ -77,6 +77,11 @@ func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 		x.Summary = fmt.Sprintf("would be sent to %s, which has no pod IP for it", pod.Spec.NodeName)
 	}
 	x.Blockers = []Reason{{Rule: rule, Text: refusal.Text, Temporary: refusal.Temporary}}
+	if refusal.Volume {
+		x.Verdict, x.Summary = NoVolume, strings.Replace(x.Summary, "has no pod IP for it", "can't mount its volume", 1)
+		e.adviseOnVolume(x, pods, refusal)
+		return
+	}
 	switch {
 	case refusal.Advice != "":
 		x.Hints = append(x.Hints, refusal.Advice)
@@ -98,6 +103,21 @@ func (e *Explainer) explainNoAddress(x *Explanation, pods []*v1.Pod) {
 	}
 }
 
+func (e *Explainer) adviseOnVolume(x *Explanation, pods []*v1.Pod, refusal *plugin.Refusal) {
+	s := e.newSearch(pods)
+	revisions := workload.RevisionsOf(e.State, s.owner)
+	hasOld := slices.ContainsFunc(workload.PodsOf(e.State, s.owner), func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && !revisions.IsCurrent(pod) })
+	switch steps := s.pastOldPods(); {
+	case refusal.Advice != "":
+		x.Hints = append(x.Hints, refusal.Advice)
+	case hasOld && len(steps) > 0:
+		x.Summary += ", and the rollout keeps the old pod that has it until this one is Ready"
+		x.Fixes = s.fixes(steps[len(steps)-1:], nil)
+		return
+	}
+	x.Fixes = e.reschedule(pods)
+}
+
 // reschedule finds the fixes that start by making bound pods again, for Berth to place.
 func (e *Explainer) reschedule(pods []*v1.Pod) []Fix {
 	t := &podDiagnosis{Explainer: e, pod: pods[0]}
@@ -109,7 +129,7 @@ func (e *Explainer) reschedule(pods []*v1.Pod) []Fix {
 	switch name := t.pod.Spec.SchedulerName; {
 	case !e.IsBerth(name) && e.Node(t.pod.Spec.NodeName) != nil:
 		first = t.useScheduler(e.Berth.Name)
-		first.Summary += ", which counts addresses"
+		first.Summary += ", which sends a pod only where it can start"
 	case template != nil && template.Spec.NodeName != "":
 		first = t.useScheduler(name)
 		first.Summary = "drop nodeName, and leave the choice to the scheduler"

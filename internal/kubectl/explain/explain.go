@@ -33,6 +33,7 @@ const (
 	Gated       Verdict = "Gated"
 	NoScheduler Verdict = "NoScheduler"
 	NoAddress   Verdict = "NoAddress"
+	NoVolume    Verdict = "NoVolume"
 	NotCreated  Verdict = "NotCreated"
 	Bound       Verdict = "Bound"
 	Ended       Verdict = "Ended"
@@ -121,8 +122,8 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 	outcomes := e.PlaceAll(queue)
 	pods = slices.Clone(pods)
 	for i, pod := range pods {
-		// A pod that would get a node but no address does not fit in any useful sense.
-		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); outcomes[pod].Node != "" && placed != nil && e.HasNoAddress(placed) {
+		// A pod that would get a node and not start there does not fit in any useful sense.
+		if placed := cluster.Get[*v1.Pod](e.State, pod.Namespace, pod.Name); outcomes[pod].Node != "" && placed != nil && e.CannotStart(placed) {
 			pods[i] = placed
 			e.unbound.Insert(placed.UID)
 		}
@@ -134,7 +135,7 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outcome) []Explanation {
 	outcomeKey := func(pod *v1.Pod) string {
 		return fmt.Sprint(e.likeness(pod, outcomes[pod]), outcomes[pod].Node == "", outcomes[pod].Victims == nil, outcomes[pod].Reclaimed,
-			pod.DeletionTimestamp == nil, progress(pod), e.HasNoAddress(pod))
+			pod.DeletionTimestamp == nil, progress(pod), e.CannotStart(pod))
 	}
 	var stuck, rest []Explanation
 	for _, alike := range groupBy(pods, outcomeKey) {

@@ -79,7 +79,10 @@ func (p *Page) placesTable(headings []string, rows func(narrow bool) [][]text.Ce
 
 type place struct{ node, remark string }
 
-const noAddress = "with no pod IP"
+const (
+	noAddress = "with no pod IP"
+	noVolume  = "unable to mount a volume"
+)
 
 // places counts pods by node. In a narrow cell, a remark on a node has a line to itself.
 func places(pods []simulate.Placement, narrow bool) text.Cell {
@@ -94,6 +97,8 @@ func places(pods []simulate.Placement, narrow bool) text.Cell {
 			lost++
 		case pod.Node == "":
 			pending++
+		case pod.NoVolume:
+			counts[place{pod.Node, noVolume}]++
 		case pod.NoAddress:
 			counts[place{pod.Node, noAddress}]++
 		default:
@@ -104,11 +109,12 @@ func places(pods []simulate.Placement, narrow bool) text.Cell {
 	elsewhere := 0
 	for i, at := range slices.SortedFunc(maps.Keys(counts), func(a, b place) int { return cmp.Or(cmp.Compare(a.node, b.node), cmp.Compare(a.remark, b.remark)) }) {
 		line := text.Line{Text: fmt.Sprintf("%d on %s", counts[at], at.node)}
-		if at.remark == noAddress {
+		stuck := at.remark == noAddress || at.remark == noVolume
+		if stuck {
 			line.Style = text.Red
 		}
 		switch {
-		case i >= placesShown && at.remark != noAddress:
+		case i >= placesShown && !stuck:
 			elsewhere += counts[at]
 		case at.remark == "":
 			lines = append(lines, line)

@@ -103,8 +103,11 @@ func (c *Capacity) fill(s *simulator.Scheduler, w cluster.Object, hosts sets.Set
 		pod, _, _ := scaler.Add()
 		pod = cluster.Get[*v1.Pod](s.State, pod.Namespace, pod.Name)
 		placement := placementOf(s, pod)
-		if _, noAddress := s.WhyNoStart(pod); noAddress != nil {
-			c.Limits = []Limit{{What: "pod IPs", Nodes: []string{placement.Node}, Text: noAddress.Text}}
+		if _, refusal := s.WhyNoStart(pod); refusal != nil {
+			c.Limits = []Limit{{What: "pod IPs", Nodes: []string{placement.Node}, Text: refusal.Text}}
+			if refusal.Volume {
+				c.Limits[0].What = "volumes"
+			}
 			return
 		}
 		if placement.Node == "" {

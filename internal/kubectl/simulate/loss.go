@@ -149,6 +149,6 @@ func starts(s *simulator.Scheduler, like *v1.Pod) bool {
 	if pod == nil || s.Node(pod.Spec.NodeName) == nil {
 		return false
 	}
-	_, noAddress := s.WhyNoStart(pod)
-	return noAddress == nil
+	_, refusal := s.WhyNoStart(pod)
+	return refusal == nil
 }

@@ -50,15 +50,24 @@ type Placement struct {
 	// Tier is how Berth ranks that node for the pod.
 	Tier string `json:"tier,omitempty"`
 	// NoAddress is set if that node has no pod IP for it.
-	NoAddress bool     `json:"noAddress,omitempty"`
-	Preempts  []string `json:"preempts,omitempty"`
+	NoAddress bool `json:"noAddress,omitempty"`
+	// NoVolume is set if that node can't mount one of its volumes.
+	NoVolume bool     `json:"noVolume,omitempty"`
+	Preempts []string `json:"preempts,omitempty"`
 	// NotCreated is set if the API server would refuse the pod.
 	NotCreated bool `json:"notCreated,omitempty"`
 	// Lost is set if it was preempted, and nothing made it again.
 	Lost bool `json:"lost,omitempty"`
 }
 
-func (p Placement) starts() bool { return p.Node != "" && !p.NoAddress }
+func (p Placement) starts() bool { return p.Node != "" && !p.NoAddress && !p.NoVolume }
+
+// checkStart notes what keeps the pod from starting on its node.
+func (p *Placement) checkStart(s *simulator.Scheduler, pod *v1.Pod) {
+	if _, refusal := s.WhyNoStart(pod); refusal != nil {
+		p.NoAddress, p.NoVolume = !refusal.Volume, refusal.Volume
+	}
+}
 
 // nameFor returns the schedulerName that gives the pod to this Scheduler.
 func (by Scheduler) nameFor(s *simulator.Scheduler, pod *v1.Pod) string {
@@ -108,8 +117,9 @@ func (s *Scenario) Run(scheduler *simulator.Scheduler, by Scheduler, kubectl fix
 		placement := s.placement(scheduler, pod, outcomes[pod])
 		if placement.Node == "" {
 			stuck = append(stuck, pod)
-		} else if placed := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name); placed != nil && explainer.HasNoAddress(placed) {
-			placement.NoAddress, stuck = true, append(stuck, placed)
+		} else if placed := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name); placed != nil && explainer.CannotStart(placed) {
+			placement.checkStart(scheduler, placed)
+			stuck = append(stuck, placed)
 		}
 		run.Pods = append(run.Pods, placement)
 	}
@@ -173,8 +183,8 @@ func placementOf(s *simulator.Scheduler, pod *v1.Pod) Placement {
 	if info == nil {
 		return placement
 	}
-	_, noAddress := s.WhyNoStart(pod)
-	placement.Node, placement.NoAddress = pod.Spec.NodeName, noAddress != nil
+	placement.Node = pod.Spec.NodeName
+	placement.checkStart(s, pod)
 	if !s.IsDaemonOrStatic(pod) {
 		placement.Tier = s.Ranking(pod).Tier(info.Node()).String()
 	}

@@ -23,6 +23,7 @@ import (
 type entry struct {
 	namespaces, pods labels.Selector
 	requests         []v1.ResourceName
+	claims           bool
 }
 
 type entries []entry
@@ -32,7 +33,8 @@ var everyone = entries{{namespaces: labels.Everything(), pods: labels.Everything
 func (list entries) match(pod *v1.Pod, namespace labels.Set) bool {
 	lacks := func(name v1.ResourceName) bool { return !Requests(pod, name) }
 	return slices.ContainsFunc(list, func(e entry) bool {
-		return e.namespaces.Matches(namespace) && e.pods.Matches(labels.Set(pod.Labels)) && !slices.ContainsFunc(e.requests, lacks)
+		return e.namespaces.Matches(namespace) && e.pods.Matches(labels.Set(pod.Labels)) && !slices.ContainsFunc(e.requests, lacks) &&
+			(!e.claims || len(pod.Spec.ResourceClaims) > 0)
 	})
 }
 
@@ -94,7 +96,7 @@ func compileEntries(members []v1alpha1.Member, path *field.Path) (entries, field
 				errs = append(errs, field.Invalid(path.Child("requests").Index(j), name, "must be a resource that a container can request, such as memory or nvidia.com/gpu"))
 			}
 		}
-		list = append(list, entry{namespaces, pods, member.Requests})
+		list = append(list, entry{namespaces, pods, member.Requests, member.ResourceClaims})
 	}
 	return list, errs
 }

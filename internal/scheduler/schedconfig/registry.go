@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/pkg/plugins/podcidr"
 	"berth.dev/berth/pkg/plugins/spreadlift"
 	"berth.dev/berth/pkg/plugins/taintlift"
+	"berth.dev/berth/pkg/plugins/volumeaccess"
 )
 
 // Plugins is all of Berth's plugins, in the order that their filters run. A pool or a role says more than the taint
@@ -24,6 +25,7 @@ var Plugins = []*plugin.Definition{
 	taintlift.Definition,
 	daemonsetgate.Definition,
 	podcidr.Definition,
+	volumeaccess.Definition,
 	spreadlift.Definition,
 	defaultspread.Definition,
 }

@@ -111,6 +111,12 @@ func (c *Cluster) Put(objects ...runtime.Object) {
 			expect.Must(c.tb, core.PersistentVolumeClaims().Informer().GetStore().Add(object))
 		case *storagev1.StorageClass:
 			expect.Must(c.tb, c.informers.Storage().V1().StorageClasses().Informer().GetStore().Add(object))
+		case *v1.PersistentVolume:
+			expect.Must(c.tb, core.PersistentVolumes().Informer().GetStore().Add(object))
+		case *storagev1.CSINode:
+			expect.Must(c.tb, c.informers.Storage().V1().CSINodes().Informer().GetStore().Add(object))
+		case *storagev1.CSIDriver:
+			expect.Must(c.tb, c.informers.Storage().V1().CSIDrivers().Informer().GetStore().Add(object))
 		case kube.Object:
 			c.feeds.Send(object, false)
 		default:

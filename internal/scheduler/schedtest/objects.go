@@ -13,6 +13,7 @@ import (
 	"k8s.io/kubernetes/pkg/util/taints"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -63,7 +64,7 @@ func Taints(specs ...string) []v1.Taint {
 func Tolerating(specs ...string) []v1.Toleration {
 	var tolerations []v1.Toleration
 	for _, taint := range Taints(specs...) {
-		tolerations = append(tolerations, v1.Toleration{Key: taint.Key, Operator: v1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect})
+		tolerations = append(tolerations, rules.TolerationFor(taint))
 	}
 	return tolerations
 }

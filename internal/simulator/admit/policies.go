@@ -63,7 +63,8 @@ func (s *Server) optIn(pod *v1.Pod, namespace *v1.Namespace) {
 	// Where policies can't be seen, the label is taken to work.
 	presumed := namespace.Labels[berthpolicies.ScheduleLabel] == "true" && s.mutates() &&
 		!s.state.HoldsAll(&admissionv1.MutatingAdmissionPolicy{}, &admissionv1.MutatingAdmissionPolicyBinding{})
-	if (presumed || HasOptInPolicy(s.state, namespace)) && rules.DaemonSetRef(pod) == nil && !rules.IsStatic(pod) {
+	maintains := namespace.Labels[berthpolicies.ScheduleLabel] != "true" && rules.MaintainsNode(&pod.Spec)
+	if (presumed || HasOptInPolicy(s.state, namespace)) && rules.DaemonSetRef(pod) == nil && !rules.IsStatic(pod) && !maintains {
 		pod.Spec.SchedulerName = berthpolicies.SchedulerFor(pod.Spec.SchedulerName, pod.Labels)
 	}
 }
@@ -76,7 +77,7 @@ func (s *Server) enforcePools(pod *v1.Pod, namespace *v1.Namespace) *Refusal {
 	}
 	own := enforced.pools.MembershipOf(pod, namespace.Labels).Own
 	for _, pool := range own {
-		toleration := v1.Toleration{Key: pool.Taint.Key, Operator: v1.TolerationOpEqual, Value: pool.Taint.Value, Effect: pool.Taint.Effect}
+		toleration := rules.TolerationFor(pool.Taint)
 		hasIt := slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool {
 			return t.Key == pool.Taint.Key && t.Operator != v1.TolerationOpExists && t.ToleratesTaint(klog.Background(), &pool.Taint, false)
 		})

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 )
@@ -29,6 +30,7 @@ func Recreated(state *cluster.State, pod *v1.Pod) *v1.Pod {
 
 // revert takes off a pod what it has gained since it was made from a template: a resize, and what Berth wrote with its binding.
 func revert(pod *v1.Pod, template *v1.PodTemplateSpec) {
+	pod.Spec.Tolerations = rules.OwnTolerations(pod)
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, "berth.dev/") && !metav1.HasAnnotation(template.ObjectMeta, key)
 	})

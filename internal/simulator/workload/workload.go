@@ -14,6 +14,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
@@ -94,6 +95,8 @@ func Waiting(pod *v1.Pod) bool {
 // Replacement returns the pod as its controller would make it again, under the same name.
 func Replacement(pod *v1.Pod) *v1.Pod {
 	pod = pod.DeepCopy()
+	pod.Spec.Tolerations = rules.OwnTolerations(pod)
+	delete(pod.Annotations, rules.LiftedAnnotation)
 	pod.Spec.NodeName, pod.DeletionTimestamp, pod.CreationTimestamp = "", nil, metav1.Time{}
 	pod.Status = v1.PodStatus{Phase: v1.PodPending, ResourceClaimStatuses: pod.Status.ResourceClaimStatuses}
 	return pod

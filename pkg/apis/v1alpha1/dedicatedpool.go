@@ -91,6 +91,16 @@ type DedicatedPoolSpec struct {
 	// +optional
 	// +kubebuilder:default=None
 	Enforcement Enforcement `json:"enforcement,omitempty"`
+
+	// excludedDaemonSets names, as namespace/name, the DaemonSets that the pool's taint is meant to shut out. Enforcement
+	// does not begin while the taint would shut any other out of a node that runs it.
+	//
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=317
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9-]+/[a-z0-9.-]+$`
+	ExcludedDaemonSets []string `json:"excludedDaemonSets,omitempty"`
 }
 
 // Member matches some pods: a pool's members, or its borrowers.
@@ -115,6 +125,11 @@ type Member struct {
 	// +kubebuilder:validation:items:MaxLength=317
 	// +kubebuilder:validation:items:XValidation:rule="!format.qualifiedName().validate(self).hasValue() && (self in ['cpu', 'memory', 'ephemeral-storage'] || self.startsWith('hugepages-') || self.contains('/'))",message="must be a resource that a container can request: cpu, memory, ephemeral-storage, hugepages-<size>, or a name with a domain, such as nvidia.com/gpu"
 	Requests []corev1.ResourceName `json:"requests,omitempty"`
+
+	// resourceClaims narrows the entry to the pods that claim a device through Dynamic Resource Allocation.
+	//
+	// +optional
+	ResourceClaims bool `json:"resourceClaims,omitempty"`
 }
 
 // Lending is the terms on which outsiders borrow a pool.

@@ -112,6 +112,8 @@ const (
 	ReasonInvalidSpec = "InvalidSpec"
 	// ReasonMissingRights means that berth-controller may not do what enforcement takes.
 	ReasonMissingRights = "MissingRights"
+	// ReasonDaemonSetsShutOut means that enforcement waits, since the taint would shut a DaemonSet out of a node that runs it.
+	ReasonDaemonSetsShutOut = "DaemonSetsShutOut"
 	// ReasonPolicyWriteFailed means that the API server did not accept one of the pool's policies.
 	ReasonPolicyWriteFailed = "PolicyWriteFailed"
 	// ReasonPoliciesPending means that a policy has not answered its probe yet.

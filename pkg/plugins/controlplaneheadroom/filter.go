@@ -51,7 +51,7 @@ func (pl *controlPlaneHeadroom) check(s *state, info fwk.NodeInfo) verdict {
 	}
 	refuseIf(terms.degraded != nil, reasonDegraded)
 	refuseIf(len(pressures(info.Node())) > 0, reasonPressure)
-	refuseIf(len(terms.violations) > 0, reasonSecurity)
+	refuseIf(len(terms.violations) > 0 && pl.policy.vets(info.Node(), terms.hasWorkers), reasonSecurity)
 	refuseIf(terms.lacksMemoryLimit, reasonMemoryLimit)
 	switch {
 	case !terms.needsCap || terms.lacksMemoryLimit:

@@ -86,11 +86,18 @@ func (pl *controlPlaneHeadroom) guestOf(pod *v1.Pod) guest {
 }
 
 func (p *policy) isTrusted(pod *v1.Pod) bool {
-	return p.trusts(pod.Namespace) || (p.bootsCluster && (rules.IsCritical(pod) || slices.ContainsFunc(pod.Spec.Tolerations, p.namesControlPlane)))
+	return p.trusts(pod.Namespace) || (p.bootsCluster && (rules.IsCritical(pod) || slices.ContainsFunc(rules.OwnTolerations(pod), p.toleratesControlPlane)))
 }
 
-func (p *policy) namesControlPlane(toleration v1.Toleration) bool {
-	return slices.Contains(p.LiftTaints, toleration.Key) || slices.Contains(rules.DefaultControlPlane().Taints, toleration.Key)
+func (p *policy) toleratesControlPlane(toleration v1.Toleration) bool {
+	keyless := toleration.Key == "" && (toleration.Effect == "" || toleration.Effect == v1.TaintEffectNoSchedule)
+	return keyless || slices.Contains(p.LiftTaints, toleration.Key) || slices.Contains(rules.DefaultControlPlane().Taints, toleration.Key)
+}
+
+// vets reports whether podSecurity applies on a node. The only scheduler of a cluster with no workers has nowhere else to
+// send a pod, so it refuses only one that needs a taint lifted.
+func (p *policy) vets(node *v1.Node, hasWorkers bool) bool {
+	return !p.bootsCluster || hasWorkers || slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return p.controlPlane.Lifts(node, &taint) })
 }
 
 // terms is how the rule applies to one guest in the cluster as it now is. It is the same for every node.

@@ -148,7 +148,7 @@ func (pl *controlPlaneHeadroom) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.S
 }
 
 func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if plugin.IsDeferredResize(pod) || pl.daemonPods.Has(pod) {
+	if plugin.IsDeferredResize(pod) || pl.daemonPods.Exempt(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	s := &state{policy: pl.policy, cycle: pl.requeuer.Begin(pod), sampleCycle: pl.sampleRequeuer.Begin(pod), growths: pl.ledger.growths.Load()}
@@ -235,7 +235,7 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 		resizeRight: newResizeRight(), refusedCaps: plugin.NewPodMap[error](handle), podUsage: podUsage{},
 		ledger: plugin.Shared(ctx, handle, newLedger), static: feed.StaticOf(ctx),
 	}
-	pl.PodWorker = plugin.NewPodWorker(ctx, handle, "memory caps", pl.syncCaps, mayBeCapped)
+	pl.PodWorker = plugin.NewPodWorker(ctx, handle, "memory caps", plugin.SettleDelay, pl.syncCaps, mayBeCapped)
 	pl.policy.bootsCluster = handle.ProfileName() == v1.DefaultSchedulerName
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err

@@ -71,7 +71,7 @@ func (*daemonSetGate) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 }
 
 func (pl *daemonSetGate) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	if len(pl.names) == 0 || plugin.IsDeferredResize(pod) || pl.daemonPods.Has(pod) {
+	if len(pl.names) == 0 || plugin.IsDeferredResize(pod) || pl.daemonPods.Exempt(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	cycleState.Write(stateKey, &state{pl.requeuer.Begin(pod), pl.gates()})
@@ -108,7 +108,7 @@ func (pl *daemonSetGate) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 	return []fwk.ClusterEventWithHint{
 		plugin.Hint(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint, func(before, after *v1.Node) bool {
 			return before == nil || slices.ContainsFunc(pl.gates(), func(set *appsv1.DaemonSet) bool {
-				return rules.DaemonShouldRun(logger, set, before) && !rules.DaemonShouldRun(logger, set, after)
+				return rules.DaemonShouldRun(logger, set, withTaints(before, nil)) && !rules.DaemonShouldRun(logger, set, after)
 			})
 		}),
 		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update, pl.isSchedulableAfterAssignedPodChange),
@@ -131,19 +131,27 @@ func (pl *daemonSetGate) Filter(ctx context.Context, cycleState fwk.CycleState, 
 		return fwk.AsStatus(err)
 	}
 	// Preemption's dry run strips pods from info. The daemon would look missing, and rule the node out.
-	if len(awaited(ctx, s.sets, plugin.SnapshotNode(pl.handle, info))) > 0 {
+	if len(awaited(ctx, s.sets, plugin.SnapshotNode(pl.handle, info), plugin.RankingOf(cycleState))) > 0 {
 		s.cycle.Refused()
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
 	return nil
 }
 
-// awaited returns the DaemonSets that the node is waiting for.
-func awaited(ctx context.Context, sets []*appsv1.DaemonSet, info fwk.NodeInfo) []*appsv1.DaemonSet {
+// awaited returns the DaemonSets that the node is waiting for. A taint that is lifted for the pod excuses none of them.
+func awaited(ctx context.Context, sets []*appsv1.DaemonSet, info fwk.NodeInfo, ranking *plugin.Ranking) []*appsv1.DaemonSet {
+	node := info.Node()
+	if len(node.Spec.Taints) > 0 {
+		node = withTaints(node, ranking.Unlifted(node))
+	}
 	return slices.DeleteFunc(slices.Clone(sets), func(set *appsv1.DaemonSet) bool {
 		open := slices.ContainsFunc(info.GetPods(), func(pod fwk.PodInfo) bool { return opens(set, pod.GetPod()) })
-		return open || !rules.DaemonShouldRun(klog.FromContext(ctx), set, info.Node())
+		return open || !rules.DaemonShouldRun(klog.FromContext(ctx), set, node)
 	})
+}
+
+func withTaints(node *v1.Node, taints []v1.Taint) *v1.Node {
+	return &v1.Node{ObjectMeta: node.ObjectMeta, Spec: v1.NodeSpec{Taints: taints}}
 }
 
 func opens(set *appsv1.DaemonSet, pod *v1.Pod) bool {

@@ -11,6 +11,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
 
@@ -29,17 +30,20 @@ func (pl *daemonSetGate) Explain(ctx context.Context, cluster plugin.Cluster, cy
 		return nil
 	}
 	var refusals []plugin.Refusal
-	for _, set := range awaited(ctx, s.sets, info) {
-		refusals = append(refusals, plugin.Refusal{
-			Reason: reason, Text: waitsFor(set), Temporary: true, Advice: "See what holds the DaemonSet up: " + cluster.Command("berth explain", set),
-		})
+	for _, set := range awaited(ctx, s.sets, info, plugin.RankingOf(cycleState)) {
+		refusal := plugin.Refusal{Reason: reason, Text: waitsFor(set), Temporary: true, Advice: "See what holds the DaemonSet up: " + cluster.Command("berth explain", set)}
+		if !rules.DaemonShouldRun(klog.FromContext(ctx), set, info.Node()) {
+			refusal.Text, refusal.Temporary = refusal.Text+", which does not tolerate its taint", false
+			refusal.Advice = fmt.Sprintf("Berth lifts no taint for a DaemonSet, so give %s the toleration.", klog.KObj(set))
+		}
+		refusals = append(refusals, refusal)
 	}
 	return refusals
 }
 
 func (pl *daemonSetGate) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Reading {
 	var holds []string
-	for _, set := range awaited(ctx, pl.gates(), info) {
+	for _, set := range awaited(ctx, pl.gates(), info, &plugin.Ranking{}) {
 		holds = append(holds, waitsFor(set))
 	}
 	return plugin.Reading{Holds: holds, Samples: []plugin.Sample{gatedNodes.OneIf(len(holds) > 0)}}
@@ -54,7 +58,7 @@ func (pl *daemonSetGate) Audit(ctx context.Context, cluster plugin.Cluster) []pl
 	for _, set := range pl.gates() {
 		var nodes []kube.Object
 		for _, info := range cluster.Nodes() {
-			if len(awaited(ctx, []*appsv1.DaemonSet{set}, info)) > 0 {
+			if len(awaited(ctx, []*appsv1.DaemonSet{set}, info, &plugin.Ranking{})) > 0 {
 				nodes = append(nodes, info.Node())
 			}
 		}

@@ -75,7 +75,7 @@ func outsider(cluster plugin.Cluster, pool *pools.Pool, pod *v1.Pod, namespace *
 		if i == 0 || selects(member.NamespaceSelector, namespace.Labels) {
 			refusal.Text = fmt.Sprintf("is in pool %s, which is for %s", pool.Name, describeMember(member))
 		}
-		if !slices.ContainsFunc(member.Requests, func(name v1.ResourceName) bool { return !pools.Requests(pod, name) }) {
+		if !slices.ContainsFunc(member.Requests, func(name v1.ResourceName) bool { return !pools.Requests(pod, name) }) && (!member.ResourceClaims || len(pod.Spec.ResourceClaims) > 0) {
 			refusal.Remedies = append(refusal.Remedies, join(pool.Name, member, namespace, ask)...)
 		}
 	}
@@ -89,8 +89,10 @@ func outsider(cluster plugin.Cluster, pool *pools.Pool, pod *v1.Pod, namespace *
 	}
 	refusal.Remedies = append(refusal.Remedies, plugin.Editing(plugin.Remedy{
 		Kind: "OpenPool", Subject: pool.Name, Cost: plugin.CostPolicy + plugin.CostTypo, Caution: ask,
-		Summary: fmt.Sprintf("open pool %s to outsiders that have nowhere else to go", pool.Name),
-	}, pool.Object, func(p *v1alpha1.DedicatedPool) { p.Spec.Outsiders = v1alpha1.OutsidersLastResort }))
+		Summary: fmt.Sprintf("lend pool %s to outsiders that have nowhere else to go, until its members need the room", pool.Name),
+	}, pool.Object, func(p *v1alpha1.DedicatedPool) {
+		p.Spec.Outsiders, p.Spec.Lending = v1alpha1.OutsidersLastResort, &v1alpha1.Lending{Reclaim: v1alpha1.ReclaimAlways}
+	}))
 	return refusal
 }
 
@@ -111,6 +113,9 @@ func describeMember(member v1alpha1.Member) string {
 	var resources []string
 	for _, name := range member.Requests {
 		resources = append(resources, string(name))
+	}
+	if member.ResourceClaims {
+		resources = append(resources, "a device by ResourceClaim")
 	}
 	switch {
 	case len(resources) > 0:

@@ -163,13 +163,14 @@ func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 		{Key: fwk.LabelsSignerName, Value: pod.Labels},
 		{Key: fwk.TolerationsSignerName, Value: fwk.TolerationsSigner(pod)},
 		{Key: "berth.dev/RequestedResources", Value: pools.RequestedNames(pod)},
+		{Key: "berth.dev/ClaimsDevices", Value: len(pod.Spec.ResourceClaims) > 0},
 	}, nil
 }
 
 func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	pl.joinProfile()
 	cycle := pl.requeuer.Begin(pod)
-	if pl.daemonPods.Has(pod) || plugin.IsDeferredResize(pod) {
+	if pl.daemonPods.Exempt(pod) || plugin.IsDeferredResize(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	set, err := pl.poolsFor(ctx, pod)

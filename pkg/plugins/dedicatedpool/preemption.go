@@ -29,7 +29,7 @@ func (pl *dedicatedPool) guardPreemption(ctx context.Context, profile framework.
 
 // mayPreempt reports whether preemptor may evict victim from the node.
 func (pl *dedicatedPool) mayPreempt(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
-	if pl.daemonPods.Has(preemptor) {
+	if pl.daemonPods.Exempt(preemptor) {
 		return true
 	}
 	set, err := pl.poolsFor(ctx, preemptor)

@@ -22,7 +22,7 @@ type account struct {
 // CNI stays true, so that is read from whole.
 func (pl *podCIDR) accountOf(ps plans, info, whole fwk.NodeInfo) account {
 	name := info.Node().Name
-	a := account{plan: ps[0], stuck: pl.failures.on(name)}
+	a := account{plan: ps[0], stuck: pl.failures.since(info.Node())}
 	if a.ruledOutBy != neverRuledOut {
 		e := evidence{live: make([]netip.Addr, 0, len(whole.GetPods())), latest: pl.latest.on(name)}
 		for _, pod := range whole.GetPods() {

@@ -1,7 +1,9 @@
 package podcidr
 
 import (
+	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,6 +54,8 @@ const reasonNoSandbox = "FailedCreatePodSandBox"
 type exhaustion struct {
 	*allocator
 	phrase string
+	// at is when it was last reported.
+	at time.Time
 }
 
 // exhaustionIn returns what an event reports, if it says that a pod could get no address.
@@ -63,11 +67,19 @@ func exhaustionIn(event *v1.Event) (exhaustion, bool) {
 	for _, a := range allocators {
 		for _, phrase := range a.phrases {
 			if strings.Contains(message, strings.ToLower(phrase)) {
-				return exhaustion{a, phrase}, true
+				return exhaustion{a, phrase, lastSeen(event)}, true
 			}
 		}
 	}
 	return exhaustion{}, false
+}
+
+func lastSeen(event *v1.Event) time.Time {
+	seen := []time.Time{event.CreationTimestamp.Time, event.LastTimestamp.Time, event.EventTime.Time}
+	if event.Series != nil {
+		seen = append(seen, event.Series.LastObservedTime.Time)
+	}
+	return slices.MaxFunc(seen, time.Time.Compare)
 }
 
 // trimEvent keeps only what the rule reads of a sandbox event, whose message can quote anything.
@@ -81,6 +93,6 @@ func trimEvent(event *v1.Event) {
 		TypeMeta:       event.TypeMeta,
 		ObjectMeta:     metav1.ObjectMeta{Namespace: event.Namespace, Name: event.Name, UID: event.UID, ResourceVersion: event.ResourceVersion},
 		InvolvedObject: v1.ObjectReference{Kind: about.Kind, Namespace: about.Namespace, Name: about.Name, UID: about.UID},
-		Type:           event.Type, Reason: event.Reason, Message: found.phrase,
+		Type:           event.Type, Reason: event.Reason, Message: found.phrase, LastTimestamp: metav1.NewTime(found.at),
 	}
 }

@@ -77,12 +77,16 @@ func (pl *podCIDR) onNodeChange(ctx context.Context, before, after *v1.Node) {
 	case before == nil:
 	case after == nil:
 		pl.latest.forget(before.Name)
+		pl.failures.forget(before.Name)
 		pl.refusedOn.Delete(before.Name)
 	default:
 		_, was := nodeRanges(before)
 		_, is := nodeRanges(after)
 		if before.UID != after.UID || !slices.Equal(was, is) {
 			pl.latest.forget(after.Name)
+		}
+		if before.UID != after.UID {
+			pl.failures.forget(after.Name)
 		}
 		if pl.plansNow(ctx, after).mayAdmitMore(pl.plansNow(ctx, before)) {
 			pl.requeuer.WakeRefused("a node may have more addresses", nil)

@@ -7,10 +7,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
+
+	"berth.dev/berth/internal/rules/pools"
 )
 
 // networksAnnotation asks Multus for further networks. One of those running out says nothing of the node.
 const networksAnnotation = "k8s.v1.cni.cncf.io/networks"
+
+// podENI asks the AWS CNI for an interface of the pod's own. It reports the lack of one as a lack of addresses.
+const podENI = "vpc.amazonaws.com/pod-eni"
 
 type podRef struct {
 	types.NamespacedName
@@ -61,6 +66,28 @@ func (f *failures) on(node string) stuckPods {
 	stored, _ := f.byNode.Load(node)
 	stuck, _ := stored.(stuckPods)
 	return stuck
+}
+
+// since is on, less what was reported before the node registered: that was of a predecessor with the same name.
+func (f *failures) since(node *v1.Node) stuckPods {
+	stuck := f.on(node.Name)
+	if len(stuck) > 0 {
+		stuck = maps.Clone(stuck)
+		maps.DeleteFunc(stuck, func(_ podRef, report exhaustion) bool {
+			return !report.at.IsZero() && report.at.Before(node.CreationTimestamp.Time)
+		})
+	}
+	return stuck
+}
+
+// forget reopens a node that has gone, until its successor reports a failure of its own.
+func (f *failures) forget(node string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for ref := range f.on(node) {
+		f.byPod[ref].recovered = true
+		f.setCloses(ref, f.byPod[ref], "")
+	}
 }
 
 // observeEvent takes in an event that is new, repeated or deleted.
@@ -124,17 +151,17 @@ func (f *failures) release(ref podRef) {
 func (f *failures) judge(record *failure, pod *v1.Pod) {
 	record.recovered = record.recovered || hasIP(pod)
 	node := pod.Spec.NodeName
-	if _, multihomed := pod.Annotations[networksAnnotation]; multihomed || record.recovered || pod.Spec.HostNetwork {
+	if _, multihomed := pod.Annotations[networksAnnotation]; multihomed || pools.Requests(pod, podENI) || record.recovered || pod.Spec.HostNetwork {
 		node = ""
 	}
 	f.setCloses(refTo(pod), record, node)
 }
 
 func (f *failures) setCloses(ref podRef, record *failure, node string) {
-	if record.closes == node {
+	if record.closes == node && (node == "" || f.on(node)[ref] == record.exhaustion) {
 		return
 	}
-	if record.closes != "" {
+	if record.closes != "" && record.closes != node {
 		stuck := maps.Clone(f.on(record.closes))
 		delete(stuck, ref)
 		if len(stuck) > 0 {
@@ -145,8 +172,9 @@ func (f *failures) setCloses(ref podRef, record *failure, node string) {
 		}
 	}
 	if node != "" {
-		stuck := stuckPods{ref: record.exhaustion}
+		stuck := stuckPods{}
 		maps.Copy(stuck, f.on(node))
+		stuck[ref] = record.exhaustion
 		f.byNode.Store(node, stuck)
 	}
 	record.closes = node

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
@@ -194,7 +195,12 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	}
 	observe := func(event kube.Object, deleted bool) { pl.failures.observeEvent(event.(*v1.Event), deleted) }
 	if !feed.Offline(ctx, handle.KubeConfig(), sandboxEvents, observe) {
-		if pl.awaitFailures, err = pl.failures.watch(ctx, handle.ClientSet(), podsSynced); err != nil {
+		// Its requests must not wait in line with bindings, nor hold them up.
+		client, err := kubernetes.NewForConfig(handle.KubeConfig())
+		if err != nil {
+			return nil, err
+		}
+		if pl.awaitFailures, err = pl.failures.watch(ctx, client, podsSynced); err != nil {
 			return nil, err
 		}
 	}

@@ -1,14 +1,19 @@
 // Package taintlift is the scheduler plugin that takes the place of TaintToleration's Filter. It lets a pod past
-// the taints that ControlPlaneHeadroom and DedicatedPool vouch for, and is the stock rule for all others.
+// the taints that ControlPlaneHeadroom and DedicatedPool vouch for, and is the stock rule for all others. Once the pod
+// is bound, it adds the toleration that a descheduler looks for.
 package taintlift
 
 import (
 	"context"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/client-go/kubernetes"
+	appslisters "k8s.io/client-go/listers/apps/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
@@ -19,7 +24,15 @@ import (
 )
 
 type taintLift struct {
-	stock *tainttoleration.TaintToleration
+	// PodWorker adds the tolerations for lifted taints.
+	*plugin.PodWorker
+	handle     fwk.Handle
+	stock      *tainttoleration.TaintToleration
+	nodes      corelisters.NodeLister
+	daemonSets appslisters.DaemonSetLister
+	// client is not the scheduler's, whose rate limit is for bindings.
+	client  func() (*kubernetes.Clientset, error)
+	refused sync.Once
 	// rankings holds what was lifted for each pod when it was last refused, since a hint has no cycle to ask.
 	rankings *plugin.PodMap[*plugin.Ranking]
 }
@@ -27,16 +40,19 @@ type taintLift struct {
 var (
 	_ fwk.SignPlugin        = &taintLift{}
 	_ fwk.FilterPlugin      = &taintLift{}
+	_ fwk.ReservePlugin     = &taintLift{}
 	_ fwk.EnqueueExtensions = &taintLift{}
 
 	_ plugin.Explainer = &taintLift{}
+	_ plugin.Auditor   = &taintLift{}
+	_ plugin.Leader    = &taintLift{}
 )
 
 // Name is the plugin's name in a scheduler config.
 const Name = "TaintLift"
 
 // Definition describes the plugin to Berth's own programs.
-var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable}
+var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable, Inputs: []plugin.Input{plugin.DaemonSets}}
 
 // enable puts the plugin in the place of TaintToleration's Filter, where a rule has taints to lift.
 func enable(profile *plugin.Profile) {
@@ -53,6 +69,9 @@ func enable(profile *plugin.Profile) {
 	}
 	if profile.RunsAt(plugins.Filter, Name) {
 		plugin.TurnOff(&plugins.Filter, names.TaintToleration)
+		if !profile.RunsAt(plugins.Reserve, Name) && !plugin.Disables(plugins.Reserve, Name) {
+			plugin.Insert(&plugins.Reserve, lift, "")
+		}
 	}
 }
 
@@ -135,5 +154,12 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	return &taintLift{stock.(*tainttoleration.TaintToleration), plugin.NewPodMap[*plugin.Ranking](handle)}, nil
+	informers := handle.SharedInformerFactory()
+	pl := &taintLift{
+		handle: handle, stock: stock.(*tainttoleration.TaintToleration), rankings: plugin.NewPodMap[*plugin.Ranking](handle),
+		nodes: informers.Core().V1().Nodes().Lister(), daemonSets: informers.Apps().V1().DaemonSets().Lister(),
+		client: sync.OnceValues(func() (*kubernetes.Clientset, error) { return kubernetes.NewForConfig(handle.KubeConfig()) }),
+	}
+	pl.PodWorker = plugin.NewPodWorker(ctx, handle, "tolerations", tolerateDelay, pl.tolerate, func(pod *v1.Pod) bool { return len(pl.untolerated(pod)) > 0 })
+	return pl, nil
 }

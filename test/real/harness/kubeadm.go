@@ -19,7 +19,7 @@ import (
 	"berth.dev/berth/test/expect"
 )
 
-const schedulerPatch = "/etc/kubernetes/patches/kube-scheduler.yaml"
+const schedulerPatch = "/etc/kubernetes/patches/kube-scheduler+json.yaml"
 
 // bootstrap does what `kubeadm init` and `kubeadm join` would, by the phases that need no systemd.
 func (c *Cluster) bootstrap(t testing.TB) {

@@ -15,6 +15,12 @@
   - list
   - watch
 - apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
   - metrics.k8s.io
   resources:
   - nodes

@@ -8,6 +8,15 @@ matchConditions:
   name: not-a-daemonset-pod
 - expression: '!("kubernetes.io/config.mirror" in object.metadata.?annotations.orValue({}))'
   name: not-a-mirror-pod
+- expression: |-
+    !((object.spec.?hostNetwork.orValue(false) || object.spec.?hostPID.orValue(false) || object.spec.?hostIPC.orValue(false) ||
+    object.spec.?volumes.orValue([]).exists(v, has(v.hostPath)) ||
+    [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list, list.exists(c, c.?securityContext.?privileged.orValue(false)))) &&
+    ("kubernetes.io/hostname" in object.spec.?nodeSelector.orValue({}) ||
+    [object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([])].exists(terms,
+      terms.size() > 0 && terms.all(t, [t.?matchExpressions.orValue([]), t.?matchFields.orValue([])].exists(list, list.exists(r,
+        r.key in ["kubernetes.io/hostname", "metadata.name"] && r.operator == "In" && r.?values.orValue([]).size() == 1))))))
+  name: not-maintaining-its-node
 matchConstraints:
   matchPolicy: Equivalent
   namespaceSelector: {}

@@ -27,6 +27,10 @@ rules:
   - apiGroups: [berth.dev]
     resources: [dedicatedpools/status]
     verbs: [patch]
+  # Hold enforcement back while its taint would shut a DaemonSet out.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
   # Tell whether the policies are up to date, whoever applies them.
   - apiGroups: [admissionregistration.k8s.io]
     resources: {{ $policies }}

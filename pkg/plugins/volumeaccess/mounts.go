@@ -1,0 +1,88 @@
+package volumeaccess
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
+	volumehelper "k8s.io/component-helpers/storage/volume"
+	csitranslation "k8s.io/csi-translation-lib"
+	"k8s.io/utils/ptr"
+)
+
+// mount is one of a pod's volumes that needs a driver, or can be on only one node.
+type mount struct {
+	// driver is a CSI driver, or the provisioner of an unbound claim, which may be none.
+	driver string
+	// claim is set for a ReadWriteOnce volume that must be attached.
+	claim string
+}
+
+// Every in-tree driver that can be translated has migrated in the versions that Berth supports.
+var translator = csitranslation.New()
+
+func (pl *volumeAccess) mountsOf(pod *v1.Pod) []mount {
+	var mounts []mount
+	for i := range pod.Spec.Volumes {
+		var m mount
+		switch volume := &pod.Spec.Volumes[i]; {
+		case volume.PersistentVolumeClaim != nil:
+			m = pl.claimMount(pod.Namespace, volume.PersistentVolumeClaim.ClaimName)
+		case volume.Ephemeral != nil:
+			m = pl.claimMount(pod.Namespace, ephemeral.VolumeClaimName(pod, volume))
+		case volume.CSI != nil:
+			m.driver = volume.CSI.Driver
+		case translator.IsInlineMigratable(volume):
+			inTree, _ := translator.GetInTreePluginNameFromSpec(nil, volume) // It has one, being migratable.
+			m.driver = csiName(inTree)
+		}
+		if m != (mount{}) {
+			mounts = append(mounts, m)
+		}
+	}
+	return mounts
+}
+
+// claimMount leaves a missing claim, volume or class to VolumeBinding, which refuses the pod.
+func (pl *volumeAccess) claimMount(namespace, name string) mount {
+	claim, err := pl.claims.PersistentVolumeClaims(namespace).Get(name)
+	if err != nil {
+		return mount{}
+	}
+	var m mount
+	var attached bool
+	modes := claim.Spec.AccessModes
+	if pv, err := pl.volumes.Get(claim.Spec.VolumeName); err == nil {
+		m.driver, modes = driverOf(pv), pv.Spec.AccessModes
+		attached = pv.Spec.ISCSI != nil || pv.Spec.FC != nil || (m.driver != "" && pl.attaches(m.driver))
+	} else if class, err := pl.classes.Get(volumehelper.GetPersistentVolumeClaimClass(claim)); err == nil {
+		m.driver = csiName(class.Provisioner)
+		attached = len(pl.neededDrivers([]mount{m})) > 0 && pl.attaches(m.driver)
+	}
+	// As in the attach controller, any mode that allows many nodes lets the volume attach to them.
+	if attached && slices.Contains(modes, v1.ReadWriteOnce) && !slices.Contains(modes, v1.ReadWriteMany) && !slices.Contains(modes, v1.ReadOnlyMany) {
+		m.claim = name
+	}
+	return m
+}
+
+func driverOf(pv *v1.PersistentVolume) string {
+	if pv.Spec.CSI != nil {
+		return pv.Spec.CSI.Driver
+	}
+	inTree, _ := translator.GetInTreePluginNameFromSpec(pv, nil) // It is empty for NFS, local volumes and the like.
+	return csiName(inTree)
+}
+
+func csiName(provisioner string) string {
+	if name, err := translator.GetCSINameFromInTreeName(provisioner); err == nil {
+		return name
+	}
+	return provisioner
+}
+
+// attaches follows Kubernetes, which attaches the volumes of a driver that has no CSIDriver object.
+func (pl *volumeAccess) attaches(name string) bool {
+	driver, err := pl.drivers.Get(name)
+	return err != nil || ptr.Deref(driver.Spec.AttachRequired, true)
+}
