@@ -18,7 +18,7 @@ END
 # kubectl keeps the order of a file, so the List that holds Helm to it becomes plain documents.
 printf '%s\n' "$rendered" | sed -e '/^# Source: /d' -e '/app.kubernetes.io\/managed-by: Helm$/d' | awk '
   /^---$/ { listed = 0 }
-  held { held = 0; if ($0 == "kind: List") { listed = 1; getline; items = 0; next } print "apiVersion: v1" }
+  held { held = 0; if ($0 == "kind: List") { listed = 1; getline; getline; items = 0; next } print "apiVersion: v1" }
   $0 == "apiVersion: v1" { held = 1; next }
   listed && /^- / && items++ { print "---" }
   { print listed ? substr($0, 3) : $0 }'

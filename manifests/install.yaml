@@ -955,7 +955,7 @@ rules:
     resources:
     - nodes
     verbs:
-    - get
+    - list
   - apiGroups:
     - ""
     resources:

@@ -34,7 +34,7 @@ func newCommand() *cobra.Command {
 		Use: "berth-controller",
 		Long: `berth-controller reports each DedicatedPool's status. For a pool with enforcement Warn or Deny it keeps the
 pool's taint on its nodes, and writes the admission policies that hold every scheduler's pods to the pool. With
---rebalance-interval it moves pods off control-plane nodes and back to their pools when there is room.
+--rebalance-interval it carries out the plan of kubectl berth rebalance.
 
 It does whatever it has the rights for, and a pool's conditions name those that it lacks. Scheduling never
 depends on it.`,
@@ -69,6 +69,8 @@ depends on it.`,
 	flags.StringVar(&opts.OwnerRole, "owner-cluster-role", opts.OwnerRole, "A ClusterRole to own the namespace opt-in policy, so that uninstalling Berth removes it.")
 	flags.DurationVar(&opts.Rebalance.Interval, "rebalance-interval", opts.Rebalance.Interval, "How often to carry out the plan of kubectl berth rebalance, such as 5m. 0 is never.")
 	flags.DurationVar(&opts.Rebalance.MinAge, "rebalance-min-age", opts.Rebalance.MinAge, "How old a pod must be to be moved.")
+	flags.BoolVar(&opts.Rebalance.DeleteLocalData, "rebalance-delete-local-data", false, "Also move pods with a disk-backed emptyDir, a hostPath or an ephemeral volume, whose data does not follow them.")
+	flags.BoolVar(&opts.Rebalance.TiersOnly, "rebalance-tiers-only", false, "Only move pods off control-plane nodes and back to their pools, and leave crowded replicas and hot workers alone.")
 	flags.DurationVar(&opts.Rebalance.Timeout, "rebalance-timeout", opts.Rebalance.Timeout, "How long to wait for a moved pod's replacement to be Ready.")
 	flags.StringVar(&opts.Rebalance.SchedulerConfig, "scheduler-config", "", "The scheduler's KubeSchedulerConfiguration file, to plan moves with. The default is that of the installed berth-scheduler.")
 	return command

@@ -36,6 +36,10 @@ type RebalanceOptions struct {
 	Interval time.Duration
 	// MinAge is how old a pod must be to be moved.
 	MinAge time.Duration
+	// DeleteLocalData allows pods to be moved that would lose data by it.
+	DeleteLocalData bool
+	// TiersOnly leaves crowded replicas and hot workers alone.
+	TiersOnly bool
 	// Timeout bounds the wait for a replacement.
 	Timeout time.Duration
 	// SchedulerConfig is the path of the scheduler's config. Without one, it is found as kubectl berth finds it.
@@ -91,6 +95,12 @@ type rebalancer struct {
 	overloads rebalance.Overloads
 	// outOfPlace is set if the round has found any pod that is.
 	outOfPlace bool
+	// started is the move in the journal, if this process began it.
+	started *rebalance.Move
+	shifts  rebalance.Shifts
+	// lastStaying and told keep a round from repeating what the last one said.
+	lastStaying string
+	told        sets.Set[types.UID]
 }
 
 // Start implements manager.Runnable.
@@ -100,7 +110,7 @@ func (r *rebalancer) Start(ctx context.Context) error {
 		rebalanceRounds.WithLabelValues(result)
 	}
 	// A counter that starts at zero shows its first increase in a rate.
-	for _, cause := range []rebalance.Cause{rebalance.OnControlPlane, rebalance.Spilled, rebalance.Outsider, rebalance.Overload} {
+	for _, cause := range rebalance.Causes {
 		for _, result := range []string{"helped", "no-better", "failed"} {
 			rebalanceMoves.WithLabelValues(string(cause), "eviction", result)
 			rebalanceMoves.WithLabelValues(string(cause), "restart", result)
@@ -173,7 +183,10 @@ func (r *rebalancer) finishAndPlan(ctx context.Context, j *journal, mover *rebal
 			return nil, err
 		}
 	}
-	options := rebalance.Options{Max: 1, MinAge: r.MinAge, Unattended: true, BackedOff: j.backedOff().Union(skipped)}
+	options := rebalance.Options{
+Max: 1, MinAge: r.MinAge, LocalData: r.DeleteLocalData, TiersOnly: r.TiersOnly,
+Unattended: true, BackedOff: j.backedOff().Union(skipped), Shifts: r.shifts,
+}
 	if move := r.overloads.Relieve(s, options); move != nil {
 		r.outOfPlace = true
 		return move, nil
@@ -183,7 +196,26 @@ func (r *rebalancer) finishAndPlan(ctx context.Context, j *journal, mover *rebal
 	if len(plan.Moves) > 0 {
 		return &plan.Moves[0], nil
 	}
+	r.reportStaying(ctx, plan)
 	return nil, nil
+}
+
+// reportStaying logs why nothing more moves, and tells the owners of the pods that stay only for their local data.
+func (r *rebalancer) reportStaying(ctx context.Context, plan rebalance.Plan) {
+	if staying := strings.Join(plan.Staying(), "; "); staying != r.lastStaying {
+		r.lastStaying = staying
+		klog.FromContext(ctx).Info("Nothing to move", "staying", staying)
+	}
+	told := sets.New[types.UID]()
+	for _, move := range plan.Spared {
+		if move.Reason != rebalance.LocalData {
+			continue
+		}
+		if told.Insert(move.Pod().UID); !r.told.Has(move.Pod().UID) {
+			r.recorder.Eventf(move.Pod(), nil, v1.EventTypeNormal, "NotRebalanced", "Rebalance", "The pod has a better place on %s, but %s", move.To, move.Obstacle)
+		}
+	}
+	r.told = told
 }
 
 // read returns the whole cluster. It fails if any part that decides a move is missing.
@@ -216,7 +248,7 @@ func (r *rebalancer) start(ctx context.Context, j *journal, mover *rebalance.Mov
 	} else if err != nil {
 		return err
 	}
-	j.Current = &record
+	j.Current, r.started = &record, &move
 	if err := j.save(ctx); err != nil {
 		return err
 	}
@@ -252,8 +284,11 @@ func (r *rebalancer) finish(ctx context.Context, j *journal, s *simulator.Schedu
 	case !rebalance.Helped(s, record, replacement):
 		result, eventType, reason, note = "no-better", v1.EventTypeWarning, "RebalanceFailed", note+", which is no better"
 	}
-	// A pod that overloaded one control-plane node may do the same to the next, so such a move always backs off.
-	if result == "helped" && record.Cause != rebalance.Overload {
+	if moveErr == nil && replacement != nil && r.started != nil {
+		r.shifts, r.started = r.shifts.With(*r.started, replacement), nil
+	}
+	// A pod that overloaded one node may do the same to the next, so such a move always backs off.
+	if result == "helped" && record.Cause != rebalance.Overload && record.Cause != rebalance.Hot {
 		delete(j.Backoffs, record.Workload.UID)
 	} else {
 		note += fmt.Sprintf(". Berth leaves this workload alone for %s", j.backOff(record.Workload, max(r.Interval, r.MinAge, time.Second)))

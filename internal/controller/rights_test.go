@@ -49,6 +49,9 @@ func testRights(f *fixture) {
 	}
 
 	grant(rule("list watch", "", "nodes", "namespaces"))
+	f.awaitCondition("rights", lacking, "Enforcement waits", "list, watch daemonsets.apps")
+
+	grant(rule("list watch", "apps", "daemonsets"))
 	if got := f.awaitCondition("rights", lacking, "patch nodes", "list, watch validatingadmissionpolicies"); got.Summary.CPU != "?/4" || got.Requested != nil {
 		f.Errorf("without pods the status is %+v", got)
 	}

@@ -40,13 +40,14 @@ func newRebalance(env *Env) *cobra.Command {
 	o := &rebalanceOptions{base: base{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "rebalance",
-		Short: "Move pods off control-plane nodes and back to their pools, where there is room now",
-		Long: `Finds the pods on control-plane nodes, spilled from their pool or inside another's that have a better place now,
-and prints the plan. It covers the whole cluster unless -n, --node or -l is given.
+		Short: "Move pods that have a better place now: in a better tier, apart from their replicas, or off a hot node",
+		Long: `Prints a plan that moves a pod where its scheduler would now put it: off a control-plane node or back to its pool,
+to a node with at least two fewer of its replicas, or from a worker above 80% to a much cooler one. The last two serve
+kube-scheduler's pods too. It covers the whole cluster unless -n, --node or -l is given.
 
 With --apply it evicts them through the Eviction API, one at a time, and waits for each replacement to be Ready.
 A Deployment of one replica gets a rolling restart instead, if that starts the new pod first.
-It touches only Berth's pods that a controller will recreate, and stops at the first that does not come back better placed.`,
+It touches only pods that a controller will recreate, and stops at the first that does not come back better placed.`,
 		Example: `  kubectl berth rebalance
   kubectl berth rebalance --apply -n search
   kubectl berth rebalance --apply --node master-1 -l app=web --max 2`,

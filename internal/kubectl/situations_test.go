@@ -359,18 +359,19 @@ func TestPodsThatAreNeverCreated(t *testing.T) {
 		{name: "a missing PriorityClass", objects: []string{workers(1), web("priorityClassName: high", "")}, says: patterns{refused, `PriorityClass high does not exist`}},
 		{name: "a class that the files leave out", fine: true, objects: []string{
 			workers(1), pod("name: p, uid: p", "1", "nodeName: w1, priorityClassName: high, priority: 5"), web("priorityClassName: high", ""),
-		}},
+		}, says: patterns{`fits on w1`}},
 		{name: "an invalid pod", objects: []string{workers(1), web("", "resources: {requests: {cpu: 2}, limits: {cpu: 1}}")}, says: patterns{refused, `less than or equal to cpu limit`}},
 		{name: "matchLabelKeys", fine: true, objects: []string{workers(1), hog("w1", "1"), web(`affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
-  [{topologyKey: kubernetes.io/hostname, labelSelector: {}, matchLabelKeys: [app]}]}}`, "")}},
+  [{topologyKey: kubernetes.io/hostname, labelSelector: {}, matchLabelKeys: [app]}]}}`, "")}, says: patterns{`fits on w1`}},
 		{name: "an event", command: "explain sts/db", objects: []string{
 			workers(1), app{kind: "StatefulSet", name: "db"}.String(), event("StatefulSet", "db", `pods "db-0" is forbidden: serviceaccount "vault" not found`),
 		}, says: patterns{refused, `create serviceaccount vault`}},
 		{name: "a webhook's refusal of a ReplicaSet", objects: []string{workers(1), pair.String(), short, event("ReplicaSet", "web-new", `admission webhook "policy" denied the request`)},
 			says: patterns{refused, `webhook "policy"`}},
-		{name: "an event that is past", fine: true, objects: []string{workers(1), pair.String(), pair.revision("new", "w1", "w1"), event("ReplicaSet", "web-new", "denied")}},
+		{name: "an event that is past", fine: true, objects: []string{workers(1), pair.String(), pair.revision("new", "w1", "w1"), event("ReplicaSet", "web-new", "denied")},
+says: patterns{`No pod is Pending`}},
 		{name: "a namespace that opts in", fine: true, objects: []string{master, namespace("berth.dev/schedule: 'true'"), web("", "")}, says: patterns{`scheduler berth\) fits on master`}},
-		{name: "a member's toleration", fine: true, objects: []string{poolNode, dedicatedPool("enforcement: Warn, " + everyone), web("", "")}},
+		{name: "a member's toleration", fine: true, objects: []string{poolNode, dedicatedPool("enforcement: Warn, " + everyone), web("", "")}, says: patterns{`fits on`}},
 		{name: "an outsider's toleration", objects: []string{workers(1), poolNode, dedicatedPool("enforcement: Deny"), web("tolerations: [{operator: Exists}]", "")},
 			says: patterns{refused, `enforcement: Deny`, `Drop the toleration`}},
 		{name: "a CronJob", command: "explain cj/backup", objects: []string{workers(1), cronJob("", "5")}, says: patterns{`cronjob/backup`, `patch cronjob/backup .*"jobTemplate"`}},

@@ -109,3 +109,20 @@ func Disables(set config.PluginSet, names ...string) bool {
 func IndexOf(plugins []config.Plugin, name string) int {
 	return slices.IndexFunc(plugins, func(plugin config.Plugin) bool { return plugin.Name == name })
 }
+
+// Packs reports whether the profile's NodeResourcesFit fills nodes up, where others spread pods out.
+func Packs(profile *config.KubeSchedulerProfile) bool {
+	return slices.ContainsFunc(profile.PluginConfig, packs)
+}
+
+func packs(plugin config.PluginConfig) bool {
+	fit, ok := plugin.Args.(*config.NodeResourcesFitArgs)
+	if !ok || fit.ScoringStrategy == nil {
+		return false
+	}
+	if fit.ScoringStrategy.RequestedToCapacityRatio == nil {
+		return fit.ScoringStrategy.Type == config.MostAllocated
+	}
+	shape := fit.ScoringStrategy.RequestedToCapacityRatio.Shape
+	return len(shape) > 0 && shape[len(shape)-1].Score > shape[0].Score
+}

@@ -58,7 +58,12 @@ type Reading struct {
 	Samples []Sample
 	// Overload is set if a fresh sample puts the node over a limit of the plugin's.
 	Overload *Overload
+	// Load is set if the node has a fresh sample.
+	Load *Load
 }
+
+// Load is a node's measured use. Expected adds the estimates of the pods that the sample can't show yet.
+type Load struct{ Measured, Expected, Capacity rules.Amount }
 
 // ClusterReading is what one plugin knows of the whole cluster.
 type ClusterReading struct {
@@ -89,6 +94,8 @@ type Overload struct {
 	Text string
 	// Guests is the pods whose eviction would help, most helpful first.
 	Guests []*v1.Pod
+	// EndedBy reports whether the node would be within the limit without these guests.
+	EndedBy func(going []*v1.Pod) bool
 }
 
 // Gauge is a metric. It has the label "profile", before those given.

@@ -93,6 +93,9 @@ func (r *Requeuer) WakeRefused(cause string, mightFit func(*v1.Pod) bool) {
 	r.add(change{cause: cause, mightFit: mightFit})
 }
 
+// HasRefused reports whether any waiting pod was refused by the plugin in its last cycle.
+func (r *Requeuer) HasRefused() bool { return len(r.refused.Pods()) > 0 }
+
 // WakeWaiting is WakeRefused for a change that can also free the pods that other plugins refused.
 func (r *Requeuer) WakeWaiting(cause string, mightFit func(*v1.Pod) bool) {
 	r.add(change{cause: cause, mightFit: mightFit, anyWaiting: true})

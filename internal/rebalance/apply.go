@@ -31,6 +31,7 @@ type Applier struct {
 	// unverified is the moves that were made since the cluster was last read.
 	unverified []madeMove
 	changes    int
+	shifts     Shifts
 }
 
 type madeMove struct {
@@ -72,7 +73,7 @@ func (a *Applier) apply(ctx context.Context, result *Result) error {
 		result.Spared, result.Waiting, result.WaitingPods = plan.Spared, plan.Waiting, plan.WaitingPods
 		if a.Options.Max > 0 && options.Max == 0 {
 			for _, move := range plan.Moves {
-				move.Obstacle = maxReached
+				move.Reason, move.Obstacle = MaxReached, maxReached
 				result.Spared = append(result.Spared, move)
 			}
 			return nil
@@ -104,11 +105,11 @@ func (a *Applier) plan(ctx context.Context, options Options) (Plan, error) {
 	}
 	for _, made := range a.unverified {
 		if !Helped(s, made.record, made.replacement) {
-			return Plan{}, StopError(fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the config used here",
+			return Plan{}, StopError(fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the plan",
 				cluster.NameOf(made.replacement), made.replacement.Spec.NodeName))
 		}
 	}
-	a.unverified = nil
+	a.unverified, options.Shifts = nil, a.shifts
 	return MakePlan(s, options), nil
 }
 
@@ -148,7 +149,7 @@ func (a *Applier) follow(ctx context.Context, moves []Move, result *Result) erro
 		if err != nil {
 			return err
 		}
-		a.unverified = append(a.unverified, madeMove{record, replacement})
+		a.unverified, a.shifts = append(a.unverified, madeMove{record, replacement}), a.shifts.With(move, replacement)
 		a.Progress(fmt.Sprintf("      %s has replaced it on %s", replacement.Name, move.To))
 		if move.To != record.To || len(move.Reclaims) > 0 {
 			return nil

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -86,7 +88,7 @@ func (m *Mover) Prepare(ctx context.Context, move Move) (Record, error) {
 		return record, err
 	}
 	i := slices.IndexFunc(replicas, func(pod *v1.Pod) bool { return pod.UID == move.pod.UID })
-	if i < 0 || replicas[i].DeletionTimestamp != nil || protected(replicas[i]) != "" || m.Unattended && unavailable(move, replicas) != "" {
+	if i < 0 || replicas[i].DeletionTimestamp != nil || protected(replicas[i]) != "" || unavailable(move, replicas, m.Unattended) != "" {
 		return record, ErrChanged
 	}
 	record.WasReady = isReady(replicas[i])
@@ -94,6 +96,34 @@ func (m *Mover) Prepare(ctx context.Context, move Move) (Record, error) {
 		record.Before = append(record.Before, pod.UID)
 	}
 	return record, nil
+}
+
+// dryRun has the server admit a replacement, which brings in its webhooks and policies. Without the right to create pods, the
+// plan's own admission has to do.
+func (m *Mover) dryRun(ctx context.Context, move Move) error {
+	review, err := m.Client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: move.Namespace, Verb: "create", Resource: "pods"}},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return StopError(fmt.Sprintf("could not ask whether the replacement of %s can be created: %v", cluster.NameOf(move.pod), err))
+	}
+	if !review.Status.Allowed {
+		return nil
+	}
+	template := move.template.DeepCopy()
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: move.owner.GetName() + "-", Labels: template.Labels, Annotations: template.Annotations}, Spec: template.Spec}
+	// A StatefulSet's template lacks the volumes of its claims.
+	for _, volume := range move.pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil && !slices.ContainsFunc(pod.Spec.Volumes, func(own v1.Volume) bool { return own.Name == volume.Name }) {
+			pod.Spec.Volumes = append(pod.Spec.Volumes, volume)
+		}
+	}
+	_, err = m.Client.CoreV1().Pods(move.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	// An evicted pod gives its quota back, which the plan has counted.
+	if err == nil || (move.restart == nil && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")) {
+		return nil
+	}
+	return StopError(fmt.Sprintf("the replacement of %s could not be created: %v", cluster.NameOf(move.pod), err))
 }
 
 // selectorOf spares the server a list of the whole namespace.
@@ -128,6 +158,9 @@ func (m *Mover) replicas(ctx context.Context, record Record) ([]*v1.Pod, error) 
 
 // Start evicts the pod, or restarts its Deployment. After ErrChanged or a StopError, nothing has been changed.
 func (m *Mover) Start(ctx context.Context, move Move) error {
+	if err := m.dryRun(ctx, move); err != nil {
+		return err
+	}
 	// No budget guards a rollout, so the Eviction API is asked first whether the pod may be disrupted.
 	err := m.evict(ctx, move.pod, move.restart != nil)
 	if err == nil && move.restart != nil {
@@ -214,7 +247,7 @@ func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, 
 
 // Helped reports whether the replacement is better placed than the old pod was. s must have been read after the move.
 func Helped(s *simulator.Scheduler, record Record, replacement *v1.Pod) bool {
-	if record.Cause == Overload {
+	if record.Cause == Overload || record.Cause.withinTier() {
 		return replacement == nil || replacement.Spec.NodeName != record.From
 	}
 	node := cluster.Get[*v1.Node](s.State, "", replacement.Spec.NodeName)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -25,7 +26,14 @@ import (
 )
 
 func clientOf(t *testing.T, handler http.HandlerFunc) kubernetes.Interface {
-	server := httptest.NewServer(handler)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/selfsubjectaccessreviews") {
+			handler(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", runtime.ContentTypeJSON)
+		_, _ = io.WriteString(w, `{"status": {"allowed": false}}`) // So no replacement gets a dry run.
+	}))
 	t.Cleanup(server.Close)
 	return kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL})
 }

@@ -1,6 +1,7 @@
 package rebalance
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 )
@@ -22,39 +24,99 @@ const (
 	doNotDisrupt = "karpenter.sh/do-not-disrupt"
 )
 
-// obstacle says why a pod with a better place must stay, if it must, and whether a disruption budget is why.
-func (p *planner) obstacle(move Move) (why string, budgeted bool) {
+// Reason is a kind of obstacle.
+type Reason string
+
+// The values of Reason.
+const (
+	Annotated   Reason = "annotated to stay"
+	Pinned      Reason = "pinned to the node"
+	NotReplaced Reason = "not sure to be replaced"
+	NotOptedIn  Reason = "not scheduled by Berth"
+	LocalData   Reason = "local data"
+	TooYoung    Reason = "too young"
+	BackedOff   Reason = "backed off"
+	Needed      Reason = "too few Ready replicas"
+	Budgeted    Reason = "disruption budget"
+	Refusal     Reason = "replacement refused by admission"
+	Borrower    Reason = "a borrower must stay"
+	MaxReached  Reason = "--max reached"
+	NoRoom      Reason = "no better node has room"
+)
+
+// judge gives the move an obstacle if its pod must stay, or if any of the borrowers that its replacement would evict must.
+func (p *planner) judge(move *Move, victims []*v1.Pod) {
+	if move.Reason, move.Obstacle = p.obstacle(move); move.Obstacle != "" {
+		return
+	}
+	for i, victim := range victims {
+		why := protected(victim)
+		if why == "" && p.Unattended {
+			_, why = p.obstacle(new(p.newMove(victim, p.Node(victim.Spec.NodeName).Node(), Outsider, "")))
+			if why == "" && slices.ContainsFunc(victims[:i], func(other *v1.Pod) bool { return controllerUID(other) == controllerUID(victim) }) {
+				why = "another replica of its workload would go too"
+			}
+		}
+		if why != "" {
+			move.Reason, move.Obstacle = Borrower, fmt.Sprintf("its replacement would evict %s, which must stay: %s", cluster.NameOf(victim), why)
+			return
+		}
+	}
+}
+
+// obstacle says why a pod must not be disrupted, if it must not.
+func (p *planner) obstacle(move *Move) (Reason, string) {
 	pod := move.pod
 	if why := protected(pod); why != "" {
-		return why, false
+		return Annotated, why
 	}
 	if why := p.ControlPlane.Pinned(pod); why != "" {
-		return why, false
+		return Pinned, why
 	}
 	if why := notRecreated(p.State, pod); why != "" {
-		return why, false
+		return NotReplaced, why
 	}
-	if why := p.notBerths(pod); why != "" {
-		return why, false
+	if why := p.otherScheduler(pod, move.cause); why != "" {
+		return NotOptedIn, why
 	}
 	if i := slices.IndexFunc(pod.Spec.Volumes, isLocal); i >= 0 && !p.LocalData && pod.Annotations[safeToEvict] != "true" {
-		return fmt.Sprintf("it would lose the data in volume %s: --delete-local-data allows that", pod.Spec.Volumes[i].Name), false
+		allow := "--delete-local-data"
+		if p.Unattended {
+			allow = "the annotation " + safeToEvict + "=true, or the chart's controller.rebalance.deleteLocalData,"
+		}
+		return LocalData, fmt.Sprintf("it would lose the data in volume %s: %s allows that", pod.Spec.Volumes[i].Name, allow)
 	}
 	if p.MinAge > 0 && p.State.Now.Sub(pod.CreationTimestamp.Time) < p.MinAge {
-		return fmt.Sprintf("it is less than %s old", p.MinAge), false
+		return TooYoung, fmt.Sprintf("it is less than %s old", p.MinAge)
 	}
 	if p.BackedOff.Has(move.owner.GetUID()) {
-		return "the last move of its workload did not help", false
+		return BackedOff, "the last move of its workload did not help"
 	}
-	if why := unavailable(move, p.replicas[controllerUID(pod)]); why != "" && p.Unattended {
-		return why, false
+	if why := unavailable(*move, p.replicas[controllerUID(pod)], p.Unattended); why != "" {
+		return Needed, why
 	}
 	// A budget that was written by hand has no status to go by.
 	if eviction := p.JudgeEviction(pod); len(eviction.Refusing) > 1 ||
 		(!eviction.Allowed() && eviction.Refusing[0].Status.ObservedGeneration > 0 && (p.held == nil || p.held.Has(pod.UID))) {
-		return eviction.Why(), len(eviction.Refusing) == 1
+		move.budgeted = len(eviction.Refusing) == 1
+		return Budgeted, eviction.Why()
 	}
-	return "", false
+	if refusal := p.admit(*move); refusal != nil {
+		return Refusal, "its replacement could not be created: " + refusal.Text
+	}
+	return "", ""
+}
+
+// admit returns why the API server would refuse the replacement. Under a rolling restart, the old pod still counts against quotas.
+func (p *planner) admit(move Move) *admit.Refusal {
+	server, replacement := admit.New(p.State), workload.Recreated(p.State, move.pod)
+	admit.UnmergeLabelKeys(replacement)
+	replacement.Spec.EphemeralContainers = nil
+	if move.restart == nil {
+		server.Release(move.pod)
+	}
+	_, refusal := server.Create(replacement)
+	return refusal
 }
 
 // protected says which annotation forbids the pod's eviction, if one does.
@@ -108,9 +170,9 @@ func placement(spec *v1.PodSpec) v1.PodSpec {
 	return v1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}
 }
 
-// notBerths says why Berth would not place the replacement of a pod that has a controller.
-func (p *planner) notBerths(pod *v1.Pod) string {
-	if !p.IsBerth(pod.Spec.SchedulerName) {
+// otherScheduler says why the scheduler that the plan has asked would not place the replacement of a pod that has a controller.
+func (p *planner) otherScheduler(pod *v1.Pod, cause Cause) string {
+	if !cause.withinTier() && !p.IsBerth(pod.Spec.SchedulerName) {
 		return fmt.Sprintf("%s could put it back: set schedulerName: %s", pod.Spec.SchedulerName, p.Berth.Name)
 	}
 	template := workload.Template(workload.Controller(p.State, pod))
@@ -118,7 +180,7 @@ func (p *planner) notBerths(pod *v1.Pod) string {
 	if optedIn(p.State, pod.Namespace) {
 		next = admission.SchedulerFor(next, template.Labels)
 	}
-	if next != pod.Spec.SchedulerName {
+	if cmp.Or(next, v1.DefaultSchedulerName) != pod.Spec.SchedulerName {
 		return fmt.Sprintf("its replacement would go to %s, which could put it back: set schedulerName: %s in its template", next, pod.Spec.SchedulerName)
 	}
 	return p.Unserved(workload.Replacement(pod))

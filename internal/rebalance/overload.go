@@ -1,12 +1,15 @@
 package rebalance
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // samplesToEvict keeps one spike from costing a pod.
@@ -37,7 +40,7 @@ func (s streak) with(sampled time.Time) streak {
 }
 
 // Relieve takes in the cluster's samples. If a node has been over its limit for long enough, it returns the move of the
-// guest that is furthest above its charge and may be moved. Otherwise it returns nil.
+// guest that is furthest above its charge and may be moved, provided that such moves can end the excess.
 func (o *Overloads) Relieve(s *simulator.Scheduler, options Options) *Move {
 	last, overloads := o.streaks, map[string]*plugin.Overload{}
 	o.streaks = map[string]streak{}
@@ -54,6 +57,7 @@ func (o *Overloads) Relieve(s *simulator.Scheduler, options Options) *Move {
 		}
 	}
 	for _, node := range due {
+		workload.SettleQuotas(s.State)
 		p := &planner{Scheduler: s, Options: options, replicas: replicasByController(s.State)}
 		if move := p.relieve(node, overloads[node.Name]); move != nil {
 			o.streaks[node.Name] = streak{relieved: true}
@@ -64,19 +68,22 @@ func (o *Overloads) Relieve(s *simulator.Scheduler, options Options) *Move {
 }
 
 func (p *planner) relieve(node *v1.Node, overload *plugin.Overload) *Move {
+	var first *Move
+	var going []*v1.Pod
 	for _, pod := range overload.Guests {
-		move := p.newMove(pod, node)
-		move.cause, move.Why = Overload, node.Name+" "+overload.Text
+		move := p.newMove(pod, node, Overload, node.Name+" "+overload.Text)
 		p.chooseMethod(&move)
-		if obstacle, _ := p.obstacle(move); obstacle != "" {
+		outcome := p.tryMove(move)
+		move.To = outcome.Node
+		p.judge(&move, outcome.Victims)
+		// An eviction helps even if the replacement must wait. A rolling restart would then keep the old pod. A workload
+		// is left alone after one such move.
+		if move.Obstacle != "" || (move.To == "" && move.restart != nil) ||
+			slices.ContainsFunc(going, func(other *v1.Pod) bool { return controllerUID(other) == controllerUID(pod) }) {
 			continue
 		}
-		outcome, undo := p.tryMove(move)
-		undo()
-		move.To = outcome.Node
-		// An eviction helps even if the replacement must wait. A rolling restart would then keep the old pod.
-		if move.To != "" || move.restart == nil {
-			return &move
+		if first, going = cmp.Or(first, &move), append(going, pod); overload.EndedBy(going) {
+			return first
 		}
 	}
 	return nil

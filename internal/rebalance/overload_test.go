@@ -31,11 +31,14 @@ func TestOverloads(t *testing.T) {
 		"two spikes":             {replicas: 2, looks: []look{{1, over, ""}, {2, under, ""}, {3, over, ""}}},
 		"a move starts the count again": {replicas: 2, looks: append(twice("evicting default/web-1"),
 			look{3, over, ""}, look{4, over, ""}, look{5, over, "evicting default/web-1"})},
-		"the worst guest must stay": {replicas: 2, looks: twice("evicting default/web-0"), change: func(w *testWorkload) {
+		"a bystander can't end the excess": {replicas: 2, looks: twice(""), change: func(w *testWorkload) {
+			w.pods[1].Annotations = map[string]string{doNotDisrupt: "true"}
+		}},
+		"the worst guest must stay": {replicas: 2, looks: []look{{1, "29Gi", ""}, {2, "29Gi", "evicting default/web-0"}}, change: func(w *testWorkload) {
 			w.pods[1].Annotations = map[string]string{doNotDisrupt: "true"}
 		}},
 		"a lone replica with nowhere to go": {replicas: 1, looks: twice("")},
-		"a lone replica with room elsewhere": {replicas: 1, looks: twice("restarting deployment/web"), change: func(w *testWorkload) {
+		"a lone replica with room elsewhere": {replicas: 1, looks: []look{{1, "29Gi", ""}, {2, "29Gi", "restarting deployment/web"}}, change: func(w *testWorkload) {
 			w.others = append(w.others, worker("worker", "2"))
 		}},
 	} {

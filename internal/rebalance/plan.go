@@ -4,6 +4,7 @@ package rebalance
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,7 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	fwk "k8s.io/kube-scheduler/framework"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
+	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/simulator"
@@ -33,6 +37,8 @@ type Options struct {
 	Max int
 	// LocalData allows pods to be moved that would lose data by it.
 	LocalData bool
+	// TiersOnly leaves out the moves that only even a tier out.
+	TiersOnly bool
 	// MinAge is how long a pod must have existed.
 	MinAge time.Duration
 	// Unattended never takes a workload's last Ready replica, or one of a workload that is short of replicas. It
@@ -40,6 +46,7 @@ type Options struct {
 	Unattended bool
 	// BackedOff holds the UIDs of workloads to leave alone.
 	BackedOff sets.Set[types.UID]
+	Shifts    Shifts
 
 	// held is set once a run has evicted a pod. Budgets then dip for a moment, so only the pods that they held
 	// at the start are left out, and the Eviction API guards the rest.
@@ -60,9 +67,17 @@ const (
 	Spilled        Cause = "spilled"
 	Outsider       Cause = "outsider"
 	Overload       Cause = "overload"
+	Crowded        Cause = "crowded"
+	Hot            Cause = "hot"
 )
 
-// Move is a pod that is out of place.
+// Causes lists them all.
+var Causes = []Cause{OnControlPlane, Spilled, Outsider, Overload, Crowded, Hot}
+
+// withinTier reports whether a move for this cause only evens things out, and so must cost its workload nothing.
+func (c Cause) withinTier() bool { return c == Crowded || c == Hot }
+
+// Move is a pod that has, or lacks, a better place.
 type Move struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -76,8 +91,9 @@ type Move struct {
 	Reclaims []string `json:"reclaims,omitempty"`
 	// Warning says what the move costs, if that is more than a restart of one of several replicas.
 	Warning string `json:"warning,omitempty"`
-	// Obstacle says why it is not moved.
+	// Obstacle says why it is not moved, and Reason is the kind of obstacle, for counting.
 	Obstacle string `json:"obstacle,omitempty"`
+	Reason   Reason `json:"reason,omitempty"`
 
 	pod      *v1.Pod
 	owner    cluster.Object
@@ -85,7 +101,15 @@ type Move struct {
 	cause    Cause
 	fromTier rules.Tier
 	budgeted bool
+	// wanted is how many replicas its controller asks for, and used is what it adds to its node's heat.
+	wanted int
+	used   rules.Amount
+	// template is its controller's.
+	template *v1.PodTemplateSpec
 }
+
+// Pod returns the pod as the plan saw it.
+func (m Move) Pod() *v1.Pod { return m.pod }
 
 // Plan is what a rebalance would do.
 type Plan struct {
@@ -97,6 +121,19 @@ type Plan struct {
 	WaitingPods []Move `json:"waitingPods"`
 }
 
+// Staying counts the pods that stay by their reason, as in "3 pods: local data", the commonest first.
+func (p Plan) Staying() []string {
+	counts := map[Reason]int{}
+	for _, move := range slices.Concat(p.Spared, p.WaitingPods) {
+		counts[cmp.Or(move.Reason, NoRoom)]++
+	}
+	var lines []string
+	for _, reason := range slices.SortedFunc(maps.Keys(counts), func(a, b Reason) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
+		lines = append(lines, text.Count(counts[reason], "pod")+": "+string(reason))
+	}
+	return lines
+}
+
 // planner plays moves out on the scheduler.
 type planner struct {
 	*simulator.Scheduler
@@ -104,11 +141,19 @@ type planner struct {
 	// replicas holds the unfinished pods of each controller, as they were before any move.
 	replicas map[types.UID][]*v1.Pod
 	// placed holds the pods that were Pending, and that the plan has given a node.
-	placed sets.Set[types.UID]
+	placed  sets.Set[types.UID]
+	readers []plugin.NodeReader
+	// measured is set if some worker has a usage sample.
+	measured bool
 }
 
 func newPlanner(s *simulator.Scheduler, options Options) *planner {
 	p := &planner{Scheduler: s, Options: options, replicas: replicasByController(s.State), placed: sets.New[types.UID]()}
+	workload.SettleQuotas(s.State)
+	p.readers = plugin.All[plugin.NodeReader](s.Berth.Framework())
+	p.measured = len(cluster.All[*metricsv1beta1.NodeMetrics](s.State)) > 0 &&
+		slices.ContainsFunc(s.Nodes(), func(info fwk.NodeInfo) bool { return !s.ControlPlane.Has(info.Node()) && p.loadOf(info) != nil })
+	p.applyShifts()
 	// Pods that are Pending now will take any room before a replacement does.
 	p.placePending(cluster.Where(s.State, func(pod *v1.Pod) bool { return workload.Waiting(pod) && s.Unserved(pod) == "" }))
 	return p
@@ -122,64 +167,83 @@ func (p *planner) placePending(pods []*v1.Pod) {
 	}
 }
 
-// MakePlan plays the moves out on the scheduler, until none is left. Each takes a pod to a strictly better tier,
-// which is why it ends, and why a second plan is empty.
+// MakePlan plays the moves out on the scheduler, until none is left. Each improves a pod's tier, or else its workload's spread, or
+// else a node's heat, and worsens none that comes before. That is why it ends, and why a second plan is empty.
 func MakePlan(s *simulator.Scheduler, options Options) Plan {
 	p, plan := newPlanner(s, options), Plan{Moves: []Move{}}
-	full := func() bool { return options.Max > 0 && len(plan.Moves) == options.Max }
+	reasons := []func() []Move{p.misplaced, p.crowded, p.hot}
+	if options.TiersOnly {
+		reasons = reasons[:1]
+	}
 	for planned := -1; planned != len(plan.Moves); {
 		planned, plan.Spared, plan.WaitingPods = len(plan.Moves), []Move{}, []Move{}
-		for _, move := range p.misplaced() {
-			if full() && options.Unattended {
+		spared := sets.New[*v1.Pod]()
+		for _, candidates := range reasons {
+			if !p.consider(&plan, candidates(), spared) {
 				return plan
-			}
-			if !p.stillThere(move.pod) {
-				continue
-			}
-			p.chooseMethod(&move)
-			outcome, undo := p.tryMove(move)
-			undo()
-			if outcome.Node == "" {
-				plan.WaitingPods = append(plan.WaitingPods, move)
-				continue
-			}
-			move.To = outcome.Node
-			move.Obstacle, move.budgeted = p.obstacle(move)
-			if move.Obstacle == "" && full() {
-				move.Obstacle = maxReached
-			}
-			if move.Obstacle != "" {
-				plan.Spared = append(plan.Spared, move)
-			} else if p.commit(&move) {
-				plan.Moves = append(plan.Moves, move)
 			}
 		}
 	}
 	plan.Waiting = len(plan.WaitingPods)
 	if !options.Unattended {
 		p.explainWaiting(plan.WaitingPods)
+		p.shareRoom(plan.Spared)
 	}
 	return plan
+}
+
+// consider adds each move to one of the plan's lists, or none. It reports whether the plan should go on.
+func (p *planner) consider(plan *Plan, moves []Move, spared sets.Set[*v1.Pod]) bool {
+	full := func() bool { return p.Max > 0 && len(plan.Moves) == p.Max }
+	for _, move := range moves {
+		if full() && p.Unattended {
+			return false
+		}
+		if !p.stillThere(move.pod) || spared.Has(move.pod) {
+			continue
+		}
+		p.chooseMethod(&move)
+		outcome := p.tryMove(move)
+		if outcome.Node == "" {
+			if !move.cause.withinTier() {
+				plan.WaitingPods = append(plan.WaitingPods, move)
+			}
+			continue
+		}
+		move.To = outcome.Node
+		if p.judge(&move, outcome.Victims); move.Obstacle == "" && full() {
+			move.Reason, move.Obstacle = MaxReached, maxReached
+		}
+		if move.Obstacle != "" {
+			plan.Spared = append(plan.Spared, move)
+			spared.Insert(move.pod)
+		} else if p.commit(&move, outcome) {
+			plan.Moves = append(plan.Moves, move)
+		}
+	}
+	return true
+}
+
+// shareRoom leaves a destination only to as many of the pods that stay as would find one together.
+func (p *planner) shareRoom(spared []Move) {
+	defer p.Trial()()
+	for i := range spared {
+		move := spared[i]
+		if spared[i].To = ""; p.stillThere(move.pod) {
+			if outcome := p.tryMove(move); outcome.Node != "" && p.commit(&move, outcome) {
+				spared[i].To = move.To
+			}
+		}
+	}
+}
+
+func (p *planner) movable(pod *v1.Pod) bool {
+	return p.selects(pod) && pod.DeletionTimestamp == nil && !p.placed.Has(pod.UID)
 }
 
 // stillThere is false of a borrower that an earlier move has reclaimed from.
 func (p *planner) stillThere(pod *v1.Pod) bool {
 	return cluster.Get[*v1.Pod](p.State, pod.Namespace, pod.Name) == pod
-}
-
-// commit makes the move for good, and places the borrowers that it evicts.
-func (p *planner) commit(move *Move) bool {
-	outcome, _ := p.tryMove(*move)
-	move.To = outcome.Node
-	var recreated []*v1.Pod
-	for _, victim := range outcome.Victims {
-		move.Reclaims = append(move.Reclaims, cluster.NameOf(victim).String())
-		if workload.Controller(p.State, victim) != nil {
-			recreated = append(recreated, p.replacement(victim))
-		}
-	}
-	p.placePending(recreated)
-	return move.To != ""
 }
 
 func isMember(membership *pools.Membership) bool {
@@ -192,14 +256,14 @@ func (p *planner) misplaced() []Move {
 	for _, node := range cluster.All[*v1.Node](p.State) {
 		nodePools, controlPlane := p.Pools.PoolsOf(node), p.ControlPlane.Has(node)
 		for _, pod := range p.OrdinaryPods(p.Node(node.Name)) {
-			if !p.selects(pod) || pod.DeletionTimestamp != nil || p.placed.Has(pod.UID) {
+			if !p.movable(pod) {
 				continue
 			}
 			membership := p.Membership(pod)
 			if !controlPlane && nodePools.Key() == "" && !isMember(membership) {
 				continue // Most pods are such, and ranking one is costly.
 			}
-			move := p.newMove(pod, node)
+			move := p.newMove(pod, node, Spilled, "spilled from its pool")
 			switch poolTier := membership.PoolTier(nodePools); {
 			case move.fromTier == rules.TierOwnPool, move.fromTier == rules.TierShared && !isMember(membership):
 				continue
@@ -207,8 +271,6 @@ func (p *planner) misplaced() []Move {
 				move.cause, move.Why = Outsider, "outsider in pool "+text.List(nodePools.Names())
 			case controlPlane && move.fromTier > rules.TierShared:
 				move.cause, move.Why = OnControlPlane, "on a control-plane node"
-			default:
-				move.cause, move.Why = Spilled, "spilled from its pool"
 			}
 			moves = append(moves, move)
 		}
@@ -217,9 +279,13 @@ func (p *planner) misplaced() []Move {
 	return moves
 }
 
-func (p *planner) newMove(pod *v1.Pod, node *v1.Node) Move {
-	return Move{
-		Namespace: pod.Namespace, Name: pod.Name, From: node.Name,
-		pod: pod, owner: workload.Owner(p.State, pod), fromTier: p.Ranking(pod).Tier(node),
+func (p *planner) newMove(pod *v1.Pod, node *v1.Node, cause Cause, why string) Move {
+	move := Move{
+		Namespace: pod.Namespace, Name: pod.Name, From: node.Name, Why: why,
+		pod: pod, owner: workload.Owner(p.State, pod), cause: cause, fromTier: p.Ranking(pod).Tier(node), used: p.useOf(pod),
 	}
+	if controller := workload.Controller(p.State, pod); controller != nil {
+		move.wanted, move.template = workload.Replicas(controller), workload.Template(controller)
+	}
+	return move
 }

@@ -61,7 +61,7 @@ func newWorkload(name string, replicas int, node string) *testWorkload {
 	}}
 	objectfile.Default(w.deployment)
 	w.set = &appsv1.ReplicaSet{
-		ObjectMeta: meta(name+"-set", "Deployment", w.deployment), Spec: appsv1.ReplicaSetSpec{Selector: selector, Template: *w.deployment.Spec.Template.DeepCopy()},
+		ObjectMeta: meta(name+"-set", "Deployment", w.deployment), Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(replicas)), Selector: selector, Template: *w.deployment.Spec.Template.DeepCopy()},
 	}
 	for i := range replicas {
 		pod := &v1.Pod{ObjectMeta: meta(fmt.Sprint(name, "-", i), "ReplicaSet", w.set), Spec: *w.set.Spec.Template.Spec.DeepCopy()}
@@ -147,6 +147,11 @@ func TestPlan(t *testing.T) {
 	recreate := func(w *testWorkload) {
 		w.deployment.Spec.Strategy = appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
 	}
+	quota := func(w *testWorkload) {
+		w.others = append(w.others, &v1.ResourceQuota{
+			ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "q"}, Spec: v1.ResourceQuotaSpec{Hard: v1.ResourceList{v1.ResourcePods: resource.MustParse("1")}},
+		})
+	}
 	const (
 		restarts = "web-0 to worker: it is the only replica of deployment/web, so a rolling restart moves it"
 		goesDown = "web-0 to worker: it is the only replica of deployment/web, which is down until the replacement is Ready"
@@ -200,6 +205,14 @@ func TestPlan(t *testing.T) {
 		"two budgets": {replicas: 1, want: []string{"web-0: the Eviction API refuses a pod with more than one disruption budget: a and b"}, change: func(w *testWorkload) {
 			w.others = append(w.others, budget("a", 1), budget("b", 1))
 		}},
+		"a budget that waives a pod that never started": {replicas: 1, want: []string{restarts}, change: func(w *testWorkload) {
+			w.others, w.pods[0].Status = append(w.others, budget("a", 0)), v1.PodStatus{Phase: v1.PodPending}
+		}},
+		"short of replicas": {replicas: 2, options: unattended, change: func(w *testWorkload) { w.set.Spec.Replicas = new(int32(3)) },
+			want: []string{"web-0: its workload has only 2 of its 3 replicas", "web-1: its workload has only 2 of its 3 replicas"}},
+		"a full quota, under a restart": {replicas: 1, change: quota,
+			want: []string{"web-0: its replacement could not be created: ResourceQuota q has too little left: pods: needs 1, with 0 left of 1"}},
+		"a full quota, under an eviction": {replicas: 1, change: func(w *testWorkload) { quota(w); recreate(w) }, want: []string{goesDown}},
 		"system-critical": {replicas: 1, want: []string{"web-0: it is system-critical"}, change: func(w *testWorkload) {
 			w.specs(func(spec *v1.PodSpec) { spec.PriorityClassName = "system-cluster-critical" })
 		}},

@@ -10,32 +10,38 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
-// replacement returns the pod that would follow this one if Berth scheduled it.
-func (p *planner) replacement(pod *v1.Pod) *v1.Pod {
+// replacement returns the pod that would follow this one. For a better tier, that is if Berth scheduled it.
+func (p *planner) replacement(pod *v1.Pod, cause Cause) *v1.Pod {
 	replacement := workload.Recreated(p.State, pod)
-	if !p.IsBerth(replacement.Spec.SchedulerName) {
+	if !cause.withinTier() && !p.IsBerth(replacement.Spec.SchedulerName) {
 		replacement.Spec.SchedulerName = p.Berth.Name
 	}
 	return replacement
 }
 
-// improves reports whether the node is what the move is for.
-func (p *planner) improves(move Move, replacement *v1.Pod, node string) bool {
-	if node == "" || move.cause == Overload {
-		return node != "" && node != move.From
+// improves reports whether the node is what the move is for. The move must not have begun.
+func (p *planner) improves(move Move, node string) bool {
+	switch {
+	case node == "" || node == move.From:
+		return false
+	case move.cause == Overload:
+		return true
+	case move.cause.withinTier():
+		return p.evensOut(move, node)
 	}
-	return p.Ranking(replacement).Tier(p.Node(node).Node()) < move.fromTier
+	return p.Ranking(p.replacement(move.pod, move.cause)).Tier(p.Node(node).Node()) < move.fromTier
 }
 
 // beginMove puts the cluster as it will be when the replacement is scheduled, and returns the replacement.
 func (p *planner) beginMove(move Move) (*v1.Pod, simulator.Undo) {
-	replacement := p.replacement(move.pod)
+	replacement := p.replacement(move.pod, move.cause)
 	if _, ordered := move.owner.(*appsv1.StatefulSet); ordered || move.owner == cluster.Object(move.pod) {
 		return replacement, p.Remove(move.pod)
 	}
@@ -49,23 +55,54 @@ func (p *planner) beginMove(move Move) (*v1.Pod, simulator.Undo) {
 	return replacement, p.Put(leaving)
 }
 
-// tryMove makes the move if Berth would give the pod's replacement a better node. If not, the outcome has no node.
-func (p *planner) tryMove(move Move) (simulator.Outcome, simulator.Undo) {
+// tryMove returns where the pod's replacement would go, and changes nothing. If that is no better, the outcome has no node.
+func (p *planner) tryMove(move Move) simulator.Outcome {
 	replacement, undo := p.beginMove(move)
 	outcome, unplace := p.PlaceOrReclaim(replacement)
-	undo = undo.Then(unplace)
-	if !p.improves(move, replacement, outcome.Node) {
-		undo()
-		return simulator.Outcome{}, simulator.Nothing
+	starts := outcome.Node != "" && p.starts(replacement)
+	if undo.Then(unplace)(); !starts || !p.improves(move, outcome.Node) {
+		return simulator.Outcome{}
 	}
-	if replacement.Name == move.Name {
-		return outcome, undo
+	return outcome
+}
+
+// starts reports whether a pod that has just been placed could start there, which kube-scheduler does not ask.
+func (p *planner) starts(pod *v1.Pod) bool {
+	_, refusal := p.WhyNoStart(cluster.Get[*v1.Pod](p.State, pod.Namespace, pod.Name))
+	return refusal == nil
+}
+
+// commit makes a move that tryMove has found, and leaves the cluster as it will be once the samples show it.
+func (p *planner) commit(move *Move, tried simulator.Outcome) bool {
+	replacement, undo := p.beginMove(*move)
+	if len(tried.Victims) == 0 {
+		replacement.Status.NominatedNodeName = tried.Node // A tie between nodes must fall the same way.
+	}
+	outcome, unplace := p.PlaceOrReclaim(replacement)
+	if outcome.Node != tried.Node || !slices.Equal(outcome.Victims, tried.Victims) {
+		undo.Then(unplace)()
+		return false
 	}
 	// The replacement takes over the pod's name, by which the plan knows it.
 	placed := cluster.Get[*v1.Pod](p.State, replacement.Namespace, replacement.Name)
-	renamed := placed.DeepCopy()
-	renamed.Name, renamed.UID = move.Name, move.pod.UID
-	return outcome, undo.Then(p.Remove(placed)).Then(p.Put(renamed))
+	settled := placed.DeepCopy()
+	settled.Name, settled.UID, settled.CreationTimestamp, settled.Status = move.Name, move.pod.UID, move.pod.CreationTimestamp, move.pod.Status
+	settled.Status.PodIP, settled.Status.PodIPs = "", nil
+	p.Remove(placed)
+	p.Put(settled)
+	p.adjustSample(move.From, rules.Amount{}, move.used)
+	p.adjustSample(outcome.Node, move.used, rules.Amount{})
+
+	move.To = outcome.Node
+	var recreated []*v1.Pod
+	for _, victim := range outcome.Victims {
+		move.Reclaims = append(move.Reclaims, cluster.NameOf(victim).String())
+		if workload.Controller(p.State, victim) != nil {
+			recreated = append(recreated, p.replacement(victim, Outsider))
+		}
+	}
+	p.placePending(recreated)
+	return true
 }
 
 // explainWaiting gives each move an Obstacle that says what keeps its pod off the better nodes.
@@ -76,7 +113,7 @@ func (p *planner) explainWaiting(moves []Move) {
 		if reasons[key] == "" {
 			reasons[key] = p.whyWaiting(move)
 		}
-		moves[i].Obstacle = reasons[key]
+		moves[i].Reason, moves[i].Obstacle = NoRoom, reasons[key]
 	}
 }
 

@@ -48,14 +48,18 @@ func isLast(pod *v1.Pod, replicas []*v1.Pod) bool {
 	return len(replicas) == 1 || isReadyAmong(pod, replicas) && !anotherIsReady
 }
 
-// unavailable says why an unattended move would cost the workload too much, if it would.
-func unavailable(move Move, replicas []*v1.Pod) string {
+// unavailable says why a move would cost the workload too much, if it would. Only a person may have a pod taken to a better
+// tier at that cost, and is warned.
+func unavailable(move Move, replicas []*v1.Pod, unattended bool) string {
+	staying := slices.DeleteFunc(slices.Clone(replicas), func(pod *v1.Pod) bool { return pod.DeletionTimestamp != nil })
 	switch {
-	case move.restart != nil:
+	case move.restart != nil, !unattended && !move.cause.withinTier():
 		return ""
 	case isLast(move.pod, replicas):
 		return "it is its workload's last replica"
-	case move.cause != Overload && isReadyAmong(move.pod, replicas) && slices.ContainsFunc(replicas, func(pod *v1.Pod) bool { return !isReady(pod) }):
+	case len(staying) < move.wanted:
+		return fmt.Sprintf("its workload has only %d of its %d replicas", len(staying), move.wanted)
+	case isReadyAmong(move.pod, replicas) && slices.ContainsFunc(replicas, func(pod *v1.Pod) bool { return !isReady(pod) }):
 		// That may be the replacement from an earlier move, and this pod's would fare no better.
 		return "another replica of its workload is not Ready"
 	default:

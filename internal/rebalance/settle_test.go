@@ -6,10 +6,14 @@ import (
 	"slices"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"berth.dev/berth/internal/rules"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -24,6 +28,7 @@ type world struct {
 	random          *rand.Rand
 	serial          int
 	moves, reclaims int
+	refused         int
 }
 
 var teams = []string{"a", "b", "c"}
@@ -54,6 +59,17 @@ func (w *world) putPool(team string) {
 func (w *world) addWorkload() {
 	added, team, size, priority := newWorkload(w.name("w"), 2+w.random.IntN(3), ""), pick(w, teams...), pick(w, "500m", "1", "1500m"), pick[int32](w, 0, 0, 10)
 	added.specs(func(spec *v1.PodSpec) { spec.Containers[0].Resources.Requests, spec.Priority = cpu(size), &priority })
+	if w.random.IntN(4) == 0 {
+		for _, pod := range added.pods {
+			pod.Annotations = map[string]string{doNotDisrupt: "true"}
+		}
+	}
+	if w.random.IntN(3) == 0 {
+		added.others = append(added.others, &policyv1.PodDisruptionBudget{
+			ObjectMeta: metav1.ObjectMeta{Name: added.deployment.Name},
+			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: added.set.Spec.Selector, MinAvailable: new(intstr.FromInt(len(added.pods) - w.random.IntN(2)))},
+		})
+	}
 	for _, object := range added.objects() {
 		object.SetNamespace(team)
 		w.Put(object)
@@ -69,14 +85,58 @@ func (w *world) recreate(pod *v1.Pod) *v1.Pod {
 	return pod
 }
 
+// syncStatus plays the kubelets and the disruption controller.
+func (w *world) syncStatus() {
+	for _, pod := range cluster.Where(w.State, func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && !isReady(pod) }) {
+		pod = pod.DeepCopy()
+		pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+		w.Put(pod)
+	}
+	for _, budget := range cluster.All[*policyv1.PodDisruptionBudget](w.State) {
+		budget = budget.DeepCopy()
+		healthy, wanted := int32(w.covered(budget)), budget.Spec.MinAvailable.IntVal
+		budget.Status = policyv1.PodDisruptionBudgetStatus{ObservedGeneration: 1, CurrentHealthy: healthy, DesiredHealthy: wanted, DisruptionsAllowed: max(healthy-wanted, 0)}
+		w.Put(budget)
+	}
+}
+
+// covered counts the budget's Ready pods.
+func (w *world) covered(budget *policyv1.PodDisruptionBudget) int {
+	return len(cluster.Where(w.State, func(pod *v1.Pod) bool { return rules.Covers(budget, pod) && pod.Spec.NodeName != "" && isReady(pod) }))
+}
+
+// checkHarmless holds the pods that one move takes down to what the loop promises. before is the cluster as the move began.
+func (w *world) checkHarmless(before *cluster.State, gone []*v1.Pod) {
+	for _, pod := range gone {
+		lost := len(slices.DeleteFunc(slices.Clone(gone), func(other *v1.Pod) bool { return controllerUID(other) != controllerUID(pod) }))
+		ready := len(cluster.Where(before, func(other *v1.Pod) bool {
+			return controllerUID(other) == controllerUID(pod) && other.Spec.NodeName != "" && isReady(other)
+		}))
+		budget := cluster.Get[*policyv1.PodDisruptionBudget](before, pod.Namespace, pod.Labels["app"])
+		switch left := ready - lost; {
+		case pod.Annotations[doNotDisrupt] != "":
+			w.Errorf("%s is protected", pod.Name)
+		case left == 0 || left < workload.Replicas(workload.Controller(before, pod))-1:
+			w.Errorf("the workload of %s is left with %d replicas", pod.Name, left)
+		case budget != nil && left < budget.Spec.MinAvailable.IntValue():
+			w.Errorf("evicting %s breaks its budget", pod.Name)
+		case cluster.Get[*v1.Namespace](before, "", pod.Namespace).Labels[enforceLabel] != "":
+			w.Errorf("%s can't be created again", pod.Name)
+		}
+	}
+}
+
+const enforceLabel = "pod-security.kubernetes.io/enforce"
+
 // schedule places Pending pods, and recreates their victims, until there are no more victims.
 func (w *world) schedule() {
 	for range 50 {
+		w.syncStatus()
 		pending, evicted := cluster.Where(w.State, workload.Waiting), false
 		outcomes := w.PlaceAll(pending)
 		for _, pod := range pending {
 			for _, victim := range outcomes[pod].Victims {
-				if *victim.Spec.Priority >= *pod.Spec.Priority {
+				if outcomes[pod].Reclaimed {
 					w.reclaims++
 				}
 				w.recreate(victim)
@@ -84,18 +144,21 @@ func (w *world) schedule() {
 			}
 		}
 		if !evicted {
+			w.syncStatus()
 			return
 		}
 	}
 	w.Fatal("the scheduler keeps evicting pods")
 }
 
-// rebalance makes the loop's moves. It knows nothing of backoff or of a minimum age, which could hide a cycle.
+// rebalance makes the loop's moves. Each is planned afresh, as after a restart, and with no backoff or minimum age to hide a cycle.
 func (w *world) rebalance() {
 	pods := len(cluster.All[*v1.Pod](w.State))
 	for range 3*pods + 1 {
-		moves := MakePlan(schedulerOn(w.T, w.State.Clone()), Options{Max: 1, Unattended: true}).Moves
+		before, plan := w.State.Clone(), MakePlan(schedulerOn(w.T, w.State.Clone()), Options{Max: 1, Unattended: true})
+		moves := plan.Moves
 		if len(moves) == 0 {
+			w.refused += len(plan.Spared)
 			return
 		}
 		w.moves++
@@ -104,9 +167,13 @@ func (w *world) rebalance() {
 		w.Put(leaving)
 		replacement := w.recreate(leaving)
 		outcome := w.PlaceAll([]*v1.Pod{replacement})[replacement]
-		if outcome.Node == "" || w.Ranking(replacement).Tier(w.Node(outcome.Node).Node()) >= moves[0].fromTier {
-			w.Fatalf("the replacement went to %q, which is no better: %+v", outcome.Node, moves[0])
+		if outcome.Node == "" {
+			w.Fatalf("the replacement has no node: %+v", moves[0])
 		}
+		if tier := w.Ranking(replacement).Tier(w.Node(outcome.Node).Node()); tier > moves[0].fromTier || (tier == moves[0].fromTier && !moves[0].cause.withinTier()) {
+			w.Fatalf("the replacement went to %s, which is no better: %+v", outcome.Node, moves[0])
+		}
+		w.checkHarmless(before, append([]*v1.Pod{moves[0].pod}, outcome.Victims...))
 		for _, victim := range outcome.Victims {
 			w.recreate(victim)
 		}
@@ -120,7 +187,7 @@ func (w *world) rebalance() {
 }
 
 func TestReclaimingAndRebalancingSettle(t *testing.T) {
-	var moves, reclaims int
+	var moves, reclaims, refused int
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := &world{T: t, Scheduler: schedulerOn(t, stateOf(kit.Team("a"), kit.Team("b"), kit.Team("c"))), random: rand.New(rand.NewPCG(seed, 13))}
@@ -138,19 +205,28 @@ func TestReclaimingAndRebalancingSettle(t *testing.T) {
 					w.addNode()
 				case roll < 8:
 					w.putPool(pick(w, teams[:2]...))
+					team := kit.Team(pick(w, teams...))
+					if w.random.IntN(2) == 0 {
+						team.Labels[enforceLabel] = "restricted"
+					}
+					w.Put(team)
 				default:
-					for _, pod := range slices.DeleteFunc(cluster.All[*v1.Pod](w.State), func(*v1.Pod) bool { return w.random.IntN(3) > 0 }) {
+					// Some workloads go, and a few are left short.
+					goes := map[types.UID]bool{}
+					for _, set := range cluster.All[*appsv1.ReplicaSet](w.State) {
+						goes[set.UID] = w.random.IntN(3) == 0
+					}
+					for _, pod := range cluster.Where(w.State, func(pod *v1.Pod) bool { return goes[controllerUID(pod)] || w.random.IntN(20) == 0 }) {
 						w.Remove(pod)
 					}
 				}
 				w.schedule()
 				w.rebalance()
 			}
-			moves, reclaims = moves+w.moves, reclaims+w.reclaims
+			moves, reclaims, refused = moves+w.moves, reclaims+w.reclaims, refused+w.refused
 		})
 	}
-	t.Logf("%d moves and %d reclaims", moves, reclaims)
-	if moves < 50 || reclaims < 20 {
-		t.Errorf("%d moves and %d reclaims are too few to prove anything", moves, reclaims)
+	if moves < 50 || reclaims < 20 || refused < 50 {
+		t.Errorf("%d moves, %d reclaims and %d obstacles are too few to prove anything", moves, reclaims, refused)
 	}
 }

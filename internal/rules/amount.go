@@ -5,6 +5,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"berth.dev/berth/internal/kube"
 )
 
 // ceiling is far above any machine, and low enough that sums over a node's pods can't overflow.
@@ -64,4 +67,28 @@ func (a Amount) Of(name v1.ResourceName) int64 {
 		return a.MilliCPU
 	}
 	return a.Memory
+}
+
+// HotPercent is the use of CPU or memory above which a node is hot.
+const HotPercent = 80
+
+// PercentOf returns the larger of a's shares of the whole's CPU and memory, leaving out one that the whole lacks.
+func (a Amount) PercentOf(whole Amount) float64 {
+	share := func(part, whole int64) float64 {
+		if whole <= 0 {
+			return 0
+		}
+		return 100 * float64(part) / float64(whole)
+	}
+	return max(share(a.MilliCPU, whole.MilliCPU), share(a.Memory, whole.Memory))
+}
+
+// RequestsOf returns what a pod requests in all.
+func RequestsOf(pod *v1.Pod) Amount {
+	return AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), resourcehelper.PodResourcesOptions{}))
+}
+
+// CapacityOf returns the size of the whole machine, which is what a usage sample measures.
+func CapacityOf(node *v1.Node) Amount {
+	return AmountOf(node.Status.Capacity).AtLeast(AmountOf(node.Status.Allocatable))
 }

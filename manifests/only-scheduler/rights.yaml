@@ -30,7 +30,7 @@ rules:
   resources:
   - nodes
   verbs:
-  - get
+  - list
 - apiGroups:
   - ""
   resources:

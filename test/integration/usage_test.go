@@ -58,8 +58,8 @@ func withMetrics(t *testing.T, server *testutils.TestContext, answer http.Handle
 	api.set(answer)
 	paths, front := c.behindProxy()
 	paths.HandleFunc("/apis/metrics.k8s.io/", func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/apis/metrics.k8s.io/v1beta1/nodes/m" {
-			t.Errorf("asked for %s, which is not the control-plane node", r.URL.Path)
+		if r.URL.Path != "/apis/metrics.k8s.io/v1beta1/nodes" {
+			t.Errorf("asked for %s, and not for the one list", r.URL.Path)
 		}
 		answer := *api.answer.Load()
 		api.polls.Add(1)
@@ -73,9 +73,9 @@ func withMetrics(t *testing.T, server *testutils.TestContext, answer http.Handle
 func sample(cpu string, taken time.Time) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(metricsv1beta1.NodeMetrics{ // The client may have gone.
-			Timestamp: metav1.NewTime(taken), Usage: v1.ResourceList{v1.ResourceCPU: resource.MustParse(cpu)},
-		})
+		_ = json.NewEncoder(w).Encode(metricsv1beta1.NodeMetricsList{Items: []metricsv1beta1.NodeMetrics{{ // The client may have gone.
+			ObjectMeta: metav1.ObjectMeta{Name: "m"}, Timestamp: metav1.NewTime(taken), Usage: v1.ResourceList{v1.ResourceCPU: resource.MustParse(cpu)},
+		}}})
 	}
 }
 

@@ -138,6 +138,8 @@ func TestEveryPlugin(t *testing.T) {
 			}
 			if diff := cmp.Diff(want, got,
 				cmpopts.IgnoreFields(plugin.Remedy{}, "EditPod", "Object", "EditObject"), cmpopts.IgnoreFields(plugin.Finding{}, "Objects", "Edit"),
+				// A snapshot's times move on by its age, and no function is equal to another.
+				cmpopts.IgnoreFields(plugin.Overload{}, "Sampled", "EndedBy"),
 				cmp.Comparer(func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }), cmp.Comparer(func(a, b *v1.Pod) bool { return a.UID == b.UID }),
 			); diff != "" {
 				t.Errorf("it answers differently from a snapshot, so its Definition leaves out something that it reads:\n%s", diff)

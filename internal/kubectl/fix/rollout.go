@@ -1,6 +1,7 @@
 package fix
 
 import (
+	"berth.dev/berth/internal/rules"
 	"errors"
 	"fmt"
 	"slices"
@@ -81,6 +82,8 @@ func (c *Commands) changePod(r *rollout.Result, pod *v1.Pod) {
 		// The API server refuses a new pod that has what it added to the old one.
 		edited = pod.DeepCopy()
 		admit.UnmergeLabelKeys(edited)
+		edited.Spec.Tolerations = rules.OwnTolerations(pod)
+		delete(edited.Annotations, rules.LiftedAnnotation)
 		edited.Spec.NodeName, edited.Spec.EphemeralContainers = "", nil
 		c.add(c.kubectl.Recreate(pod, workload.Edited(edited, r.Plan.Edits...)))
 		c.caution("the pod can't be changed in place, so this saves a new one to %s, checks it, and then evicts the old one", SavedAs(pod))

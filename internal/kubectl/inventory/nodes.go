@@ -26,6 +26,8 @@ type Node struct {
 	Headroom bool `json:"headroom"`
 	// Measured is set if a usage sample, and not the formula, decides what is left.
 	Measured bool `json:"measured,omitempty"`
+	// InUse is what a fresh sample measured on the whole machine.
+	InUse *InUse `json:"inUse,omitempty"`
 	// PodIPsUsed is how many pods hold an address. PodIPs is nil where there is no limit.
 	PodIPsUsed int      `json:"podIPsUsed"`
 	PodIPs     *Gauge   `json:"podIPs,omitempty"`
@@ -37,6 +39,12 @@ type Node struct {
 	Holds []string `json:"holds,omitempty"`
 	// Residents is filled in only for a node that was asked for by name.
 	Residents []Resident `json:"residents,omitempty"`
+}
+
+// InUse is measured use, out of a node's capacity.
+type InUse struct {
+	MilliCPU Gauge `json:"milliCPU"`
+	Memory   Gauge `json:"memoryBytes"`
 }
 
 // Resident is a pod on a node, with its requests.
@@ -102,6 +110,9 @@ func (n *Node) addReading(reading plugin.Reading) {
 				}
 			}
 		}
+	}
+	if load := reading.Load; load != nil {
+		n.InUse = &InUse{gauge(load.Measured.MilliCPU, load.Capacity.MilliCPU), gauge(load.Measured.Memory, load.Capacity.Memory)}
 	}
 	n.Holds = append(n.Holds, reading.Holds...)
 	if reading.Err != nil {

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kubectl/inventory"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
 
@@ -17,6 +18,10 @@ func (p *Page) Nodes(nodes []inventory.Node) {
 	headings := []string{"NAME", "ROLE", "CPU", "MEMORY", "POD IPS"}
 	if pooled {
 		headings = slices.Insert(headings, 2, "POOL")
+	}
+	measured := slices.ContainsFunc(nodes, func(n inventory.Node) bool { return n.InUse != nil })
+	if measured {
+		headings = slices.Insert(headings, len(headings)-1, "IN USE")
 	}
 	if p.wide {
 		headings = append(headings, "PODS", "CNI", "TAINTS")
@@ -31,7 +36,11 @@ func (p *Page) Nodes(nodes []inventory.Node) {
 			if node.PodIPs != nil {
 				addresses = gauge(v1.ResourcePods, *node.PodIPs)
 			}
-			row = append(row, gauge(v1.ResourceCPU, node.MilliCPU), gauge(v1.ResourceMemory, node.Memory), addresses)
+			row = append(row, gauge(v1.ResourceCPU, node.MilliCPU), gauge(v1.ResourceMemory, node.Memory))
+			if measured {
+				row = append(row, inUse(node.InUse))
+			}
+			row = append(row, addresses)
 			if p.wide {
 				row = append(row, gauge(v1.ResourcePods, node.Pods), cell(text.Plain, node.CNI), cell(text.Plain, orNone(node.Taints)))
 			}
@@ -40,6 +49,18 @@ func (p *Page) Nodes(nodes []inventory.Node) {
 		return rows
 	})
 	p.footnotes(nodeNotes(nodes))
+}
+
+func inUse(use *inventory.InUse) text.Cell {
+	if use == nil {
+		return cell(text.Plain, "<unknown>")
+	}
+	percent := func(g inventory.Gauge) int64 { return 100 * g.Used / max(g.Total, 1) }
+	cpu, memory, style := percent(use.MilliCPU), percent(use.Memory), text.Plain
+	if max(cpu, memory) > rules.HotPercent {
+		style = text.Yellow
+	}
+	return cell(style, fmt.Sprintf("cpu %d%% mem %d%%", cpu, memory))
 }
 
 func role(node inventory.Node) text.Cell {
@@ -84,6 +105,9 @@ func (p *Page) NodeDetails(nodes []inventory.Node) {
 		p.field("Pools", text.Plain, node.Pools...)
 		p.field("Taints", text.Plain, node.Taints...)
 		p.field("CNI", text.Plain, append([]string{node.CNI}, node.Ranges...)...)
+		if node.InUse != nil {
+			p.field("In use", text.Plain, inUse(node.InUse)[0].Text)
+		}
 
 		addresses := text.Row(text.Plain, "pod IPs", strconv.Itoa(node.PodIPsUsed), "no limit")
 		if node.PodIPs != nil {

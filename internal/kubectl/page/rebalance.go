@@ -8,6 +8,8 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
+const stayingShown = 5
+
 // Rebalance writes a plan, or what came of applying one.
 func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 	moves := func(moves []rebalance.Move, last string) {
@@ -21,8 +23,6 @@ func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 		}
 	}
 	moves(result.Moves, "MOVES BECAUSE")
-	moves(result.Spared, "STAYS BECAUSE")
-	moves(result.WaitingPods, "WAITS BECAUSE")
 	p.gap()
 	for _, move := range result.Moves {
 		if move.Warning != "" {
@@ -42,7 +42,15 @@ func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 	default:
 		p.Line(text.Plain, fmt.Sprintf("%s would move. Nothing was changed: --apply evicts them, one at a time.", count))
 	}
-	if result.Waiting > 0 {
-		p.Line(text.Plain, fmt.Sprintf("No better place has room yet for %s.", text.Count(result.Waiting, "pod")))
+	// A few are listed, since their reasons take no more room than their counts would.
+	if staying := len(result.Spared) + len(result.WaitingPods); p.wide || staying <= stayingShown {
+		moves(result.Spared, "STAYS BECAUSE")
+		moves(result.WaitingPods, "WAITS BECAUSE")
+	} else {
+		p.gap()
+		p.Line(text.Plain, fmt.Sprintf("%d pods stay, though they could be better placed. -o wide lists them.", staying))
+		for _, line := range result.Staying() {
+			p.item(2, "- ", text.Plain, line)
+		}
 	}
 }

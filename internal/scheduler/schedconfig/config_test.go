@@ -62,24 +62,24 @@ func running(set config.PluginSet) string {
 
 func TestWhichPluginsRun(t *testing.T) {
 	const (
-		allFilters = "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate PodCIDR SpreadLift"
-		allScores  = "TaintToleration DedicatedPool ControlPlaneHeadroom DefaultSpread"
+		allFilters = "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate VolumeAccess PodCIDR SpreadLift"
+		allScores  = "TaintToleration DedicatedPool ControlPlaneHeadroom DefaultSpread NodeLoad"
 		essentials = "{name: PrioritySort}, {name: DefaultBinder}"
 	)
 	for _, tc := range []struct{ profile, wantFilters, wantScores string }{
 		{``, allFilters, allScores},
 		{`plugins: {multiPoint: {enabled: [{name: NodeName}]}}`, allFilters, allScores},
-		{`plugins: {multiPoint: {disabled: [{name: PodCIDR}]}}`, "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate SpreadLift", allScores},
-		{`plugins: {filter: {disabled: [{name: DedicatedPool}]}}`, "ControlPlaneHeadroom TaintLift DaemonSetGate PodCIDR SpreadLift", "TaintToleration ControlPlaneHeadroom DefaultSpread"},
-		{`plugins: {preFilter: {disabled: [{name: DedicatedPool}, {name: ControlPlaneHeadroom}]}}`, "TaintToleration DaemonSetGate PodCIDR", "TaintToleration DefaultSpread"},
-		{`plugins: {filter: {disabled: [{name: TaintToleration}]}}`, "DedicatedPool ControlPlaneHeadroom DaemonSetGate PodCIDR SpreadLift", allScores},
-		{`plugins: {filter: {disabled: [{name: '*'}], enabled: [{name: TaintToleration}, {name: DedicatedPool}]}}`, "TaintLift DedicatedPool", "TaintToleration DedicatedPool DefaultSpread"},
+		{`plugins: {multiPoint: {disabled: [{name: PodCIDR}]}}`, "DedicatedPool ControlPlaneHeadroom TaintLift DaemonSetGate VolumeAccess SpreadLift", allScores},
+		{`plugins: {filter: {disabled: [{name: DedicatedPool}]}}`, "ControlPlaneHeadroom TaintLift DaemonSetGate VolumeAccess PodCIDR SpreadLift", "TaintToleration ControlPlaneHeadroom DefaultSpread NodeLoad"},
+		{`plugins: {preFilter: {disabled: [{name: DedicatedPool}, {name: ControlPlaneHeadroom}]}}`, "TaintToleration DaemonSetGate VolumeAccess PodCIDR", "TaintToleration DefaultSpread NodeLoad"},
+		{`plugins: {filter: {disabled: [{name: TaintToleration}]}}`, "DedicatedPool ControlPlaneHeadroom DaemonSetGate VolumeAccess PodCIDR SpreadLift", allScores},
+		{`plugins: {filter: {disabled: [{name: '*'}], enabled: [{name: TaintToleration}, {name: DedicatedPool}]}}`, "TaintLift DedicatedPool", "TaintToleration DedicatedPool DefaultSpread NodeLoad"},
 		{`plugins: {score: {disabled: [{name: '*'}]}}`, allFilters, ""},
 		{`plugins: {multiPoint: {disabled: [{name: '*'}], enabled: [` + essentials + `]}}`, "", ""},
 		{`plugins: {multiPoint: {disabled: [{name: '*'}], enabled: [` + essentials + `]}, filter: {enabled: [{name: PodCIDR}]}}`, "PodCIDR", ""},
 		{`plugins: {multiPoint: {disabled: [{name: '*'}], enabled: [` + essentials + `, {name: DedicatedPool}, {name: PodTopologySpread}]}}`, "DedicatedPool SpreadLift", "DedicatedPool"},
-		{`plugins: {multiPoint: {disabled: [{name: PodTopologySpread}]}}`, strings.TrimSuffix(allFilters, " SpreadLift"), "TaintToleration DedicatedPool ControlPlaneHeadroom"},
-		{`pluginConfig: [{name: PodTopologySpread, args: {defaultingType: List}}]`, allFilters, "TaintToleration DedicatedPool ControlPlaneHeadroom"},
+		{`plugins: {multiPoint: {disabled: [{name: PodTopologySpread}]}}`, strings.TrimSuffix(allFilters, " SpreadLift"), "TaintToleration DedicatedPool ControlPlaneHeadroom NodeLoad"},
+		{`pluginConfig: [{name: PodTopologySpread, args: {defaultingType: List}}]`, allFilters, "TaintToleration DedicatedPool ControlPlaneHeadroom NodeLoad"},
 	} {
 		t.Run(tc.profile, func(t *testing.T) {
 			cfg := parse(t, "profiles: [{"+tc.profile+"}]")
@@ -111,7 +111,7 @@ func TestWhichPluginsRun(t *testing.T) {
 
 func TestDefaultSpreadTakesTheStockWeight(t *testing.T) {
 	scores := kit.New(t, kit.Options{Profile: `{plugins: {score: {enabled: [{name: PodTopologySpread, weight: 7}]}}}`}).Profile.ListPlugins().Score.Enabled
-	if !slices.Contains(scores, config.Plugin{Name: "DefaultSpread", Weight: 7}) {
+	if !slices.Contains(scores, config.Plugin{Name: "DefaultSpread NodeLoad", Weight: 7}) {
 		t.Errorf("scores are %v", scores)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/pkg/plugins/daemonsetgate"
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
 	"berth.dev/berth/pkg/plugins/defaultspread"
+	"berth.dev/berth/pkg/plugins/nodeload"
 	"berth.dev/berth/pkg/plugins/podcidr"
 	"berth.dev/berth/pkg/plugins/spreadlift"
 	"berth.dev/berth/pkg/plugins/taintlift"
@@ -28,6 +29,7 @@ var Plugins = []*plugin.Definition{
 	volumeaccess.Definition,
 	spreadlift.Definition,
 	defaultspread.Definition,
+	nodeload.Definition,
 }
 
 // Plugin returns the plugin of that name, or nil if it is not Berth's.

@@ -78,7 +78,7 @@ func (s *Search) stateOf(profile framework.Framework) *profileState {
 	if at < 0 {
 		return state
 	}
-	state.packs = slices.ContainsFunc(s.config.Profiles[at].PluginConfig, packs)
+	state.packs = plugin.Packs(&s.config.Profiles[at])
 	if s.NoShortcuts {
 		return state
 	}
@@ -88,18 +88,6 @@ func (s *Search) stateOf(profile framework.Framework) *profileState {
 		state.profileShortcut = shortcut
 	}
 	return state
-}
-
-func packs(plugin config.PluginConfig) bool {
-	fit, ok := plugin.Args.(*config.NodeResourcesFitArgs)
-	if !ok || fit.ScoringStrategy == nil {
-		return false
-	}
-	if fit.ScoringStrategy.RequestedToCapacityRatio == nil {
-		return fit.ScoringStrategy.Type == config.MostAllocated
-	}
-	shape := fit.ScoringStrategy.RequestedToCapacityRatio.Shape
-	return len(shape) > 0 && shape[len(shape)-1].Score > shape[0].Score
 }
 
 // podSearch is one pod's search.

@@ -73,13 +73,17 @@ controller:
   managePolicies: false
   # Namespaces that the policies spare. The release's namespace is always added.
   exemptNamespaces: [kube-system]
-  # Move pods off control-plane nodes and back to their pools when there is room. This grants the rights to evict pods
-  # and to patch Deployments.
+  # Carry out the plan of kubectl berth rebalance. This grants the rights to evict pods, to patch Deployments, and to
+  # create pods, for dry runs.
   rebalance:
     enabled: false
     interval: 5m
     # Younger pods stay.
     minAge: 5m
+    # Also move pods with a disk-backed emptyDir, a hostPath or an ephemeral volume, whose data does not follow them.
+    deleteLocalData: false
+    # Only move pods off control-plane nodes and back to their pools, and leave crowded replicas and hot workers alone.
+    tiersOnly: false
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   extraArgs: []

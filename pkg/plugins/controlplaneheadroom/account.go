@@ -3,10 +3,10 @@ package controlplaneheadroom
 import (
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/plugin/usage"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -47,7 +47,7 @@ func (a account) shortfall(charge rules.Amount) rules.Amount {
 
 // accountOf adds a node up. Preemption's dry run may have stripped mirror pods from info, but evicting one frees
 // nothing, so those are read from whole.
-func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samples) account {
+func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples usage.Samples) account {
 	node := whole.Node()
 	residents := pl.sizes.Get(node.Name, node.UID, func(types.UID) *sizeCache { return &sizeCache{} }).update(pl.policy, whole)
 
@@ -61,8 +61,8 @@ func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samp
 	a.controlPlane = a.controlPlane.AtLeast(pl.policy.baseline)
 
 	sample, sampled := samples[node.Name]
-	if sampled && sample.freshAt(time.Now()) {
-		a.live = new(sample.usage)
+	if sampled && sample.FreshAt(time.Now()) {
+		a.live = new(sample.Used)
 	}
 	if info != whole {
 		residents = pl.policy.sizedPods(info, residents)
@@ -74,16 +74,9 @@ func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples samp
 		}
 		charge := pl.chargeOf(resident).AtLeast(rules.Amount{Memory: promised[resident.pod.UID]})
 		a.lent = a.lent.Plus(charge)
-		if a.live != nil && pl.misses(sample, resident.pod) {
+		if a.live != nil && pl.usage.Misses(sample, resident.pod) {
 			*a.live = a.live.Plus(charge)
 		}
 	}
 	return a
-}
-
-// misses asks the informer about the pod, because the scheduler's copy of one that is nominated or being bound
-// doesn't show when it was placed.
-func (pl *controlPlaneHeadroom) misses(sample sample, pod *v1.Pod) bool {
-	stored, err := pl.pods.Pods(pod.Namespace).Get(pod.Name)
-	return err != nil || stored.UID != pod.UID || stored.Spec.NodeName == "" || sample.misses(stored)
 }

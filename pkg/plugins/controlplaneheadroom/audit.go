@@ -62,7 +62,7 @@ func (pl *controlPlaneHeadroom) auditTaint(cluster plugin.Cluster, node *v1.Node
 }
 
 func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.NodeInfo) []plugin.Finding {
-	node, account := info.Node(), pl.accountOf(info, info, pl.usage.current())
+	node, account := info.Node(), pl.accountOf(info, info, pl.usage.Current())
 	if account.malformed != nil {
 		return []plugin.Finding{plugin.MalformedAnnotationFinding(plugin.EndangersCluster, node, percentAnnotation, account.malformed)}
 	}

@@ -12,7 +12,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/plugin/usage"
 )
 
 func (pl *controlPlaneHeadroom) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
@@ -98,14 +98,12 @@ func (pl *controlPlaneHeadroom) wakeOnNamespaceChange(namespaces cache.SharedInf
 }
 
 // wakeOnSample retries the pods that only a sample refused, if the node's new one leaves room for them. With no
-// sample any more, used is zero.
-func (pl *controlPlaneHeadroom) wakeOnSample(nodeName string, used rules.Amount) {
-	pl.sampleRequeuer.WakeRefused("a usage sample", func(pod *v1.Pod) bool {
-		node, err := pl.nodes.Get(nodeName)
-		if err != nil {
-			return false
-		}
-		limit, _ := pl.policy.limit(node)
-		return !used.Plus(pl.chargeOfPod(pod)).Exceeds(limit)
-	})
+// sample any more, it is zero.
+func (pl *controlPlaneHeadroom) wakeOnSample(nodeName string, sample usage.Sample) {
+	node, err := pl.nodes.Get(nodeName)
+	if err != nil || !pl.policy.controlPlane.Has(node) {
+		return
+	}
+	limit, _ := pl.policy.limit(node)
+	pl.sampleRequeuer.WakeRefused("a usage sample", func(pod *v1.Pod) bool { return !sample.Used.Plus(pl.chargeOfPod(pod)).Exceeds(limit) })
 }

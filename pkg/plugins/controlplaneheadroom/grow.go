@@ -134,7 +134,7 @@ func (pl *controlPlaneHeadroom) promiseGrowth(ctx context.Context, pod *v1.Pod, 
 	if !pl.policy.controlPlane.Has(node) {
 		return pl.policy.grown(pod, record, names, memoryIn(node.Status.Allocatable)), func() {}
 	}
-	samples := pl.usage.await(ctx)
+	samples := pl.usage.Latest(ctx)
 	pl.ledger.deciding.Lock()
 	defer pl.ledger.deciding.Unlock()
 	promised := pl.ledger.on(node.Name)

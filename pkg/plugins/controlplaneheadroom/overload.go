@@ -80,8 +80,8 @@ func describeExcess(used, limit rules.Amount) (figures string, worst v1.Resource
 
 // overload goes by the sample alone, without the charges of pods placed since: only what was measured justifies an eviction.
 func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *plugin.Overload {
-	sample := pl.usage.current()[info.Node().Name]
-	if account.live == nil || account.malformed != nil || !sample.usage.Exceeds(account.limit) {
+	sample := pl.usage.Current()[info.Node().Name]
+	if account.live == nil || account.malformed != nil || !sample.Used.Exceeds(account.limit) {
 		return nil
 	}
 	var guests []*v1.Pod
@@ -93,12 +93,23 @@ func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *pl
 	slices.SortFunc(guests, func(a, b *v1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	figures, worst := describeExcess(sample.usage, account.limit)
-	overload := &plugin.Overload{Sampled: sample.stamped, Text: "is over its limit: " + figures}
+	figures, worst := describeExcess(sample.Used, account.limit)
+	overload := &plugin.Overload{Sampled: sample.Stamped, Text: "is over its limit: " + figures}
 	for _, over := range pl.overCharge(guests, worst) {
 		overload.Guests = append(overload.Guests, over.pod)
 	}
 	overload.Guests = pl.addOverLent(overload.Guests, guests, account, worst)
+	overload.EndedBy = func(going []*v1.Pod) bool {
+		used := sample.Used
+		for _, pod := range going {
+			freed, measured := pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}]
+			if !measured {
+				freed = pl.chargeOfPod(pod)
+			}
+			used = used.Beyond(freed)
+		}
+		return used.Of(worst) <= account.limit.Of(worst)
+	}
 	return overload
 }
 

@@ -5,26 +5,23 @@ package controlplaneheadroom
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/metrics/legacyregistry"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/usage"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -52,7 +49,7 @@ type controlPlaneHeadroom struct {
 	// static is nil unless the plugin runs offline.
 	static *feed.Static
 	// usage is nil unless the policy asks for live usage.
-	usage *usagePoller
+	usage *usage.Poller
 	// podUsage is filled only for reports.
 	podUsage podUsage
 }
@@ -83,7 +80,7 @@ const stateKey fwk.StateKey = "PreFilter" + Name
 // Definition describes the plugin to Berth's own programs.
 var Definition = &plugin.Definition{
 	Name: Name, New: New, Args: func() plugin.Args { return defaultArgs() }, Enable: enable,
-	Inputs: []plugin.Input{plugin.DaemonSets, {Kind: nodeMetricsKind, Verbs: []string{"get"}}, {Kind: podMetricsKind, Redact: plugin.Edit(redactPodMetrics)}},
+	Inputs: []plugin.Input{plugin.DaemonSets, usage.Input, {Kind: podMetricsKind, Redact: plugin.Edit(redactPodMetrics)}},
 	Writes: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"pods/resize"}, Verbs: []string{"patch"}}},
 	Annotations: []string{
 		// The Pod Security Standards still judge these.
@@ -114,7 +111,7 @@ type state struct {
 
 	cycle, sampleCycle *plugin.Cycle
 	terms              func() terms
-	samples            func() samples
+	samples            func() usage.Samples
 	tryCap             func() error
 	// growths is the ledger's count as the cycle began.
 	growths int64
@@ -154,7 +151,7 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	s := &state{policy: pl.policy, cycle: pl.requeuer.Begin(pod), sampleCycle: pl.sampleRequeuer.Begin(pod), growths: pl.ledger.growths.Load()}
 	roles := sync.OnceValue(func() roles { return pl.rolesFor(s.cycle) })
 	s.terms = sync.OnceValue(func() terms { return pl.termsOf(pod, roles()) })
-	s.samples = sync.OnceValue(func() samples { return pl.usage.await(ctx) })
+	s.samples = sync.OnceValue(func() usage.Samples { return pl.usage.Latest(ctx) })
 	s.tryCap = sync.OnceValue(func() error { return pl.tryCap(ctx, pod) })
 	s.tier = pl.policy.tier(func() bool { return roles().hasWorkers() })
 
@@ -258,20 +255,10 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 		go pl.resizeRight.follow(ctx, handle.ClientSet(), func() { pl.requeuer.WakeRefused("Berth may now resize pods", nil) })
 	}
 	if a.LiveUsage && a.Use != useNever {
-		if err := pl.followUsage(ctx); err != nil {
+		if pl.usage, err = usage.Follow(ctx, handle); err != nil {
 			return nil, err
 		}
+		pl.usage.Subscribe(usage.Subscriber{Changed: pl.wakeOnSample, Waiting: pl.sampleRequeuer.HasRefused})
 	}
 	return pl, nil
-}
-
-func (pl *controlPlaneHeadroom) followUsage(ctx context.Context) (err error) {
-	synced := pl.handle.SharedInformerFactory().Core().V1().Nodes().Informer().HasSynced
-	controlPlane := func() []string {
-		cache.WaitForCacheSync(ctx.Done(), synced)
-		nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
-		return kube.Names(slices.DeleteFunc(nodes, func(node *v1.Node) bool { return !pl.policy.controlPlane.Has(node) }))
-	}
-	pl.usage, err = pollUsage(ctx, pl.handle.KubeConfig(), controlPlane, pl.wakeOnSample)
-	return err
 }

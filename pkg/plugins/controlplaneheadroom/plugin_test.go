@@ -13,6 +13,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
+	"berth.dev/berth/internal/rules"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	plugin "berth.dev/berth/pkg/plugins/controlplaneheadroom"
 )
@@ -145,7 +146,14 @@ func TestFilter(t *testing.T) {
 		{Name: "the default scheduler trusts a toleration by key", Options: asDefault, Objects: with(master().Obj(), worker),
 			Pod: privileged(kit.Pod("p", "", "")).Toleration(kit.ControlPlane).Obj()},
 		{Name: "within the headroom", Options: asDefault, Objects: with(master().Obj()), Pod: kit.Pod("p", "4", "").Toleration(kit.ControlPlane).Obj(), WantCode: never, WantReason: "headroom"},
-		{Name: "and no other toleration", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Tolerations(everywhere).Obj(), WantCode: never, WantReason: "pod security"},
+		{Name: "or one with no key", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Tolerations(everywhere).Obj()},
+		{Name: "and no other", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Toleration("gpu").Obj(), WantCode: never, WantReason: "pod security"},
+		{Name: "nor one that Berth added", Options: asDefault, Objects: with(master().Obj()), WantCode: never, WantReason: "pod security",
+			Pod: privileged(kit.Pod("p", "", "")).Annotation(rules.LiftedAnnotation, kit.ControlPlane+":NoSchedule").Tolerations(kit.Tolerating(kit.ControlPlane + ":NoSchedule")).Obj()},
+		{Name: "with no workers, an untainted master takes any pod", Options: asDefault, Objects: with(master().Taints(nil).Obj()), Pod: privileged(kit.Pod("p", "", "")).Obj()},
+		{Name: "with workers it does not", Options: asDefault, Objects: with(master().Taints(nil).Obj(), worker), Pod: privileged(kit.Pod("p", "", "")).Obj(), WantCode: never, WantReason: "pod security"},
+		{Name: "but for a pod that maintains it", Options: asDefault, Objects: with(master().Taints(nil).Obj(), worker),
+			Pod: privileged(kit.Pod("p", "", "")).SchedulerName(v1.DefaultSchedulerName).NodeSelector(map[string]string{v1.LabelHostname: "n"}).Obj()},
 
 		{Name: "a deferred resize is not a new pod", Args: "use: Never", Objects: with(master().Obj()), Pod: resizing},
 		{Name: "a daemon is exempt", Objects: with(master().Obj(), logs), Pod: kit.Of("DaemonSet", logs, privileged(kit.Pod("p", "4", ""))).Tolerations(everywhere).Obj()},

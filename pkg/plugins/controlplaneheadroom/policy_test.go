@@ -2,10 +2,8 @@ package controlplaneheadroom
 
 import (
 	"testing"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/internal/rules"
@@ -88,28 +86,6 @@ func TestRequireMemoryLimit(t *testing.T) {
 	} {
 		if got := policy.guestOf(decode[v1.Pod](t, pod)).lacksMemoryLimit; got != wantLacks {
 			t.Errorf("%s: lacks a limit is %v, want %v", pod, got, wantLacks)
-		}
-	}
-}
-
-func TestSampleMisses(t *testing.T) {
-	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
-	sample := sample{taken: noon.Add(15500 * time.Millisecond), window: 15 * time.Second}
-	for _, tc := range []struct {
-		name               string
-		created, scheduled time.Duration
-		want               bool
-	}{
-		{"placed before", -time.Hour, -time.Second, false},
-		{"placed in the window's first second", -time.Hour, 0, true},
-		{"placed in the window", -time.Hour, time.Second, true},
-		{"placed after", -time.Hour, time.Minute, true},
-		{"created on its node after", time.Second, -time.Hour, true},
-	} {
-		pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(noon.Add(tc.created))}}
-		pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionTrue, LastTransitionTime: metav1.NewTime(noon.Add(tc.scheduled))}}
-		if got := sample.misses(pod); got != tc.want {
-			t.Errorf("%s: got %v, want %v", tc.name, got, tc.want)
 		}
 	}
 }

@@ -29,7 +29,7 @@ func (pl *controlPlaneHeadroom) ReadNode(_ context.Context, info fwk.NodeInfo) p
 	if pl.isWorker(info) {
 		return plugin.Reading{}
 	}
-	node, account := info.Node().Name, pl.accountOf(info, info, pl.usage.current())
+	node, account := info.Node().Name, pl.accountOf(info, info, pl.usage.Current())
 	reading := plugin.Reading{Usage: map[v1.ResourceName]plugin.Usage{}, Err: account.malformed, Overload: pl.overload(info, account), Samples: []plugin.Sample{
 		cpuLeft.Sample(float64(account.left().MilliCPU)/1000, node),
 		memoryLeft.Sample(float64(account.left().Memory), node),

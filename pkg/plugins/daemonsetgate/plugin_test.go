@@ -33,7 +33,8 @@ func TestFilter(t *testing.T) {
 		{Name: "a pod of an earlier set", Objects: []runtime.Object{worker().Obj(), replaced, ready}, WantReason: "DaemonSet"},
 		{Name: "each set must be Ready", Objects: []runtime.Object{worker().Label("gpu", "yes").Obj(), logs, gpu, ready}, WantReason: "DaemonSet"},
 		{Name: "a set being deleted", Objects: []runtime.Object{worker().Obj(), deleting}},
-		{Name: "a set that does not tolerate the node", Objects: []runtime.Object{kit.Master("n", "4", "8Gi").Obj(), logs}},
+		{Name: "a set that only a lifted taint keeps off", Objects: []runtime.Object{kit.Master("n", "4", "8Gi").Obj(), logs}, WantReason: "DaemonSet"},
+		{Name: "a set that another taint keeps off", Objects: []runtime.Object{worker().Taints(kit.Taints("gpu:NoSchedule")).Obj(), logs}, Pod: kit.Pod("p", "", "").Toleration("gpu").Obj()},
 		{Name: "a dry run keeps the evidence", Objects: []runtime.Object{worker().Obj(), logs, ready}, Evicted: []string{"shipper"}},
 		{Name: "a daemon is not gated", Objects: []runtime.Object{worker().Obj(), logs}, Pod: shipper().Node("").Obj()},
 	}

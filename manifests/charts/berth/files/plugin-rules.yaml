@@ -25,7 +25,7 @@
   resources:
   - nodes
   verbs:
-  - get
+  - list
 - apiGroups:
   - ""
   resources:

@@ -51,6 +51,12 @@ spec:
             {{- if $rebalance.enabled }}
             - --rebalance-interval={{ $rebalance.interval | default "5m" }}
             - --rebalance-min-age={{ $rebalance.minAge | default "5m" }}
+            {{- if $rebalance.tiersOnly }}
+            - --rebalance-tiers-only
+            {{- end }}
+            {{- if $rebalance.deleteLocalData }}
+            - --rebalance-delete-local-data
+            {{- end }}
             - --scheduler-config=/etc/berth/config.yaml
             {{- end }}
             {{- range $values.extraArgs }}

@@ -53,9 +53,9 @@ rules:
     verbs: [get]
   {{- end }}
   {{- if $rebalance }}
-  # controller.rebalance: move pods. Whoever may patch a Deployment can run any pod in its namespace.
+  # controller.rebalance: move pods, after a dry run of each replacement. With these rights one can run any pod.
   - apiGroups: [""]
-    resources: [pods/eviction]
+    resources: [pods, pods/eviction]
     verbs: [create]
   - apiGroups: [apps]
     resources: [deployments]

@@ -17,6 +17,7 @@ rules:
 ---
 apiVersion: v1
 kind: List
+metadata: {name: berth-tolerations}
 items:
 - apiVersion: admissionregistration.k8s.io/v1
   kind: ValidatingAdmissionPolicy

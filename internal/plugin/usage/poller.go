@@ -1,0 +1,206 @@
+package usage
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
+	metricsclient "k8s.io/metrics/pkg/client/clientset/versioned/typed/metrics/v1beta1"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
+	"berth.dev/berth/internal/plugin"
+)
+
+const (
+	// interval is metrics-server's own. Lists are shortestPause apart while a pod hangs on the answer, or the API fails.
+	interval      = 15 * time.Second
+	shortestPause = 3 * time.Second
+	// pausePerList makes the pause that many times as long as a list takes, which spares a large cluster.
+	pausePerList = 20
+	listTimeout  = 10 * time.Second
+	// patience is how long a cycle waits for a list.
+	patience = 2 * time.Second
+)
+
+// Input is that of a plugin that calls Follow.
+var Input = plugin.Input{Verbs: []string{"list"}, Kind: &kube.Kind{
+	Example: &metricsv1beta1.NodeMetrics{}, APIVersion: "metrics.k8s.io/v1beta1", Name: "NodeMetrics", Resource: "nodes",
+	Loss: "measured use is left out",
+}}
+
+// Subscriber is a plugin with pods that a sample can hold back.
+type Subscriber struct {
+	// Changed is told of each node whose sample has come or gone.
+	Changed func(node string, sample Sample)
+	// Waiting reports whether there are such pods now.
+	Waiting func() bool
+}
+
+// Poller keeps the latest sample of each node. A nil one has none.
+type Poller struct {
+	pods corelisters.PodLister
+	due  chan struct{}
+
+	mu     sync.Mutex
+	latest Samples
+	// listed is closed when the next list has ended. A cycle may wait for that from the time worthWaiting. Offline, it is nil.
+	listed       chan struct{}
+	worthWaiting time.Time
+	subscribers  []Subscriber
+}
+
+// Follow returns the scheduler's Poller, which lists metrics.k8s.io until ctx ends.
+func Follow(ctx context.Context, handle fwk.Handle) (*Poller, error) {
+	return plugin.Shared(ctx, handle, func() func() (*Poller, error) {
+		return sync.OnceValues(func() (*Poller, error) { return newPoller(ctx, handle) })
+	})()
+}
+
+func newPoller(ctx context.Context, handle fwk.Handle) (*Poller, error) {
+	p := &Poller{pods: handle.SharedInformerFactory().Core().V1().Pods().Lister(), due: make(chan struct{}, 1), latest: Samples{}}
+	// Offline, nothing runs while the cluster changes, so no copy is needed.
+	if feed.Offline(ctx, handle.KubeConfig(), Input.Kind, func(object kube.Object, deleted bool) {
+		delete(p.latest, object.GetName())
+		if !deleted {
+			p.latest.record(object.(*metricsv1beta1.NodeMetrics), time.Now())
+		}
+	}) {
+		return p, nil
+	}
+	config := rest.CopyConfig(handle.KubeConfig())
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	client, err := metricsclient.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("making a client for metrics.k8s.io: %w", err)
+	}
+	p.listed = make(chan struct{})
+	go p.run(ctx, client.NodeMetricses())
+	return p, nil
+}
+
+// Subscribe adds a subscriber.
+func (p *Poller) Subscribe(s Subscriber) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.subscribers = append(p.subscribers, s)
+}
+
+// Current returns the samples that there are. Some may have just become too old.
+func (p *Poller) Current() Samples {
+	if p == nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.latest
+}
+
+// Latest is Current, after a short wait for a new list if the last is some seconds old, or there has been none.
+func (p *Poller) Latest(ctx context.Context) Samples {
+	if p == nil {
+		return nil
+	}
+	p.mu.Lock()
+	listed, waits := p.listed, p.listed != nil && time.Now().After(p.worthWaiting)
+	p.mu.Unlock()
+	if !waits {
+		return p.Current()
+	}
+	select {
+	case p.due <- struct{}{}:
+	default:
+	}
+	select {
+	case <-listed:
+	case <-ctx.Done():
+	case <-time.After(patience):
+		p.mu.Lock()
+		p.worthWaiting = time.Now().Add(interval)
+		p.mu.Unlock()
+	}
+	return p.Current()
+}
+
+func (p *Poller) run(ctx context.Context, client metricsclient.NodeMetricsInterface) {
+	for failing := false; ctx.Err() == nil; {
+		began := time.Now()
+		limited, cancel := context.WithTimeout(ctx, listTimeout)
+		list, err := client.List(limited, metav1.ListOptions{})
+		cancel()
+		switch logger := klog.FromContext(ctx); {
+		case err != nil && !failing && ctx.Err() == nil:
+			logger.Info("Can't list the nodes of metrics.k8s.io: without fresh samples, requests and limits alone decide", "cause", err)
+		case err == nil && failing:
+			logger.Info("Measured use is available again")
+		}
+		pause := min(max(shortestPause, pausePerList*time.Since(began)), interval)
+		worthWaiting := time.Now().Add(pause)
+		if failing = err != nil; failing {
+			list, worthWaiting = &metricsv1beta1.NodeMetricsList{}, time.Now().Add(2*interval)
+		}
+		subscribers := p.update(list.Items, worthWaiting)
+		for slept, wanted := time.Duration(0), false; !wanted; {
+			step := min(pause, interval-slept)
+			select {
+			case <-ctx.Done():
+				return
+			case <-p.due:
+				wanted = true
+			case <-time.After(step):
+				slept += step
+				wanted = slept >= interval || failing || slices.ContainsFunc(subscribers, func(s Subscriber) bool { return s.Waiting() })
+			}
+		}
+	}
+}
+
+// update keeps a sample that a list lacks: metrics-server leaves out a node that is too busy to be scraped.
+func (p *Poller) update(items []metricsv1beta1.NodeMetrics, worthWaiting time.Time) []Subscriber {
+	now, previous := time.Now(), p.Current()
+	next := maps.Clone(previous)
+	for i := range items {
+		next.record(&items[i], now)
+	}
+	maps.DeleteFunc(next, func(_ string, s Sample) bool { return !s.FreshAt(now) })
+
+	p.mu.Lock()
+	select {
+	case <-p.due: // This list answers it.
+	default:
+	}
+	close(p.listed)
+	p.latest, p.listed, p.worthWaiting = next, make(chan struct{}), worthWaiting
+	subscribers := p.subscribers
+	p.mu.Unlock()
+
+	for _, s := range subscribers {
+		for node, sample := range next {
+			if previous[node] != sample {
+				s.Changed(node, sample)
+			}
+		}
+		for node := range previous {
+			if _, kept := next[node]; !kept {
+				s.Changed(node, Sample{})
+			}
+		}
+	}
+	return subscribers
+}
+
+func (s Samples) record(metrics *metricsv1beta1.NodeMetrics, now time.Time) {
+	if next, known := SampleOf(metrics, now), s[metrics.Name]; next.FreshAt(now) && (!known.Stamped.Equal(next.Stamped) || known.Used != next.Used) {
+		s[metrics.Name] = next
+	}
+}

@@ -1,0 +1,204 @@
+// Package nodeload is the scheduler plugin that prefers the node that is really idle. It only scores, and needs only metrics.k8s.io.
+package nodeload
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	nodeutil "k8s.io/component-helpers/node/util"
+	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/usage"
+	"berth.dev/berth/internal/rules"
+)
+
+type nodeLoad struct {
+	usage *usage.Poller
+	loads plugin.Memo[loadInput, load]
+	// awaitFirstList keeps the first pods after a restart from going without samples.
+	awaitFirstList func()
+}
+
+var (
+	_ fwk.SignPlugin      = &nodeLoad{}
+	_ fwk.PreScorePlugin  = &nodeLoad{}
+	_ fwk.ScorePlugin     = &nodeLoad{}
+	_ fwk.ScoreExtensions = &nodeLoad{}
+
+	_ plugin.NodeReader = &nodeLoad{}
+)
+
+// Name is the plugin's name in a scheduler config.
+const Name = "NodeLoad"
+
+const (
+	// weight lets a real difference in load outvote the scores that go by requests and images, which have 1 each.
+	weight = 3
+	// handicap is how far a node is put below those that it must not be preferred to.
+	handicap = 15
+
+	stateKey fwk.StateKey = "PreScore" + Name
+)
+
+// A raw score holds the node's score in its low bits, and these above them.
+const (
+	hasReplica = 1 << (8 + iota)
+	coolAndFree
+	unmeasured
+	scoreMask = hasReplica - 1
+)
+
+// Definition describes the plugin to Berth's own programs. A kept score may lag a sample by some seconds, and then still counts
+// every pod that its own sample missed.
+var Definition = &plugin.Definition{Name: Name, New: New, Args: plugin.NoArgs, Enable: enable, StableScore: true, Inputs: []plugin.Input{usage.Input}}
+
+func enable(profile *plugin.Profile) {
+	if !plugin.Packs(profile.KubeSchedulerProfile) {
+		plugin.Scorer(Name, weight)(profile)
+	}
+}
+
+func (*nodeLoad) Name() string { return Name }
+
+type state struct {
+	samples    usage.Samples
+	now        time.Time
+	estimate   rules.Amount
+	controller types.UID
+}
+
+func (s *state) Clone() fwk.StateData { return s }
+
+func controllerOf(pod *v1.Pod) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.UID
+	}
+	return ""
+}
+
+// SignPod leaves the pod's requests to NodeResourcesFit and ControlPlaneHeadroom, which sign them.
+func (*nodeLoad) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
+	return []fwk.SignFragment{{Key: "berth.dev/Controller", Value: controllerOf(pod)}}, nil
+}
+
+func (pl *nodeLoad) PreScore(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
+	pl.awaitFirstList()
+	samples := pl.usage.Current()
+	if len(samples) == 0 {
+		return fwk.NewStatus(fwk.Skip)
+	}
+	pl.loads.Trim(len(samples))
+	cycleState.Write(stateKey, &state{samples, time.Now(), usage.Estimate(rules.RequestsOf(pod)), controllerOf(pod)})
+	return nil
+}
+
+type loadInput struct {
+	generation int64
+	sample     usage.Sample
+}
+
+// load is what is known of a node without regard to a new pod.
+type load struct {
+	// used is the sample, plus the estimates of the pods that it can't show yet. With no sample, that is all of them.
+	used, capacity rules.Amount
+	controllers    []types.UID
+}
+
+func (pl *nodeLoad) loadOf(info fwk.NodeInfo, samples usage.Samples, now time.Time) (_ load, measured bool) {
+	sample := samples[info.Node().Name]
+	if measured = sample.FreshAt(now); !measured {
+		sample = usage.Sample{}
+	}
+	return pl.loads.Get(info.Node().Name, loadInput{info.GetGeneration(), sample}, func(loadInput) load {
+		l := load{used: sample.Used, capacity: rules.CapacityOf(info.Node())}
+		for _, resident := range info.GetPods() {
+			pod := resident.GetPod()
+			if !measured || pod.Status.Phase == v1.PodPending || pl.usage.Misses(sample, pod) {
+				requests := resident.CalculateResource().Resource
+				l.used = l.used.Plus(usage.Estimate(rules.NewAmount(requests.GetMilliCPU(), requests.GetMemory())))
+			}
+			if controller := controllerOf(pod); controller != "" && pod.DeletionTimestamp == nil && !slices.Contains(l.controllers, controller) {
+				l.controllers = append(l.controllers, controller)
+			}
+		}
+		return l
+	}), measured
+}
+
+func (pl *nodeLoad) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	s, err := plugin.ReadState[*state](cycleState, stateKey)
+	if err != nil {
+		return 0, fwk.AsStatus(err)
+	}
+	l, measured := pl.loadOf(info, s.samples, s.now)
+	raw := fwk.MaxScore - int64(min(l.used.Plus(s.estimate).PercentOf(l.capacity), 100))
+	if slices.Contains(l.controllers, s.controller) {
+		raw |= hasReplica
+	} else if l.used.PercentOf(l.capacity) < rules.HotPercent {
+		raw |= coolAndFree
+	}
+	if !measured && !justReady(info.Node(), s.now) {
+		raw |= unmeasured
+	}
+	return raw, nil
+}
+
+// justReady reports whether the node is too new to have a sample. An older one with none may be too busy to be scraped.
+func justReady(node *v1.Node, now time.Time) bool {
+	_, ready := nodeutil.GetNodeCondition(&node.Status, v1.NodeReady)
+	return ready != nil && ready.Status == v1.ConditionTrue && now.Sub(ready.LastTransitionTime.Time) < usage.MaxAge
+}
+
+func (pl *nodeLoad) ScoreExtensions() fwk.ScoreExtensions { return pl }
+
+// NormalizeScore puts a node with no sample below those that have one, and a node with one of the pod's fellow replicas below
+// those that have none and are not hot.
+func (*nodeLoad) NormalizeScore(_ context.Context, _ fwk.CycleState, _ *v1.Pod, scores fwk.NodeScoreList) *fwk.Status {
+	holdBelow := func(held int64, others func(raw int64) bool) {
+		lowest := fwk.MaxScore + handicap
+		for _, node := range scores {
+			if others(node.Score) {
+				lowest = min(lowest, node.Score&scoreMask)
+			}
+		}
+		for i, node := range scores {
+			if node.Score&held != 0 {
+				scores[i].Score = node.Score&^scoreMask | min(node.Score&scoreMask, max(lowest-handicap, 0))
+			}
+		}
+	}
+	holdBelow(unmeasured, func(raw int64) bool { return raw&unmeasured == 0 })
+	holdBelow(hasReplica, func(raw int64) bool { return raw&coolAndFree != 0 })
+	for i := range scores {
+		scores[i].Score &= scoreMask
+	}
+	return nil
+}
+
+func (pl *nodeLoad) ReadNode(_ context.Context, info fwk.NodeInfo) plugin.Reading {
+	samples := pl.usage.Current()
+	if l, measured := pl.loadOf(info, samples, time.Now()); measured {
+		return plugin.Reading{Load: &plugin.Load{Measured: samples[info.Node().Name].Used, Expected: l.used, Capacity: l.capacity}}
+	}
+	return plugin.Reading{}
+}
+
+// New builds the plugin. Leave it out of a profile whose NodeResourcesFit packs nodes.
+func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+	if err := plugin.ParseArgs(field.NewPath("args"), raw, plugin.NoArgs()); err != nil {
+		return nil, err
+	}
+	poller, err := usage.Follow(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	return &nodeLoad{usage: poller, awaitFirstList: sync.OnceFunc(func() { poller.Latest(ctx) })}, nil
+}
