@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"berth.dev/berth/internal/rules"
 )
 
 const (
@@ -88,7 +90,7 @@ func Binds(binding *admissionv1.MutatingAdmissionPolicyBinding, namespace *v1.Na
 // The pod must be neither a DaemonSet's nor a mirror pod.
 func SchedulerFor(schedulerName string, podLabels map[string]string) string {
 	name := cmp.Or(schedulerName, v1.DefaultSchedulerName)
-	if name == v1.DefaultSchedulerName && podLabels[ScheduleLabel] != "false" && podLabels[appLabel] != "berth" {
+	if name == v1.DefaultSchedulerName && podLabels[ScheduleLabel] != "false" && !rules.IsBerthsOwn(podLabels) {
 		return SchedulerName
 	}
 	return name

@@ -54,7 +54,7 @@ func (b *base) schedulerOn(ctx context.Context, state *cluster.State) (*simulato
 
 // disclose says on the error stream what the answer rests on, and what is missing from it.
 func (b *base) disclose(state *cluster.State) {
-	if state.Observed || state.Berth.Config != "" || state.Berth.Deployment != nil {
+	if state.Berth.Config == "" && (state.Observed || state.Berth.Deployment != nil) {
 		b.Warn("the scheduler config is " + state.Berth.ConfigSource)
 	}
 	if !state.Observed && len(cluster.All[*v1.Node](state)) == 0 {

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
+	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
@@ -70,7 +71,7 @@ func names(ctx context.Context, env *Env, kind *cluster.Kind, prefix string) []s
 	var found []string
 	for _, object := range state.OfKind(kind) {
 		pod, isPod := object.(*v1.Pod)
-		if (!kind.Namespaced || object.GetNamespace() == namespace) && (!isPod || isPending(pod)) {
+		if (!kind.Namespaced || object.GetNamespace() == namespace) && (!isPod || explain.IsUnstarted(state, pod)) {
 			found = append(found, prefix+object.GetName())
 		}
 	}

@@ -24,7 +24,7 @@ func Run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		Use:   "kubectl-berth",
 		Short: "Ask the real scheduler why a pod is Pending, and what will fix it",
 		Long: `Runs the scheduler's own plugins, stock and Berth's, on a live cluster or on files.
-Berth need not be installed. Only "rebalance --apply" changes anything.
+Berth need not be installed. Only --apply changes anything. Start with "check".
 
 Exit codes: 0, all is well; 1, a pod can't be placed or there are findings; 2, the command could not run.`,
 		Version:       version.String(),
@@ -38,8 +38,8 @@ Exit codes: 0, all is well; 1, a pod can't be placed or there are findings; 2, t
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)
 	env := newEnv(root, streams)
-	root.AddCommand(newExplain(env), newNodes(env), newPools(env), newAudit(env), newSimulate(env), newRebalance(env), newSnapshot(env),
-		newPolicies(env))
+	root.AddCommand(newCheck(env), newExplain(env), newNodes(env), newPools(env), newAudit(env), newSimulate(env), newRebalance(env),
+		newMove(env), newSnapshot(env), newPolicies(env))
 	completeGlobalFlags(root, env)
 
 	switch err := root.ExecuteContext(ctx); {

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
+	"berth.dev/berth/internal/kubectl/inventory"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/kubectl/simulate"
 	"berth.dev/berth/internal/simulator"
@@ -18,8 +22,8 @@ import (
 
 type simulateOptions struct {
 	base
-	without                     []string
-	compare, eachNode, capacity bool
+	without                            []string
+	compare, eachNode, capacity, spare bool
 }
 
 // simulation is the report. Each flag adds its own part.
@@ -30,6 +34,8 @@ type simulation struct {
 	Losses     []simulate.Loss      `json:"eachNode,omitempty"`
 	Capacities []simulate.Capacity  `json:"capacity,omitempty"`
 	Migrations []simulate.Migration `json:"migrations,omitempty"`
+	// Pools is those that the files give, as they would stand.
+	Pools []inventory.Pool `json:"pools,omitempty"`
 }
 
 func (s *simulation) hasFindings() bool {
@@ -39,7 +45,10 @@ func (s *simulation) hasFindings() bool {
 }
 
 func (s *simulation) write(p *page.Page) {
-	if len(s.Runs) > 0 {
+	if len(s.Pools) > 0 {
+		p.Pools(s.Pools)
+	}
+	if len(s.Runs) > 0 && (len(s.Pools) == 0 || len(s.Runs[0].Pods) > 0) {
 		p.Simulation(s.Runs, s.Lost)
 	}
 	switch {
@@ -63,7 +72,9 @@ Nodes, pools and other objects among them are added first. A file may be a direc
 The workloads are arguments. -f is for the cluster itself, when there is no server to ask.`,
 		Example: `  kubectl berth simulate app.yaml
   helm template ./chart | kubectl berth simulate - --compare
+  kubectl berth simulate pool.yaml
   kubectl berth simulate app.yaml --capacity
+  kubectl berth simulate --capacity deploy/web --keep-spare
   kubectl berth simulate --without-node worker-2
   kubectl berth simulate --each-node
   kubectl berth simulate --compare
@@ -74,12 +85,17 @@ The workloads are arguments. -f is for the cluster itself, when there is no serv
 	cmd.Flags().BoolVar(&o.compare, "compare", false, "Place the pods with kube-scheduler and with Berth; with no file, show what moving every workload would change")
 	cmd.Flags().BoolVar(&o.eachNode, "each-node", false, "Take each node away in turn, and say whether its pods find another")
 	cmd.Flags().BoolVar(&o.capacity, "capacity", false, "Say how many more pods of each workload fit, and what runs out first")
+	cmd.Flags().BoolVar(&o.spare, "keep-spare", false, "With --capacity, count as if the largest worker had failed")
 	cmd.MarkFlagsMutuallyExclusive("compare", "each-node", "capacity")
 	utilruntime.Must(cmd.RegisterFlagCompletionFunc("without-node", completeNames(env, "nodes")))
 	return cmd
 }
 
-func (o *simulateOptions) run(ctx context.Context, files []string) error {
+func (o *simulateOptions) run(ctx context.Context, args []string) error {
+	files, targets := o.split(args)
+	if o.spare && !o.capacity {
+		return errors.New("--keep-spare needs --capacity")
+	}
 	changes := len(files)+len(o.without) > 0
 	if !changes && !o.compare && !o.eachNode && !o.capacity {
 		return errors.New("nothing to simulate: give workload files as arguments, or --without-node, --each-node, --capacity or --compare; " +
@@ -102,6 +118,13 @@ func (o *simulateOptions) run(ctx context.Context, files []string) error {
 		return err
 	}
 
+	namespace, _ := o.Namespace() // read has reported an error.
+	named, err := lookUp(state, namespace, targets)
+	if err != nil {
+		return err
+	}
+	scenario.Workloads = append(scenario.Workloads, named...)
+
 	report := &simulation{Runs: []simulate.Run{}, Lost: scenario.Lost}
 	schedulers := []simulate.Scheduler{simulate.AsWritten}
 	if o.compare && changes {
@@ -114,6 +137,19 @@ func (o *simulateOptions) run(ctx context.Context, files []string) error {
 	}
 	o.Warn(report.Notes...)
 	return o.print(report, report.hasFindings(), report.write)
+}
+
+// split tells the files among the arguments from the workloads, which only --capacity takes by name.
+func (o *simulateOptions) split(args []string) (files []string, targets []target) {
+	for _, arg := range args {
+		_, notFile := os.Stat(arg)
+		if named, err := parseTargets([]string{arg}); o.capacity && notFile != nil && err == nil && strings.Contains(arg, "/") {
+			targets = append(targets, named...)
+		} else {
+			files = append(files, arg)
+		}
+	}
+	return files, targets
 }
 
 // play makes the scenario's changes, if it has any, and then answers the question of the flags.
@@ -140,6 +176,9 @@ func (o *simulateOptions) play(ctx context.Context, scenario *simulate.Scenario,
 	case o.compare && !changes:
 		report.Migrations = simulate.Compare(scheduler, *o.Kube.Namespace, o.kubectl())
 	}
+	if len(scenario.Pools) > 0 && len(scenario.Workloads) == 0 {
+		report.Pools = slices.DeleteFunc(inventory.Pools(scheduler), func(pool inventory.Pool) bool { return !slices.Contains(scenario.Pools, pool.Name) })
+	}
 	report.basis = basisOf(scheduler.State)
 	return err
 }
@@ -153,6 +192,12 @@ func (o *simulateOptions) measure(scheduler *simulator.Scheduler, given []cluste
 	if len(workloads) == 0 {
 		return nil, errors.New("--capacity: found no workload that can have more pods: give a file with a Deployment, StatefulSet, Job or Pod")
 	}
+	var spare []*v1.Node
+	if largest := simulate.LargestWorker(scheduler); o.spare && largest != nil {
+		spare = append(spare, largest)
+		scheduler.State.Notef("%s is kept spare: its pods take their room elsewhere first", largest.Name)
+	}
+	simulate.Evacuate(scheduler, spare...)
 	return simulate.Capacities(scheduler, workloads), nil
 }
 

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
@@ -49,7 +50,7 @@ func parseTargets(args []string) ([]target, error) {
 		if word, name, typed := strings.Cut(arg, "/"); typed {
 			t = target{kindNamed(word), name}
 			if t.kind == nil {
-				return nil, fmt.Errorf("can't explain %q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller, job or cronjob; "+
+				return nil, fmt.Errorf("%q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller, job or cronjob; "+
 					"a namespace goes after -n", arg)
 			}
 		}
@@ -89,7 +90,7 @@ func podsOf(state *cluster.State, namespace string, targets []target) ([]*v1.Pod
 		if len(own) == 0 && state.Hides("pods", "replicasets.apps") {
 			return nil, fmt.Errorf("the pods of %s can't be found without the right to list pods and replicasets", cluster.Ref(object))
 		}
-		pods = append(pods, slices.DeleteFunc(own, func(pod *v1.Pod) bool { return !isPending(pod) })...)
+		pods = append(pods, slices.DeleteFunc(own, func(pod *v1.Pod) bool { return !explain.IsUnstarted(state, pod) })...)
 	}
 	seen := sets.New[*v1.Pod]()
 	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
@@ -97,6 +98,21 @@ func podsOf(state *cluster.State, namespace string, targets []target) ([]*v1.Pod
 		seen.Insert(pod)
 		return again
 	}), nil
+}
+
+// lookUp returns the objects that are named.
+func lookUp(state *cluster.State, namespace string, targets []target) ([]cluster.Object, error) {
+	var objects []cluster.Object
+	for _, t := range targets {
+		object := state.Lookup(t.kind, namespace, t.name)
+		if object == nil {
+			return nil, t.notFound(state, namespace)
+		}
+		if !slices.Contains(objects, object) {
+			objects = append(objects, object)
+		}
+	}
+	return objects, nil
 }
 
 func (t target) notFound(state *cluster.State, namespace string) error {

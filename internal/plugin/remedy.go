@@ -43,6 +43,8 @@ type Remedy struct {
 
 	// Stronger, if set, returns the remedy for that many times as many pods, for when it has placed only some.
 	Stronger func(factor float64) []Remedy
+	// Milder, if set, returns the remedy with that part of it, from 0 to 1, left undone.
+	Milder func(part float64) []Remedy
 }
 
 // Key is equal for remedies of the same kind and subject.

@@ -48,11 +48,14 @@ type Auditor interface {
 }
 
 // Tenants returns the pods that an audit holds to the rules. That leaves out those that serve the node or the cluster,
-// but not those whose own selectors pin them, since anyone can write one.
+// but not those whose own selectors or name label pin them, since anyone can write one.
 func Tenants(cluster Cluster, node fwk.NodeInfo) []*v1.Pod {
 	return slices.DeleteFunc(cluster.OrdinaryPods(node), func(pod *v1.Pod) bool {
 		unselective := *pod
 		unselective.Spec.NodeSelector, unselective.Spec.Affinity = nil, nil
+		if rules.IsBerthsOwn(pod.Labels) {
+			unselective.Labels = nil
+		}
 		return pod.DeletionTimestamp != nil || (maintainsNode(pod) && cluster.IsOnlyScheduler()) || rules.ControlPlane{}.Pinned(&unselective) != ""
 	})
 }

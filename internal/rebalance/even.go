@@ -141,13 +141,35 @@ func (p *planner) hot() []Move {
 			return most
 		}
 		for _, pod := range p.OrdinaryPods(info) {
-			if relief[pod] = share(p.useOf(pod)); relief[pod] >= leastRelief && p.evens(pod) && !p.cooled(pod) {
+			if relief[pod] = share(p.useOf(pod)); relief[pod] >= leastRelief && p.evens(pod) && !p.cooled(pod) && p.mayCool(info.Node().Name, p.useOf(pod)) {
 				moves = append(moves, p.newMove(pod, info.Node(), Hot, why))
 			}
 		}
 	}
 	slices.SortStableFunc(moves, func(a, b Move) int { return cmp.Compare(relief[b.pod], relief[a.pod]) })
 	return moves
+}
+
+// mayCool reports whether a node is still hot, and some open worker is cool enough to be worth asking the scheduler about.
+func (p *planner) mayCool(node string, used rules.Amount) bool {
+	if p.coolest == nil {
+		for _, info := range p.Nodes() {
+			if h, known := p.heatOf(info); known && !p.ControlPlane.Has(info.Node()) && !info.Node().Spec.Unschedulable && !kube.IsNotReady(info.Node()) {
+				p.coolest = append(p.coolest, h)
+			}
+		}
+		slices.SortFunc(p.coolest, func(a, b heat) int { return cmp.Compare(a.percent(), b.percent()) })
+	}
+	was, _ := p.heatOf(p.Node(node))
+	for _, h := range p.coolest {
+		if was.percent() <= rules.HotPercent || h.percent() > was.percent()-coolerBy {
+			break
+		}
+		if h.used.Plus(used).PercentOf(h.whole) <= was.percent()-coolerBy {
+			return true
+		}
+	}
+	return false
 }
 
 // cooled reports whether the pod has just come off a hot node. If it heats the next, moving it again would only chase it round.

@@ -95,9 +95,7 @@ func (p *planner) obstacle(move *Move) (Reason, string) {
 	if why := unavailable(*move, p.replicas[controllerUID(pod)], p.Unattended); why != "" {
 		return Needed, why
 	}
-	// A budget that was written by hand has no status to go by.
-	if eviction := p.JudgeEviction(pod); len(eviction.Refusing) > 1 ||
-		(!eviction.Allowed() && eviction.Refusing[0].Status.ObservedGeneration > 0 && (p.held == nil || p.held.Has(pod.UID))) {
+	if eviction := p.JudgeEviction(pod); len(eviction.Refusing) > 1 || (!eviction.Allowed() && (p.held == nil || p.held.Has(pod.UID))) {
 		move.budgeted = len(eviction.Refusing) == 1
 		return Budgeted, eviction.Why()
 	}

@@ -145,6 +145,8 @@ type planner struct {
 	readers []plugin.NodeReader
 	// measured is set if some worker has a usage sample.
 	measured bool
+	// coolest holds the open workers' heats in order. It is nil after a move.
+	coolest []heat
 }
 
 func newPlanner(s *simulator.Scheduler, options Options) *planner {
@@ -199,7 +201,7 @@ func (p *planner) consider(plan *Plan, moves []Move, spared sets.Set[*v1.Pod]) b
 		if full() && p.Unattended {
 			return false
 		}
-		if !p.stillThere(move.pod) || spared.Has(move.pod) {
+		if !p.stillThere(move.pod) || spared.Has(move.pod) || (move.cause == Hot && !p.mayCool(move.From, move.used)) {
 			continue
 		}
 		p.chooseMethod(&move)

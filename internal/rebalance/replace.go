@@ -93,7 +93,7 @@ func (p *planner) commit(move *Move, tried simulator.Outcome) bool {
 	p.adjustSample(move.From, rules.Amount{}, move.used)
 	p.adjustSample(outcome.Node, move.used, rules.Amount{})
 
-	move.To = outcome.Node
+	move.To, p.coolest = outcome.Node, nil
 	var recreated []*v1.Pod
 	for _, victim := range outcome.Victims {
 		move.Reclaims = append(move.Reclaims, cluster.NameOf(victim).String())

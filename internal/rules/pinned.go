@@ -29,6 +29,8 @@ func (c ControlPlane) Pinned(pod *v1.Pod) string {
 		return "it is a static pod"
 	case DaemonSetRef(pod) != nil:
 		return "DaemonSet " + owner.Name + " runs it on each node"
+	case IsBerthsOwn(pod.Labels):
+		return "it is one of Berth's own pods, which Berth can't be left to place"
 	case IsCritical(pod):
 		return "it is system-critical"
 	case c.SelectedBy(&pod.Spec):
@@ -44,6 +46,11 @@ func (c ControlPlane) Pinned(pod *v1.Pod) string {
 		}
 	}
 	return ""
+}
+
+// IsBerthsOwn reports whether a pod with these labels is a part of Berth.
+func IsBerthsOwn(podLabels map[string]string) bool {
+	return podLabels["app.kubernetes.io/name"] == "berth"
 }
 
 // IsCritical reports whether the pod is system-critical. A pod that has not been admitted has only the class's name.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -55,8 +57,9 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 				_, err := fmt.Fprintln(cmd.OutOrStdout(), version.String())
 				return err
 			}
-			ctx := server.SetupSignalContext()
-			if err := run(ctx, opts, cmd.Flags(), *asDefault); ctx.Err() == nil {
+			var stop stopper
+			ctx := stop.after(server.SetupSignalContext())
+			if err := run(ctx, opts, cmd.Flags(), *asDefault, &stop); ctx.Err() == nil {
 				return err
 			}
 			return nil
@@ -74,7 +77,33 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 	return cmd
 }
 
-func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDefault bool) error {
+// flushTimeout is well within a pod's grace period.
+const flushTimeout = 10 * time.Second
+
+// stopper has the events that the scheduler holds sent before it stops.
+type stopper struct {
+	assembly atomic.Pointer[engine.Assembly]
+}
+
+// after returns a context that ends once signalled has, and the events have gone.
+func (s *stopper) after(signalled context.Context) context.Context {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(signalled))
+	context.AfterFunc(signalled, func() {
+		s.flush(ctx)
+		cancel()
+	})
+	return ctx
+}
+
+func (s *stopper) flush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
+	defer cancel()
+	if assembly := s.assembly.Load(); assembly != nil {
+		assembly.Flush(ctx)
+	}
+}
+
+func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDefault bool, stop *stopper) error {
 	draft, err := schedconfig.Read(opts.ConfigFile)
 	if err != nil {
 		return err
@@ -90,7 +119,10 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDef
 			return err
 		}
 	}
-	sawVersion := onUpgrade(server, flags.Changed(emulationFlag), func(now *utilversion.Version) { restart(klog.FromContext(ctx), now) })
+	sawVersion := onUpgrade(server, flags.Changed(emulationFlag), func(now *utilversion.Version) {
+		stop.flush(ctx)
+		restart(klog.FromContext(ctx), now)
+	})
 	globals := opts.ComponentGlobalsRegistry
 	if err := errors.Join(forgetGateQueries(), emulate(server, flags), globals.Set()); err != nil {
 		return err
@@ -106,7 +138,7 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDef
 	if err != nil {
 		return err
 	}
-	completed, sched, err := setup(ctx, opts, draft)
+	completed, sched, err := setup(ctx, opts, draft, stop)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	configv1 "k8s.io/kube-scheduler/config/v1"
@@ -28,7 +29,7 @@ func kubeconfigOf(opts *options.Options, draft *schedconfig.Draft) string {
 }
 
 // setup does the work of app.Setup, which can't be given a config with other defaults, or a snapshot to share.
-func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft) (*appconfig.CompletedConfig, *scheduler.Scheduler, error) {
+func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft, stop *stopper) (*appconfig.CompletedConfig, *scheduler.Scheduler, error) {
 	cfg, err := draft.Complete()
 	if err != nil {
 		return nil, nil, err
@@ -73,6 +74,10 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 
 	var profiles []config.KubeSchedulerProfile
 	assembly := engine.Assemble(&completed.ComponentConfig)
+	// Events have a rate limit of their own, as in kube-scheduler.
+	if assembly.Events, err = eventsclient.NewForConfig(completed.KubeConfig); err != nil {
+		return nil, nil, err
+	}
 	sched, err := scheduler.New(ctx, completed.Client, completed.InformerFactory, completed.DynInformerFactory,
 		completed.EventBroadcaster.NewRecorder, append(assembly.Options(),
 			scheduler.WithKubeConfig(completed.KubeConfig),
@@ -87,6 +92,7 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft)
 		lease.fenceScheduler(ctx, sched)
 	}
 	assembly.Install(ctx, sched)
+	stop.assembly.Store(assembly)
 	if err := options.LogOrWriteConfig(klog.FromContext(ctx), opts.WriteConfigTo, &completed.ComponentConfig, profiles); err != nil {
 		return nil, nil, err
 	}

@@ -38,7 +38,12 @@ func (s *Scheduler) placeOrReclaim(pod *v1.Pod, state *framework.CycleState) (Ou
 
 // JudgeEviction returns what the Eviction API would make of evicting the pod.
 func (s *Scheduler) JudgeEviction(pod *v1.Pod) rules.Eviction {
-	return rules.JudgeEviction(pod, cluster.Where(s.State, func(budget *policyv1.PodDisruptionBudget) bool { return budget.Namespace == pod.Namespace }))
+	eviction := rules.JudgeEviction(pod, cluster.Where(s.State, func(budget *policyv1.PodDisruptionBudget) bool { return budget.Namespace == pod.Namespace }))
+	// A budget that was written by hand has no status to go by.
+	if len(eviction.Refusing) == 1 && eviction.Refusing[0].Status.ObservedGeneration == 0 && eviction.Refusing[0].Status.ExpectedPods == 0 {
+		return rules.Eviction{}
+	}
+	return eviction
 }
 
 // Evict removes a pod and charges its budget, whether or not that allows it.

@@ -249,6 +249,13 @@ func (s *Scheduler) inform(before, after cluster.Object) {
 	}
 }
 
+// SampleThinly has few nodes scored in a large cluster until it is undone. It is for questions that place very many pods, and ask
+// only whether they fit.
+func (s *Scheduler) SampleThinly() Undo {
+	s.search.MostScored = 20
+	return func() { s.search.MostScored = 0 }
+}
+
 // Context returns the context that the plugins run in.
 func (s *Scheduler) Context() context.Context { return s.ctx }
 

@@ -81,7 +81,7 @@ func (a *auditor) moveTogether(f *Finding, pods []*v1.Pod) []string {
 	f.caution(commands.Cautions...)
 	for _, pod := range pods {
 		if i := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.EmptyDir != nil || v.HostPath != nil }); i >= 0 {
-			f.caution(fmt.Sprintf("the data in volume %s stays behind", pod.Spec.Volumes[i].Name))
+			f.caution(fmt.Sprintf("the data in volume %s of %s stays behind", pod.Spec.Volumes[i].Name, cluster.Ref(plan.Owner)))
 		}
 	}
 	return result.Nodes

@@ -2,17 +2,24 @@ package explain
 
 import (
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // advice returns what plugins that let the pod on a node of its own pool know of why that node is full.
 func (t *podDiagnosis) advice(info fwk.NodeInfo) []Reason {
+	if !t.IsBerth(t.pod.Spec.SchedulerName) {
+		return t.adviseBerth(info)
+	}
 	if plugin.RankingOf(t.diagnosis.State).Tier(info.Node()) != rules.TierOwnPool {
 		return nil
 	}
@@ -27,6 +34,24 @@ func (t *podDiagnosis) advice(info fwk.NodeInfo) []Reason {
 		}
 	}
 	return all
+}
+
+// adviseBerth says who has the room of a member that can't reclaim it, because it does not name Berth.
+func (t *podDiagnosis) adviseBerth(info fwk.NodeInfo) []Reason {
+	own := t.Membership(t.pod).Own
+	if t.remediesOnly || !slices.ContainsFunc(own, func(pool *pools.Pool) bool { return pool.Reclaims && pool.Selects(info.Node()) }) {
+		return nil
+	}
+	borrowers := slices.DeleteFunc(t.OrdinaryPods(info), func(pod *v1.Pod) bool {
+		return !t.IsBerth(pod.Spec.SchedulerName) || slices.ContainsFunc(t.Membership(pod).Own, func(pool *pools.Pool) bool { return slices.Contains(own, pool) })
+	})
+	if len(borrowers) == 0 {
+		return nil
+	}
+	return []Reason{{
+		Rule: ruleSchedulerName, Temporary: true, topic: "lent", duplicate: true, advisory: true, remedies: remediesOf(t.useScheduler(t.Berth.Name)),
+		Text: fmt.Sprintf("is lent to %s; only a member that names Berth takes the room back", text.List(kube.FullNames(borrowers))),
+	}}
 }
 
 // advisedRemedies returns the remedies that leave a node full, and have the pod make its own room there.

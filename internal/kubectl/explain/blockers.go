@@ -55,6 +55,11 @@ func (t *podDiagnosis) blockers() []Reason {
 			}
 		}
 	}
+	for _, reason := range t.unbindableClaims(t.pod) {
+		if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
+			all = append(all, reason)
+		}
+	}
 	return append(all, t.staleClaims()...)
 }
 

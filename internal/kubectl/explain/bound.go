@@ -22,6 +22,8 @@ func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 		if pod.Status.Reason != "" {
 			x.Summary += " (" + pod.Status.Reason + ")"
 		}
+	case isHeldOnDeadNode(e.State, pod):
+		e.explainDeadNode(x, pod)
 	case pod.DeletionTimestamp != nil:
 		x.Verdict, x.Summary = Ended, "is being deleted"
 	case e.Node(node) == nil:
@@ -29,7 +31,7 @@ func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 		x.Fixes = e.reschedule(pods)
 	case e.CannotStart(pod):
 		e.explainNoStart(x, pods)
-	default:
+	case !e.explainUnstartable(x, pods):
 		e.explainBound(x, pod)
 	}
 }
@@ -41,7 +43,12 @@ func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
 		if state := progress(pod); state != string(v1.PodPending) {
 			x.Summary += ": " + state
 		}
-		x.Hints = append(x.Hints, "Its events say more: "+e.kubectl.On("describe", pod))
+		if event := e.newestWarning(pod); event != nil {
+			x.Hints = append(x.Hints, fmt.Sprintf("Its last warning is %s: %s", event.Reason, event.Message))
+		}
+		if !workload.IsMadeUp(pod) {
+			x.Hints = append(x.Hints, "Its events say more: "+e.kubectl.On("describe", pod))
+		}
 	}
 	node := e.Node(pod.Spec.NodeName).Node()
 	switch rank := e.Ranking(pod).Tier(node); {
@@ -110,6 +117,9 @@ func (e *Explainer) adviseOnVolume(x *Explanation, pods []*v1.Pod, refusal *plug
 	switch steps := s.pastOldPods(); {
 	case refusal.Advice != "":
 		x.Hints = append(x.Hints, refusal.Advice)
+		// Only a plain move is offered, since any change to the pod would be beside the point.
+		x.Fixes = slices.DeleteFunc(slices.Clone(e.reschedule(pods)), func(f Fix) bool { return len(f.Kinds) > 1 })
+		return
 	case hasOld && len(steps) > 0:
 		x.Summary += ", and the rollout keeps the old pod that has it until this one is Ready"
 		x.Fixes = s.fixes(steps[len(steps)-1:], nil)

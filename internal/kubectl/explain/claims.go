@@ -34,7 +34,11 @@ func (t *podDiagnosis) claims() []Reason {
 		case claim.Status.Phase == v1.ClaimLost:
 			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s has lost its volume %s", name, claim.Spec.VolumeName)})
 		case claim.Status.Phase != v1.ClaimBound && (claim.Spec.VolumeName != "" || !admit.WaitsForConsumer(t.classOf(claim))):
-			reasons = append(reasons, t.unboundClaim(claim))
+			if why, advice := t.whyUnbindable(claim); why != "" {
+				reasons = append(reasons, unbindable(claim, why, advice))
+			} else {
+				reasons = append(reasons, t.unboundClaim(claim))
+			}
 		case claim.Spec.VolumeName == "":
 		case cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName) == nil:
 			reasons = append(reasons, Reason{Text: fmt.Sprintf("claim %s is bound to volume %s, which does not exist", name, claim.Spec.VolumeName)})
@@ -88,8 +92,8 @@ func (e *Explainer) putEdited(object cluster.Object) simulator.Undo {
 	return undo
 }
 
-func (t *podDiagnosis) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
-	return cluster.Get[*storagev1.StorageClass](t.State, "", volume.GetPersistentVolumeClaimClass(claim))
+func (e *Explainer) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
+	return cluster.Get[*storagev1.StorageClass](e.State, "", volume.GetPersistentVolumeClaimClass(claim))
 }
 
 func (t *podDiagnosis) missingClaim(name string) Reason {

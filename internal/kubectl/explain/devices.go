@@ -64,7 +64,8 @@ func vendorOf(name v1.ResourceName) string {
 
 func looksEquipped(node *v1.Node, name v1.ResourceName) bool {
 	_, had := node.Status.Capacity[name]
-	marks := append(slices.Collect(maps.Keys(node.Labels)), node.Name)
+	// Feature discovery labels every node, with "false" for those that lack the device.
+	marks := append(slices.DeleteFunc(slices.Collect(maps.Keys(node.Labels)), func(key string) bool { return node.Labels[key] == "false" }), node.Name)
 	for _, taint := range node.Spec.Taints {
 		marks = append(marks, taint.ToString())
 	}
@@ -120,6 +121,9 @@ func (t *podDiagnosis) whyNotServing(set *appsv1.DaemonSet, nodes []*v1.Node, na
 			if slices.ContainsFunc(t.Node(node.Name).GetPods(), func(info fwk.PodInfo) bool {
 				return rules.DaemonSetControls(set, info.GetPod()) && rules.DaemonServing(info.GetPod())
 			}) {
+				if !looksEquipped(node, name) {
+					continue // The plugin has looked, and nothing says that it should have found one.
+				}
 				return lead(node) + "runs there. Its log says what it found: " + t.kubectl.On("logs", set)
 			}
 			return lead(node) + "has no Ready pod there: " + t.kubectl.On("berth explain", set)

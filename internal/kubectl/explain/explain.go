@@ -60,9 +60,26 @@ type Explanation struct {
 	Fixes    []Fix       `json:"fixes,omitempty"`
 }
 
+// Cause returns the chief reason in a line: what holds on every node, or else on the closest.
+func (x Explanation) Cause() string {
+	if len(x.Blockers) > 0 {
+		return x.Blockers[0].Text
+	}
+	for _, group := range x.Nodes {
+		if len(group.Reasons) > 0 {
+			return fmt.Sprintf("on %s, %s", group.Names[0], group.Reasons[0].Text)
+		}
+	}
+	return "it " + x.Summary
+}
+
 // Explainer explains pods of one cluster.
 type Explainer struct {
 	*simulator.Scheduler
+	// NoFixes spares the search for fixes. Without leaves out the fixes that have a step of these kinds.
+	NoFixes bool
+	Without []Kind
+
 	kubectl fix.Kubectl
 	// nodes is the cluster's nodes as it was found, and the three fields below describe them.
 	nodes  []*v1.Node
@@ -73,6 +90,8 @@ type Explainer struct {
 	largest v1.ResourceList
 	// servingDaemons returns the UIDs of the DaemonSets that have a Ready pod.
 	servingDaemons func() sets.Set[types.UID]
+	// eventsByName returns the events by the name of the object that they are about.
+	eventsByName func() map[types.NamespacedName][]*v1.Event
 
 	// misspelt and volumeAdvice cache answers that each need a pass over the nodes.
 	misspelt     map[string]bool
@@ -108,6 +127,14 @@ func New(scheduler *simulator.Scheduler, kubectl fix.Kubectl) *Explainer {
 		}
 		return serving
 	})
+	e.eventsByName = sync.OnceValue(func() map[types.NamespacedName][]*v1.Event {
+		byName := map[types.NamespacedName][]*v1.Event{}
+		for _, event := range cluster.All[*v1.Event](e.State) {
+			name := types.NamespacedName{Namespace: event.Namespace, Name: event.InvolvedObject.Name}
+			byName[name] = append(byName[name], event)
+		}
+		return byName
+	})
 	return e
 }
 
@@ -116,7 +143,7 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 	var queue []*v1.Pod
 	for _, alike := range groupBy(pods, workload.Likeness) {
 		if e.Unserved(alike[0]) == "" {
-			queue = append(queue, slices.DeleteFunc(alike, func(pod *v1.Pod) bool { return !workload.Waiting(pod) })...)
+			queue = append(queue, slices.DeleteFunc(alike, func(pod *v1.Pod) bool { return !workload.Waiting(pod) || len(e.unbindableClaims(pod)) > 0 })...)
 		}
 	}
 	outcomes := e.PlaceAll(queue)

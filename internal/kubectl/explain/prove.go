@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
@@ -74,7 +75,11 @@ func (s *search) proveAll() []Fix {
 			continue
 		}
 		tried.Insert(summarize(c.steps))
-		p := s.complete(s.roll(c.steps))
+		p := s.trim(s.complete(s.roll(c.steps)))
+		if tried.Has(summarize(p.steps)) && summarize(p.steps) != summarize(c.steps) {
+			continue
+		}
+		tried.Insert(summarize(p.steps))
 		if f, works := s.fixOf(p); works && !redundant(f.keys) {
 			f.reserved = c.reserved
 			proved = append(proved, f)
@@ -144,11 +149,55 @@ func (s *search) complete(best *proof) *proof {
 	return best
 }
 
+// trim leaves out each step that a proof can do without, and takes back as much of each other step as it can.
+func (s *search) trim(p *proof) *proof {
+	asGood := func(other *proof) bool {
+		return other.served && other.gain() >= p.gain() && (other.Finished() || !p.Finished())
+	}
+	if p.Placed == 0 {
+		return p
+	}
+	for i := len(p.steps) - 1; i >= 0 && len(p.steps) > 1; i-- {
+		if shorter := s.roll(slices.Delete(slices.Clone(p.steps), i, i+1)); asGood(shorter) {
+			return s.trim(shorter)
+		}
+	}
+	for i, step := range p.steps {
+		// The first try is close to the step, which is often as mild as it can be.
+		for low, high, part := 0.0, 1.0, 1.0/16; step.Milder != nil && high-low > 1.0/32 && part > 1.0/32; part = (low + high) / 2 {
+			milder := step.Milder(part)
+			if len(milder) == 0 {
+				high = part
+			} else if other := s.roll(slices.Replace(slices.Clone(p.steps), i, i+1, milder[0])); asGood(other) {
+				p, low = other, part
+			} else {
+				high = part
+			}
+		}
+	}
+	return p
+}
+
+// isUnsafe reports whether a fix would label a master, or take a pod away from the node that has its data.
+func (s *search) isUnsafe(p *proof) bool {
+	pod := s.pods[0]
+	unpins := has(p.steps, DropSelector) || has(p.steps, LabelNode) || (pod.Spec.NodeName != "" && !slices.Equal(p.Nodes, []string{pod.Spec.NodeName}) && s.namesNode())
+	return (unpins && rules.MountsHost(&pod.Spec) && rules.DaemonSetRef(pod) == nil) || slices.ContainsFunc(p.steps, func(step plugin.Remedy) bool {
+		node, isNode := step.Object.(*v1.Node)
+		return slices.Contains(s.Without, step.Kind) || (isNode && step.Kind == LabelNode && s.ControlPlane.Has(node))
+	})
+}
+
+func (s *search) namesNode() bool {
+	template := workload.Template(s.owner)
+	return template != nil && template.Spec.NodeName != ""
+}
+
 // fixOf turns a proof into a Fix, and reports whether it is worth offering.
 func (s *search) fixOf(p *proof) (Fix, bool) {
 	helps := p.gain() > 0 || (p.Finished() && (p.Placed > 0 || has(p.steps, ScaleDown)))
 	harms := slices.ContainsFunc(p.Victims, func(victim *v1.Pod) bool { return s.ControlPlane.Pinned(victim) != "" })
-	if !helps || harms || !p.served {
+	if !helps || harms || !p.served || s.isUnsafe(p) {
 		return Fix{}, false
 	}
 	f := Fix{

@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/simulator/workload"
 )
 
@@ -59,7 +59,8 @@ func (s *search) toleratesMaster(f Fix) bool {
 
 var acceleratorName = regexp.MustCompile(`(?i)gpu|nvidia|\btpu\b|neuron|gaudi|accelerator`)
 
-func hasAccelerator(node *v1.Node) bool {
+// HasAccelerator reports whether the node has a GPU or the like.
+func HasAccelerator(node *v1.Node) bool {
 	for name, quantity := range node.Status.Allocatable {
 		if !quantity.IsZero() && acceleratorName.MatchString(string(name)) {
 			return true
@@ -68,22 +69,24 @@ func hasAccelerator(node *v1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return acceleratorName.MatchString(taint.Key + "=" + taint.Value) })
 }
 
+// UsesAccelerator reports whether the pod asks for a GPU or the like, or claims any device.
+func UsesAccelerator(pod *v1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pools.RequestedNames(pod), func(name v1.ResourceName) bool { return acceleratorName.MatchString(string(name)) })
+}
+
 // isKept reports whether a node is for the control plane, for system add-ons, or for accelerators that the pod has no use for.
 func (t *podDiagnosis) isKept(node *v1.Node, accelerated bool) bool {
 	if _, alsoWorker := node.Labels[workerRole]; t.ControlPlane.Has(node) && !alsoWorker {
 		return true
 	}
-	return node.Labels["kubernetes.azure.com/mode"] == "system" || (!accelerated && hasAccelerator(node)) ||
+	return node.Labels["kubernetes.azure.com/mode"] == "system" || (!accelerated && HasAccelerator(node)) ||
 		slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == systemPoolTaint })
 }
 
 // isReserved reports whether a node is kept for other pods, where the pod's own selector would settle for one that is not.
 // relabelled is set if the selector matches the node only by a label that a fix adds.
 func (t *podDiagnosis) isReserved(node *v1.Node, relabelled bool) bool {
-	accelerated := len(t.pod.Spec.ResourceClaims) > 0
-	for name := range resourcehelper.PodRequests(t.pod, resourcehelper.PodResourcesOptions{}) {
-		accelerated = accelerated || acceleratorName.MatchString(string(name))
-	}
+	accelerated := UsesAccelerator(t.pod)
 	if workload.DaemonNode(t.pod) != "" || !t.isKept(node, accelerated) {
 		return false
 	}

@@ -73,6 +73,10 @@ func (t *podDiagnosis) refused(refusal *admit.Refusal) Reason {
 		if account := missingAccount.FindStringSubmatch(refusal.Text); account != nil {
 			reason.advice = "Correct serviceAccountName, or create the account: " + t.kubectl.Command("create", "serviceaccount", account[1], "-n", namespace)
 		}
+		if strings.Contains(refusal.Text, "violates PodSecurity") {
+			reason.advice = fmt.Sprintf("No label of namespace %s sets that level, so it is the API server's default, as on Talos. The namespace's label %s overrides it.",
+				namespace, podsecurity.EnforceLevelLabel)
+		}
 	}
 	return reason
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
@@ -83,11 +84,31 @@ func (t *podDiagnosis) lack(lack noderesources.InsufficientResource, info fwk.No
 		if !reason.Temporary {
 			reason.Text += fmt.Sprintf(", and the same workload's pods there take %s", text.Need(name, ofSiblings))
 		}
+		reason.Text += resizesHolding(info, name)
+	}
+	if installed := amountOf(info.Node().Status.Capacity, name); lack.Requested > lack.Capacity && lack.Requested <= installed {
+		reason.Text += fmt.Sprintf("; its capacity is %s, but the rest is reserved or unhealthy", text.Room(name, installed))
 	}
 	reason.remedies = func() []plugin.Remedy {
 		return t.shrink(plugin.Shrink{Name: name, Need: lack.Requested, Room: share, Forced: lack.Requested > usable})
 	}
 	return reason
+}
+
+// resizesHolding names the pods that the scheduler counts at a larger size than the kubelet has yet given them.
+func resizesHolding(info fwk.NodeInfo, name v1.ResourceName) string {
+	var holding []string
+	for _, resident := range info.GetPods() {
+		pod := resident.GetPod()
+		if resourcehelper.IsPodResizeDeferred(pod) {
+			requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+			holding = append(holding, fmt.Sprintf("%s to %s", cluster.NameOf(pod), text.Asked(name, amountOf(requests, name))))
+		}
+	}
+	if len(holding) == 0 {
+		return ""
+	}
+	return ", counting the deferred resize of " + text.List(holding)
 }
 
 func amountOf(list v1.ResourceList, name v1.ResourceName) int64 {
@@ -126,6 +147,11 @@ func (t *podDiagnosis) shrink(c plugin.Shrink) []plugin.Remedy {
 		smaller := c
 		smaller.Room = int64(float64(c.Room) / math.Ceil(factor))
 		return t.shrink(smaller)
+	}
+	s.Milder = func(part float64) []plugin.Remedy {
+		larger := c
+		larger.Room += int64(part * float64(c.Need-c.Room))
+		return t.shrink(larger)
 	}
 	what := "request"
 	if slices.ContainsFunc(slices.Collect(maps.Values(sizes)), func(size v1.ResourceRequirements) bool { return size.Limits != nil }) {

@@ -45,7 +45,7 @@ func (e *Explainer) newSearch(pods []*v1.Pod) *search {
 // fixes returns the best fixes that start with the steps in first. If first is nil, groups must hold the nodes' reasons.
 func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 	// A StatefulSet's pods differ by their claims, and are explained one by one.
-	if known := s.wholeFixes[s.owner.GetUID()]; len(known) > 0 || s.searches[s.owner.GetUID()] == maxSearches {
+	if known := s.wholeFixes[s.owner.GetUID()]; len(known) > 0 || s.NoFixes || s.searches[s.owner.GetUID()] == maxSearches {
 		return known
 	}
 	s.searches[s.owner.GetUID()]++

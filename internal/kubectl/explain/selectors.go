@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 )
@@ -114,6 +115,11 @@ func (t *podDiagnosis) unmet(n need, node *v1.Node) Reason {
 	if source != "" {
 		asks = fmt.Sprintf("the nodeSelector that %s adds needs %s", source, n)
 	}
+	// Hostnames are all alike, so one that no node has is that of a node which has gone, and is no typo.
+	if n.Key == v1.LabelHostname && n.Operator == v1.NodeSelectorOpIn && rules.MountsHost(&t.pod.Spec) && !t.labels[n.Key].HasAny(n.Values...) {
+		return Reason{Text: asks + ", and the cluster has no such node", advice: "The pod's hostPath data was on that node. Bring it back, or restore the data " +
+			"on another and select that one. An operator may have its own way to fail over."}
+	}
 	if meant, misspelt := t.meantBy(n, node); misspelt {
 		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []plugin.Remedy {
 			return []plugin.Remedy{{Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostTypo, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant)}}
@@ -122,6 +128,8 @@ func (t *podDiagnosis) unmet(n need, node *v1.Node) Reason {
 	reason := Reason{Text: asks + "; the node has no such label", topic: asks}
 	value, has := node.Labels[n.Key]
 	switch {
+	case n.Key == v1.LabelHostname && n.Operator == v1.NodeSelectorOpIn && !t.labels[n.Key].HasAny(n.Values...):
+		reason.Text = asks + ", and the cluster has no such node"
 	case has:
 		reason.Text = fmt.Sprintf("%s; the node has %s=%s", asks, n.Key, value)
 	case t.labels[n.Key] == nil:
@@ -208,15 +216,14 @@ func (t *podDiagnosis) meantBy(n need, node *v1.Node) (need, bool) {
 	return meant, meant.metBy(node)
 }
 
-// labelNode offers no label that states a fact of the machine, or that would change the node's role or pools.
+// labelNode offers no label for a master, and none that states a fact of the machine, or that would change the node's role or pools.
 func (t *podDiagnosis) labelNode(node *v1.Node, key, value string) []plugin.Remedy {
 	label := func(node *v1.Node) { node.Labels = labels.Merge(node.Labels, labels.Set{key: value}) }
 	labelled := node.DeepCopy()
 	label(labelled)
 	// kubeadm gives workers no role, so that one is for people to add.
 	wellKnown := (strings.Contains(key, "kubernetes.io/") || strings.Contains(key, "k8s.io/")) && !strings.HasPrefix(key, roleLabelPrefix)
-	if wellKnown || (t.ControlPlane.Has(node) && (strings.Contains(key, "role") || value == "worker")) ||
-		t.Pools.PoolsOf(labelled).Key() != t.Pools.PoolsOf(node).Key() || t.ControlPlane.Has(labelled) != t.ControlPlane.Has(node) {
+	if wellKnown || t.ControlPlane.Has(labelled) || t.Pools.PoolsOf(labelled).Key() != t.Pools.PoolsOf(node).Key() {
 		return nil
 	}
 	return []plugin.Remedy{plugin.Editing(plugin.Remedy{

@@ -27,7 +27,7 @@ import (
 // volumes describes why the pod's claims can't be met on one node.
 func (t *podDiagnosis) volumes(status *fwk.Status, node *v1.Node) []Reason {
 	var reasons []Reason
-	var unbound []string
+	var unbound, classes []string
 	for _, name := range workload.Claims(t.pod) {
 		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
 		if claim == nil {
@@ -36,6 +36,7 @@ func (t *podDiagnosis) volumes(status *fwk.Status, node *v1.Node) []Reason {
 		pv := cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName)
 		switch {
 		case claim.Spec.VolumeName == "":
+			classes = append(classes, volume.GetPersistentVolumeClaimClass(claim))
 			unbound = append(unbound, fmt.Sprintf("%s (%s of class %s)", name, claim.Spec.Resources.Requests.Storage(), volume.GetPersistentVolumeClaimClass(claim)))
 		case pv == nil:
 		case status.Plugin() == volumebinding.Name && volume.CheckNodeAffinity(pv, node.Labels) != nil:
@@ -49,7 +50,11 @@ func (t *podDiagnosis) volumes(status *fwk.Status, node *v1.Node) []Reason {
 		case string(volumebinding.ErrReasonBindConflict):
 			reasons = append(reasons, t.noVolume(node, unbound)...)
 		case volumebinding.ErrReasonNotEnoughSpace:
-			reasons = append(reasons, Reason{Text: "has too little free storage for claim " + text.List(unbound), Temporary: true})
+			reason := Reason{Text: "has too little free storage for claim " + text.List(unbound), Temporary: true}
+			if len(cluster.Where(t.State, func(c *storagev1.CSIStorageCapacity) bool { return slices.Contains(classes, c.StorageClassName) })) == 0 {
+				reason = Reason{Text: "has no storage for claim " + text.List(unbound) + ": its driver has published no CSIStorageCapacity"}
+			}
+			reasons = append(reasons, reason)
 		}
 	}
 	return reasons

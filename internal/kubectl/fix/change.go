@@ -54,6 +54,11 @@ func (k Kubectl) Command(args ...string) string {
 	return shellescape.QuoteCommand(slices.Concat([]string{"kubectl"}, k, args))
 }
 
+// Berth returns a command line of kubectl berth. kubectl takes no flag before a plugin's name.
+func (k Kubectl) Berth(args ...string) string {
+	return append(Kubectl{"berth"}, k...).Command(args...)
+}
+
 // On returns the command line of a verb on one object. The verb may be one of kubectl berth's, as in "berth explain".
 func (k Kubectl) On(verb string, object cluster.Object, args ...string) string {
 	words := []string{verb, cluster.Ref(object)}
@@ -61,8 +66,8 @@ func (k Kubectl) On(verb string, object cluster.Object, args ...string) string {
 		words = append(words, "-n", namespace)
 	}
 	if verb, ours := strings.CutPrefix(verb, "berth "); ours {
-		// kubectl takes no flag before a plugin's name.
-		k, words[0] = append(Kubectl{"berth"}, k...), verb
+		words[0] = verb
+		return k.Berth(append(words, args...)...)
 	}
 	return k.Command(append(words, args...)...)
 }

@@ -1,7 +1,6 @@
 package fix
 
 import (
-	"berth.dev/berth/internal/rules"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,7 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
 )
@@ -40,6 +41,9 @@ func (c *Commands) caution(format string, args ...any) {
 // Rollout writes the changes of a rollout's plan. It fails if the API server would refuse one.
 func (k Kubectl) Rollout(r *rollout.Result) (Commands, error) {
 	c := &Commands{kubectl: k}
+	if next := r.First; next != nil && rules.IsBerthsOwn(next.Labels) && next.Spec.SchedulerName != v1.DefaultSchedulerName {
+		return *c, errors.New("nothing would place Berth's own pods if Berth were their scheduler")
+	}
 	if _, bare := r.Subject.(*v1.Pod); bare || r.Plan.InPlace {
 		for _, pod := range r.Plan.Pods {
 			c.changePod(r, pod)
@@ -54,7 +58,7 @@ func (k Kubectl) Rollout(r *rollout.Result) (Commands, error) {
 	for _, pod := range r.Evicted {
 		c.add(k.Evict(pod), nil)
 		if _, isJob := r.Subject.(*batchv1.Job); isJob {
-			c.caution("a Job counts an evicted pod as a failure")
+			c.caution("%s counts an evicted pod as a failure", cluster.Ref(r.Subject))
 		}
 	}
 	return *c, errors.Join(c.errs...)
@@ -107,7 +111,7 @@ func (c *Commands) changeWorkload(r *rollout.Result) {
 		return
 	case *appsv1.Deployment:
 		if r.Subject.(*appsv1.Deployment).Spec.Paused {
-			c.caution("this resumes the paused rollout")
+			c.caution("this resumes the paused rollout of %s", cluster.Ref(w))
 		}
 	}
 	if r.ChangesClaims() {

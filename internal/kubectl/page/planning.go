@@ -37,7 +37,7 @@ func (p *Page) Losses(losses []simulate.Loss) {
 			"The table assumes that it keeps running.", text.List(atRisk)))
 	}
 	if len(fatal) == 0 {
-		p.caption("", text.Green, "The cluster survives the loss of any one node.")
+		p.caption("", text.Green, "The cluster survives the loss of any one node: every service keeps a replica, or gets one.")
 		return
 	}
 	p.caption("", text.Red, fmt.Sprintf("The cluster does not survive the loss of %d of its %s: %s.", len(fatal), text.Count(len(losses), "node"), text.List(fatal)))
@@ -51,13 +51,20 @@ func consequences(loss simulate.Loss) text.Cell {
 			lines = append(lines, text.Line{Text: fmt.Sprintf("%d %s: %s", len(pods), what, text.List(pods)), Style: style})
 		}
 	}
-	add(text.Red, "stranded", loss.Stranded)
-	add(text.Red, "lost, with no controller", loss.Lost)
+	style := text.Red
+	if loss.Survived {
+		style = text.Yellow
+	}
+	add(style, "stranded", loss.Stranded)
+	add(style, "lost, with no controller", loss.Lost)
 	if atOnce := loss.Moved - len(loss.Delayed); atOnce > 0 {
 		lines = append(lines, text.Line{Text: fmt.Sprintf("%d moved", atOnce)})
 	}
 	add(text.Yellow, "delayed", loss.Delayed)
 	add(text.Yellow, "preempted elsewhere", loss.Preempted)
+	if len(loss.Budgets) > 0 {
+		lines = append(lines, text.Line{Text: "a drain hangs on budget " + text.List(loss.Budgets), Style: text.Yellow})
+	}
 	if len(lines) == 0 {
 		return cell(text.Plain, "none to move")
 	}

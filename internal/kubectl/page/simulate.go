@@ -37,6 +37,10 @@ func (p *Page) Simulation(runs []simulate.Run, lost []string) {
 		p.gap()
 		p.caption("", text.Red, "Lost for good, with no controller to recreate them: "+text.List(lost)+".")
 	}
+	if len(last.Budgets) > 0 {
+		p.gap()
+		p.caption("", text.Yellow, "A drain would hang on disruption budget "+text.List(last.Budgets)+".")
+	}
 	p.Explanations(last.Unplaced, false)
 }
 

@@ -78,7 +78,9 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 		owner := workload.Owner(s.State, pod)
 		podsOf[owner] = append(podsOf[owner], pod)
 	}
+	defer s.SampleThinly()()
 	var all []Capacity
+	explainer := explain.New(s, nil)
 	for _, w := range workloads {
 		w = cmp.Or(s.State.Find(w), w)
 		c := Capacity{Namespace: w.GetNamespace(), Workload: cluster.Ref(w), MoreByTier: map[string]int{}}
@@ -89,14 +91,15 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 				hosts.Insert(pod.Spec.NodeName)
 			}
 		}
-		c.fill(s, w, hosts, max(maxTried/len(workloads), 1))
+		c.fill(explainer, w, hosts, max(maxTried/len(workloads), 1))
 		all = append(all, c)
 	}
 	return all
 }
 
 // fill places pods until one does not start. hosts is the nodes that have one.
-func (c *Capacity) fill(s *simulator.Scheduler, w cluster.Object, hosts sets.Set[string], most int) {
+func (c *Capacity) fill(explainer *explain.Explainer, w cluster.Object, hosts sets.Set[string], most int) {
+	s := explainer.Scheduler
 	defer s.Trial()()
 	scaler := rollout.NewScaler(s, w)
 	for ; c.More < most; c.More++ {
@@ -111,7 +114,7 @@ func (c *Capacity) fill(s *simulator.Scheduler, w cluster.Object, hosts sets.Set
 			return
 		}
 		if placement.Node == "" {
-			c.Limits = limits(explain.New(s, nil).Reasons(pod), hosts)
+			c.Limits = limits(explainer.Reasons(pod), hosts)
 			return
 		}
 		c.MoreByTier[placement.Tier]++

@@ -19,11 +19,14 @@ import (
 // Loss is what becomes of one node's pods if it goes. Pods are named as namespace/name.
 type Loss struct {
 	Node string `json:"node"`
-	// Survived is set if no pod is stranded or lost.
-	Survived bool `json:"survived"`
+	// Survived is set if no service stays down. Pods that run to an end, as a Job's do, are no services.
+	Survived bool     `json:"survived"`
+	Outages  []Outage `json:"outages,omitempty"`
+	// Budgets names those on which a drain of the node would hang.
+	Budgets []string `json:"budgets,omitempty"`
 	// Moved counts the pods that find another node.
 	Moved int `json:"moved"`
-	// Delayed is those of them that start only once the failed Node has been deleted. It is left out unless Survived.
+	// Delayed is those of them that start only once the failed Node has been deleted.
 	Delayed []string `json:"delayed,omitempty"`
 	// Stranded is the pods that find no node, or get no IP address there.
 	Stranded []string `json:"stranded,omitempty"`
@@ -43,13 +46,18 @@ func EachNode(s *simulator.Scheduler) []Loss {
 	for _, pod := range cluster.All[*v1.Pod](s.State) {
 		residents[pod.Spec.NodeName] = append(residents[pod.Spec.NodeName], pod)
 	}
-	losses := make([]Loss, len(nodes))
+	defer s.SampleThinly()()
+	losses, serving := make([]Loss, len(nodes)), servingNodes(s)
 	for i, node := range nodes {
 		var mayWait bool
 		losses[i], mayWait = afterDeletion(s, node, residents[node.Name])
-		if losses[i].Survived && mayWait {
-			losses[i].Delayed = waitForDeletion(s, node, residents[node.Name])
+		loss, stranded := &losses[i], func(name string) bool { return slices.Contains(losses[i].Stranded, name) }
+		if mayWait {
+			loss.Delayed = slices.DeleteFunc(waitForDeletion(s, node, residents[node.Name]), stranded)
 		}
+		loss.Outages = outages(s.State, *loss, residents[node.Name], serving)
+		loss.Survived = !slices.ContainsFunc(loss.Outages, func(outage Outage) bool { return outage.Effect == Down })
+		loss.Budgets = hangingBudgets(s, residents[node.Name], func(pod *v1.Pod) bool { return stranded(cluster.NameOf(pod).String()) })
 		losses[i].ControlPlaneAtRisk = slices.Contains(ready, node) && 2*(len(ready)-1) <= len(masters)
 	}
 	return losses
@@ -75,7 +83,6 @@ func afterDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) (
 		mayWait = mayWait || staysOnFailedNode(pod) || dependsOnOtherPods(pod) || (host != nil && s.ControlPlane.Has(host))
 		loss.Preempted = append(loss.Preempted, kube.FullNames(outcomes[pod].Victims)...)
 	}
-	loss.Survived = len(loss.Stranded)+len(loss.Lost) == 0
 	return loss, mayWait
 }
 
@@ -117,11 +124,12 @@ func staysOnFailedNode(pod *v1.Pod) bool {
 }
 
 // recreate returns the pods that controllers would make in place of these, and those that nothing would bring back.
-// Pods that belong to their node, or that were ending anyway, are in neither.
+// Pods that belong to their node, or that would end anyway, are in neither.
 func recreate(state *cluster.State, pods []*v1.Pod) (replacements, lost []*v1.Pod) {
 	for _, pod := range pods {
 		switch {
 		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, rules.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
+		case metav1.GetControllerOfNoCopy(pod) == nil && runsToEnd(pod):
 		case metav1.GetControllerOfNoCopy(pod) == nil:
 			lost = append(lost, pod)
 		default:

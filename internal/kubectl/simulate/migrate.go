@@ -10,6 +10,7 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/fix"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -102,13 +103,16 @@ func migrate(s *simulator.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
 	return m
 }
 
-// movesTo leaves out a third scheduler's pods, and Berth's own, which can't be placed by what they run.
 func movesTo(s *simulator.Scheduler, to Scheduler, pod *v1.Pod) bool {
-	onBerth := s.IsBerth(pod.Spec.SchedulerName)
 	if to == Stock {
-		return onBerth
+		return s.IsBerth(pod.Spec.SchedulerName)
 	}
-	return !onBerth && pod.Spec.SchedulerName == v1.DefaultSchedulerName && pod.Labels["app.kubernetes.io/name"] != "berth"
+	return MayMoveToBerth(s, pod)
+}
+
+// MayMoveToBerth leaves out a third scheduler's pods, and Berth's own, which can't be placed by what they run.
+func MayMoveToBerth(s *simulator.Scheduler, pod *v1.Pod) bool {
+	return pod.Spec.SchedulerName == v1.DefaultSchedulerName && !s.IsBerth(pod.Spec.SchedulerName) && !rules.IsBerthsOwn(pod.Labels)
 }
 
 type workloadKey struct{ namespace, workload string }

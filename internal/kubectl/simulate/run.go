@@ -35,6 +35,8 @@ type Run struct {
 	Pods      []Placement `json:"pods"`
 	// Unplaced explains the pods that would not start.
 	Unplaced []explain.Explanation `json:"unplaced,omitempty"`
+	// Budgets names those on which a drain of the lost nodes would hang.
+	Budgets []string `json:"budgets,omitempty"`
 }
 
 // Placement is where one pod would go.
@@ -122,6 +124,11 @@ func (s *Scenario) Run(scheduler *simulator.Scheduler, by Scheduler, kubectl fix
 			stuck = append(stuck, placed)
 		}
 		run.Pods = append(run.Pods, placement)
+	}
+	if len(s.drained) > 0 {
+		// Workloads that fit today are not to be cut down for a loss that is only supposed.
+		explainer.Without = []explain.Kind{explain.LowerResources, explain.ChangeStrategy, explain.EvictOldPods, explain.ScaleDown}
+		run.Budgets = hangingBudgets(scheduler, s.drained, func(pod *v1.Pod) bool { return !starts(scheduler, pod) })
 	}
 	run.Unplaced = explainer.Outcomes(fewKinds(scheduler.State, stuck), nil)
 	return run

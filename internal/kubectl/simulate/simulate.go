@@ -16,6 +16,7 @@ import (
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Scenario is a cluster with changes made to it, and the pods that now need a node.
@@ -25,8 +26,12 @@ type Scenario struct {
 	from  map[string]string
 	// Workloads is the workloads and pods that were given.
 	Workloads []cluster.Object
+	// Pools names the pools that were given.
+	Pools []string
 	// Lost is the pods of a lost node that no controller would recreate.
 	Lost []string
+	// drained holds the pods of the lost nodes, as they were.
+	drained []*v1.Pod
 }
 
 // Prepare adds objects to the state and takes nodes out of it. An object takes the place of one of its name.
@@ -46,6 +51,9 @@ func Prepare(ctx context.Context, state *cluster.State, objects []cluster.Object
 		}
 		if _, isNode := object.(*v1.Node); isNode && state.Find(object) == nil {
 			newNodes[object.GetName()] = true
+		}
+		if _, isPool := object.(*v1alpha1.DedicatedPool); isPool {
+			s.Pools = append(s.Pools, object.GetName())
 		}
 		apply(state, object)
 	}
@@ -124,6 +132,7 @@ func (s *Scenario) loseNodes(names []string) error {
 			s.state.Remove(pod)
 		}
 		replacements, lost := recreate(s.state, residents)
+		s.drained = append(s.drained, residents...)
 		s.Lost = append(s.Lost, kube.FullNames(lost)...)
 		for _, pod := range replacements {
 			s.state.Put(pod)

@@ -105,7 +105,7 @@ func (x *Index) matchingAll(terms []fwk.AffinityTerm) *group {
 	for i := range terms {
 		key.WriteString(describeTerm(&terms[i]))
 	}
-	return x.selected(key.String(), namespaceOf(&terms[0]), func(pod *v1.Pod) bool { return matchesAll(terms, pod) })
+	return x.selected(key.String(), namespaceOf(&terms[0]), x.anchorOf(terms[0].Selector), func(pod *v1.Pod) bool { return matchesAll(terms, pod) })
 }
 
 func matchesAll(terms []fwk.AffinityTerm, pod *v1.Pod) bool {

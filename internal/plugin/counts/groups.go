@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/workqueue"
 )
 
@@ -16,6 +17,7 @@ const (
 	selectionsKept = 256
 	partitionsKept = 128
 	talliesKept    = 512
+	labelKeysKept  = 8
 )
 
 // group is a set of pods, counted by node.
@@ -34,13 +36,17 @@ func (g *group) add(n *node, delta int32) {
 	}
 }
 
+type label struct{ key, value string }
+
 // selection is the pods that a selector of a recently scheduled pod matches.
 type selection struct {
 	group
 	// namespace is the only one in which pods can match, or NamespaceAll.
 	namespace string
 	matches   func(*v1.Pod) bool
-	lastUsed  int64
+	// anchor is a label that every match has, or the zero label.
+	anchor   label
+	lastUsed int64
 }
 
 func (s *selection) has(r *resident) bool {
@@ -48,37 +54,100 @@ func (s *selection) has(r *resident) bool {
 }
 
 // selected returns the pods that match. key must say all that decides which those are.
-func (x *Index) selected(key, namespace string, matches func(*v1.Pod) bool) *group {
+func (x *Index) selected(key, namespace string, anchor label, matches func(*v1.Pod) bool) *group {
 	s := x.selections[key]
 	if s == nil {
-		s = &selection{group: group{onNode: map[*node]int32{}}, namespace: namespace, matches: matches}
-		found := make([]int32, len(x.nodes))
+		s = &selection{group: group{onNode: map[*node]int32{}}, namespace: namespace, matches: matches, anchor: anchor}
+		nodes := x.nodes
+		if anchor != (label{}) {
+			nodes = slices.Collect(maps.Keys(x.nodesByValue(anchor.key)[anchor.value]))
+		}
+		found := make([]int32, len(nodes))
 		const chunk = 256
-		workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(x.nodes), func(position int) {
-			for i := range x.nodes[position].residents {
-				if s.has(&x.nodes[position].residents[i]) {
-					found[position]++
+		workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(nodes), func(i int) {
+			for r := range nodes[i].residents {
+				if s.has(&nodes[i].residents[r]) {
+					found[i]++
 				}
 			}
 		}, workqueue.WithChunkSize(chunk))
-		for position, count := range found {
+		for i, count := range found {
 			if count > 0 {
-				s.add(x.nodes[position], count)
+				s.add(nodes[i], count)
 			}
 		}
 		if x.selections == nil {
-			x.selections = map[string]*selection{}
+			x.selections, x.anchored = map[string]*selection{}, map[label][]*selection{}
 		}
-		x.selections[key] = s
+		x.selections[key], x.anchored[anchor] = s, append(x.anchored[anchor], s)
 	}
 	s.lastUsed = x.updates
 	return &s.group
 }
 
+// anchorOf returns a label that the selector requires. It takes a key that is indexed already, or a new one while there are few.
+func (x *Index) anchorOf(selector labels.Selector) (anchor label) {
+	requirements, _ := selector.Requirements()
+	for _, r := range requirements {
+		value, exact := selector.RequiresExactMatch(r.Key())
+		switch {
+		case exact && x.byLabel[r.Key()] != nil:
+			return label{r.Key(), value}
+		case exact && len(x.byLabel) < labelKeysKept:
+			anchor = label{r.Key(), value}
+		}
+	}
+	return anchor
+}
+
+// byValue counts, for each value of one label key, the pods on each node.
+type byValue map[string]map[*node]int32
+
+func (v byValue) add(value string, n *node, delta int32) {
+	if v[value] == nil {
+		v[value] = map[*node]int32{}
+	}
+	if v[value][n] += delta; v[value][n] == 0 {
+		delete(v[value], n)
+	}
+	if len(v[value]) == 0 {
+		delete(v, value)
+	}
+}
+
+// nodesByValue spares a new workload's first pod a pass over every pod in the cluster.
+func (x *Index) nodesByValue(key string) byValue {
+	if x.byLabel[key] != nil {
+		return x.byLabel[key]
+	}
+	values := byValue{}
+	for _, n := range x.nodes {
+		for _, r := range n.residents {
+			if value, has := r.info.GetPod().Labels[key]; has {
+				values.add(value, n, 1)
+			}
+		}
+	}
+	if x.byLabel == nil {
+		x.byLabel = map[string]byValue{}
+	}
+	x.byLabel[key] = values
+	return values
+}
+
 func (x *Index) countSelections(n *node, r *resident, delta int32) {
-	for _, s := range x.selections {
-		if s.has(r) {
-			s.add(n, delta)
+	count := func(anchor label) {
+		for _, s := range x.anchored[anchor] {
+			if s.has(r) {
+				s.add(n, delta)
+			}
+		}
+	}
+	count(label{})
+	for key, values := range x.byLabel {
+		if value, has := r.info.GetPod().Labels[key]; has {
+			values.add(value, n, delta)
+			count(label{key, value})
 		}
 	}
 }
@@ -91,6 +160,10 @@ func (x *Index) trim() {
 		})
 		for _, key := range oldestFirst[:len(oldestFirst)-selectionsKept*3/4] {
 			delete(x.selections, key)
+		}
+		clear(x.anchored)
+		for _, s := range x.selections {
+			x.anchored[s.anchor] = append(x.anchored[s.anchor], s)
 		}
 	}
 	if len(x.partitions) > partitionsKept || len(x.tallied) > talliesKept {

@@ -25,6 +25,9 @@ type Index struct {
 	updates     int64
 
 	selections map[string]*selection
+	// anchored holds the same by their anchors, and byLabel indexes the pods by the anchors' keys.
+	anchored map[label][]*selection
+	byLabel  map[string]byValue
 	// terms holds running pods' affinity terms. It is nil until they are first needed.
 	terms      map[audience]map[termKey]*term
 	partitions map[partitionKey]*partition

@@ -109,7 +109,7 @@ func selectorOf(c *v1.TopologySpreadConstraint, pod *v1.Pod) (labels.Selector, e
 
 // siblings leaves out terminating pods, and takes the empty selector to match no pod, as PodTopologySpread does.
 func (x *Index) siblings(namespace string, selector labels.Selector) *group {
-	return x.selected("spread\n"+namespace+"\n"+describe(selector), namespace, func(pod *v1.Pod) bool {
+	return x.selected("spread\n"+namespace+"\n"+describe(selector), namespace, x.anchorOf(selector), func(pod *v1.Pod) bool {
 		return pod.Namespace == namespace && pod.DeletionTimestamp == nil && !selector.Empty() && selector.Matches(labels.Set(pod.Labels))
 	})
 }

@@ -25,8 +25,8 @@ const (
 type layout struct {
 	nodes, masters int
 	// neighbours is the number of running pods for each node.
-	neighbours   int
-	pooled, full bool
+	neighbours             int
+	pooled, full, measured bool
 }
 
 // pools is fewer in a small cluster, so that each has a worker.

@@ -78,6 +78,12 @@ func (t *track) load(ctx context.Context, objects []objectfile.Object) error {
 	if err := inParallel(ctx, l.running(), func(ctx context.Context, i int) error { return t.createPod(ctx, l.runningPod(i)) }); err != nil {
 		return err
 	}
+	if l.measured {
+		err = t.createSamples(ctx)
+	}
+	if err := errors.Join(err, t.createClaim(ctx)); err != nil {
+		return err
+	}
 	all, err := nodes.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err

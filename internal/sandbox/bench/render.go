@@ -59,15 +59,15 @@ func (c Case) table() text.Table {
 	row := func(name string, result Result) []text.Cell {
 		m := result.Summary
 		return text.Row(text.Plain, name, fmt.Sprintf("%.0f", m.PodsPerSecond), fmt.Sprintf("%.0f%%", result.SpreadPercent), fmt.Sprintf("%.0f%%", result.PercentOfCeiling),
-			fmt.Sprintf("%.2f s", m.LatencyP50Seconds), fmt.Sprintf("%.2f s", m.LatencyP99Seconds), fmt.Sprintf("%.2f ms", m.CPUMillisPerPod),
+			fmt.Sprintf("%.2f s", m.LatencyP50Seconds), fmt.Sprintf("%.2f s", m.LatencyP99Seconds), fmt.Sprintf("%.2f s", m.LastEventSeconds), fmt.Sprintf("%.2f ms", m.CPUMillisPerPod),
 			fmt.Sprintf("%d MiB", m.PeakMemoryBytes>>20), fmt.Sprint(m.MostOnANode), fmt.Sprint(m.ZoneSkew))
 	}
 	return text.Table{Indent: 2, Rows: [][]text.Cell{
-		text.Row(text.Faint, "", "PODS/S", "NOISE", "OF CEILING", "P50", "P99", "CPU PER POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
+		text.Row(text.Faint, "", "PODS/S", "NOISE", "OF CEILING", "P50", "P99", "LAST EVENT", "CPU PER POD", "PEAK MEMORY", "MOST ON A NODE", "ZONE SKEW"),
 		text.Row(text.Plain, binder.name, fmt.Sprintf("%.0f", c.CeilingPodsPerSecond), "", "100%"),
 		row("stock", c.Stock),
 		row("berth", c.Berth),
-		text.Row(text.Bold, "ratio", c.ratio(speed), "", "", c.ratio(latencyP50), c.ratio(latencyP99), c.ratio(cpuPerPod), c.ratio(peakMemory)),
+		text.Row(text.Bold, "ratio", c.ratio(speed), "", "", c.ratio(latencyP50), c.ratio(latencyP99), c.ratio(lastEvent), c.ratio(cpuPerPod), c.ratio(peakMemory)),
 	}}
 }
 

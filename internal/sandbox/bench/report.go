@@ -55,8 +55,10 @@ type Measurement struct {
 	// A pod's latency runs from the scheduler's start on the backlog until a watcher sees the pod bound.
 	LatencyP50Seconds float64 `json:"latencyP50Seconds"`
 	LatencyP99Seconds float64 `json:"latencyP99Seconds"`
-	CPUMillisPerPod   float64 `json:"cpuMillisPerPod"`
-	PeakMemoryBytes   int64   `json:"peakMemoryBytes"`
+	// LastEventSeconds is how long into the backlog the last of its events was stored.
+	LastEventSeconds float64 `json:"lastEventSeconds"`
+	CPUMillisPerPod  float64 `json:"cpuMillisPerPod"`
+	PeakMemoryBytes  int64   `json:"peakMemoryBytes"`
 	// MostOnANode and ZoneSkew are those of the worst-spread group of replicas.
 	MostOnANode int `json:"mostOnANode"`
 	ZoneSkew    int `json:"zoneSkew"`
@@ -136,6 +138,7 @@ type figure func(Measurement) float64
 func speed(m Measurement) float64      { return m.PodsPerSecond }
 func latencyP50(m Measurement) float64 { return m.LatencyP50Seconds }
 func latencyP99(m Measurement) float64 { return m.LatencyP99Seconds }
+func lastEvent(m Measurement) float64  { return m.LastEventSeconds }
 func cpuPerPod(m Measurement) float64  { return m.CPUMillisPerPod }
 func peakMemory(m Measurement) float64 { return float64(m.PeakMemoryBytes) }
 
@@ -172,7 +175,7 @@ func summarize(runs []Measurement, ceiling float64) Result {
 	r := Result{Runs: runs}
 	r.Summary = Measurement{
 		PodsPerSecond: r.median(speed), LatencyP50Seconds: r.median(latencyP50), LatencyP99Seconds: r.median(latencyP99),
-		CPUMillisPerPod: r.median(cpuPerPod), PeakMemoryBytes: int64(r.median(peakMemory)),
+		LastEventSeconds: r.median(lastEvent), CPUMillisPerPod: r.median(cpuPerPod), PeakMemoryBytes: int64(r.median(peakMemory)),
 	}
 	for _, run := range runs {
 		r.Summary.MostOnANode = max(r.Summary.MostOnANode, run.MostOnANode)

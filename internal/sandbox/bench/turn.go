@@ -14,12 +14,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 )
 
 const (
 	// writers is as many requests as Berth keeps in flight.
 	writers = 32
-	// eventFlushDelay lets a scheduler send the events of its last pods, so that their cost is counted.
+	// eventFlushDelay is how long no event must have come for the last to have landed.
 	eventFlushDelay = time.Second
 )
 
@@ -83,13 +84,18 @@ func (r *race) turn(ctx context.Context, c *contender) (Measurement, error) {
 	}
 	runtime.GC() // The API server is in this process, and every turn should find its heap alike.
 
+	var lastEvent time.Time
 	run := r.schedule
 	if c == binder {
 		run = r.onlyBind
 	}
 	began, cost, err := run(ctx, c, func(ctx context.Context) error {
 		defer stopWatching()
-		return seen.await(ctx, len(r.order), func(bound int) { r.say("%s has bound %d of %d", c.name, bound, len(r.order)) })
+		err := seen.await(ctx, len(r.order), func(bound int) { r.say("%s has bound %d of %d", c.name, bound, len(r.order)) })
+		if err == nil && c != binder {
+			lastEvent, err = r.awaitEvents(ctx)
+		}
+		return err
 	})
 	if err != nil {
 		return Measurement{}, err
@@ -97,7 +103,24 @@ func (r *race) turn(ctx context.Context, c *contender) (Measurement, error) {
 	seen.mu.Lock()
 	defer seen.mu.Unlock()
 	measured := measure(r.zoneOf, began, seen.bindings, slices.Collect(maps.Values(seen.waiting)), cost)
+	measured.LastEventSeconds = max(lastEvent.Sub(began).Seconds(), 0)
 	return measured, r.deletePods(ctx)
+}
+
+// awaitEvents returns when events have stopped coming, so that their cost is counted, and says when the last one came.
+func (r *race) awaitEvents(ctx context.Context) (last time.Time, err error) {
+	count := int64(-1)
+	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 10*stallTimeout, true, func(ctx context.Context) (bool, error) {
+		page, err := r.cluster.Client.CoreV1().Events(metav1.NamespaceAll).List(ctx, metav1.ListOptions{Limit: 1})
+		if err != nil {
+			return false, err
+		}
+		if now := ptr.Deref(page.RemainingItemCount, 0); now != count {
+			count, last = now, time.Now()
+		}
+		return time.Since(last) > eventFlushDelay, nil
+	})
+	return last, err
 }
 
 // schedule runs a scheduler until await returns.
@@ -119,7 +142,6 @@ func (r *race) schedule(ctx context.Context, c *contender, await func(context.Co
 	} else if err != nil {
 		return began, cost, scheduler.failure(err.Error())
 	}
-	time.Sleep(eventFlushDelay)
 	cost = scheduler.stop()
 	cost.cpu -= r.idleCost[c].cpu
 	return began, cost, nil

@@ -26,6 +26,8 @@ type workload struct {
 	pooled bool
 	// full fills every worker, so that the pods overflow to the masters.
 	full bool
+	// measured gives every node a usage sample.
+	measured bool
 	// onePerNode is set if no two of the pods can share a node.
 	onePerNode bool
 }
@@ -35,6 +37,8 @@ var workloads = []workload{
 	{name: "soft-anti-affinity", about: "replicas that prefer different nodes, as most Helm charts' do", groups: 1, shape: preferApart},
 	{name: "required-anti-affinity", about: "replicas that require different nodes", groups: 1, shape: requireApart, onePerNode: true},
 	{name: "spread", about: "replicas with a hard spread over zones and a soft one over nodes", groups: 1, shape: spread},
+	{name: "claims", about: "replicas that share a bound ReadWriteMany claim", groups: 1, shape: mountClaim},
+	{name: "metrics", about: "plain replicas, on nodes that each have a usage sample", groups: 1, measured: true},
 	{name: "bare", about: "pods with no owner", groups: 1, bare: true},
 	{name: "deployments", about: "50 Deployments, interleaved", groups: 50},
 	{name: "pools", about: "a Deployment in each of 20 pools; stock is given the taints, tolerations and selectors", groups: pools, pooled: true},
@@ -74,6 +78,10 @@ func spread(spec *v1.PodSpec, siblings *metav1.LabelSelector) {
 	}
 }
 
+func mountClaim(spec *v1.PodSpec, _ *metav1.LabelSelector) {
+	spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claimName}}}}
+}
+
 func limit(spec *v1.PodSpec, _ *metav1.LabelSelector) {
 	spec.Containers[0].Resources.Limits = spec.Containers[0].Resources.Requests
 }
@@ -109,7 +117,7 @@ type group struct {
 }
 
 func (w workload) plan(nodes int, opts Options) plan {
-	p := plan{name: w.name, layout: layout{nodes: nodes, masters: zones, neighbours: opts.Neighbours, pooled: w.pooled, full: w.full}}
+	p := plan{name: w.name, layout: layout{nodes: nodes, masters: zones, neighbours: opts.Neighbours, pooled: w.pooled, full: w.full, measured: w.measured}}
 	pods := opts.Pods
 	if pods == 0 {
 		pods = min(defaultPods, defaultPodsPerNode*nodes)

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -40,11 +41,20 @@ type binder struct {
 	pace pacer
 	// custom is set if the profile has Bind plugins of its own, which are then only paced.
 	custom bool
+	// scheduled is nil where there is no server to send events to.
+	scheduled *scheduledEvents
 }
 
-func newBinder(profile framework.Framework, pace pacer) binder {
+func newBinder(profile framework.Framework, pace pacer, scheduled *scheduledEvents) binder {
 	stock := []config.Plugin{{Name: names.DefaultBinder}}
-	return binder{Framework: profile, pace: pace, custom: !slices.Equal(profile.ListPlugins().Bind.Enabled, stock)}
+	return binder{Framework: profile, pace: pace, scheduled: scheduled, custom: !slices.Equal(profile.ListPlugins().Bind.Enabled, stock)}
+}
+
+func (b binder) EventRecorder() events.EventRecorderLogger {
+	if b.scheduled == nil {
+		return b.Framework.EventRecorder()
+	}
+	return holdingRecorder{b.Framework.EventRecorder(), b.ProfileName(), b.scheduled}
 }
 
 // RunPreBindPlugins paces only plugins that ask for it, since others may wait minutes for a volume.

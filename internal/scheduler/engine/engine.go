@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/kubernetes"
+	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
@@ -28,9 +30,12 @@ import (
 type Assembly struct {
 	// NoShortcuts is passed on to the search.
 	NoShortcuts bool
+	// Events, if set, is the client by which Scheduled events are sent after a burst's bindings.
+	Events eventsclient.EventsV1Interface
 
-	config   *config.KubeSchedulerConfiguration
-	snapshot *cache.Snapshot
+	config    *config.KubeSchedulerConfiguration
+	snapshot  *cache.Snapshot
+	scheduled *scheduledEvents
 }
 
 // Assemble prepares a scheduler with this config.
@@ -63,6 +68,9 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	byTier.NoShortcuts = a.NoShortcuts
 	sched.SchedulePod = byTier.SchedulePod
 	pace := make(pacer, bindingsInFlight)
+	if a.Events != nil {
+		a.scheduled = startScheduledEvents(ctx, a.Events, pace)
+	}
 	next := sched.NextEntity
 	// Only the leader asks its queue for pods.
 	lead := sync.OnceFunc(func() {
@@ -75,16 +83,27 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
 		lead()
 		pace.enter(ctx)()
+		if a.scheduled != nil {
+			a.scheduled.idleSince.Store(new(time.Now()))
+			defer a.scheduled.idleSince.Store(nil)
+		}
 		return next(logger)
 	}
 	for name, profile := range sched.Profiles {
 		plugin.RegisterMetrics(name)
-		sched.Profiles[name] = newBinder(guardGroups(profile), pace)
+		sched.Profiles[name] = newBinder(guardGroups(profile), pace, a.scheduled)
 	}
 	// The profiles share the slice, and keep the plain extenders.
 	sched.Extenders = slices.Clone(sched.Extenders)
 	for i, extender := range sched.Extenders {
 		sched.Extenders[i] = extenderBinder{extender, ctx, sched.Cache, pace}
+	}
+}
+
+// Flush sends the events that are being held, for as long as ctx allows.
+func (a *Assembly) Flush(ctx context.Context) {
+	if a.scheduled != nil {
+		a.scheduled.flush(ctx)
 	}
 }
 
@@ -104,6 +123,7 @@ func Run(ctx context.Context, restConfig *rest.Config, cfg *config.KubeScheduler
 	informers := scheduler.NewInformerFactory(client, 0, nil)
 	dynamicInformers := dynamicinformer.NewDynamicSharedInformerFactory(dynamicClient, 0)
 	assembly := Assemble(cfg)
+	assembly.Events = client.EventsV1()
 	sched, err := scheduler.New(ctx, client, informers, dynamicInformers, profile.NewRecorderFactory(broadcaster),
 		append(assembly.Options(), scheduler.WithKubeConfig(restConfig))...)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -46,6 +47,8 @@ var (
 		names.NodePorts, names.NodeResourcesFit, names.NodeDeclaredFeatures}
 	reusableScores = []string{names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit,
 		names.NodeResourcesBalancedAllocation, names.ImageLocality, names.VolumeBinding, names.DynamicResources}
+	// These are as good for pods that share the same bound claims.
+	volumeFilters = []string{names.VolumeRestrictions, names.NodeVolumeLimits, names.VolumeBinding, names.VolumeZone}
 	// A pass that has gone stale is caught when the winner is filtered again, but a stale refusal would cost a pod its
 	// tier. So only these plugins' refusals are remembered: nothing else can lift them, and a signature has all they read.
 	lastingRefusers = []string{names.NodeResourcesFit, names.NodeAffinity}
@@ -63,13 +66,20 @@ func unlisted(set config.PluginSet, listed []string, reusable func(*plugin.Defin
 
 // batchFor returns the pod's batch, or nil if it must be scheduled alone.
 func (a *podSearch) batchFor(ctx context.Context) *batch {
-	if a.shortcut == nil || !a.state.GetSkipFilterPlugins().HasAll(a.shortcut.unbatchedFilters...) {
+	if a.shortcut == nil {
 		return nil
+	}
+	claims, allBound := a.boundClaims()
+	for _, name := range a.shortcut.unbatchedFilters {
+		if !a.state.GetSkipFilterPlugins().Has(name) && (!allBound || !slices.Contains(volumeFilters, name)) {
+			return nil
+		}
 	}
 	signature := a.shortcut.sign(ctx, a.pod)
 	if signature == nil {
 		return nil
 	}
+	signature = append(signature, claims...)
 	known, found := a.batches.Get(string(signature))
 	if !found {
 		// Most signatures are seen once, so the tables wait for a second pod.
@@ -85,6 +95,23 @@ func (a *podSearch) batchFor(ctx context.Context) *batch {
 		b.classifiers = classifiers
 	}
 	return b
+}
+
+// boundClaims names the pod's claims, and reports whether it has some, and all of them have their volumes.
+func (a *podSearch) boundClaims() (key string, allBound bool) {
+	for _, volume := range a.pod.Spec.Volumes {
+		if volume.Ephemeral != nil {
+			return "", false
+		}
+		if source := volume.PersistentVolumeClaim; source != nil {
+			claim, err := a.profile.SharedInformerFactory().Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(a.pod.Namespace).Get(source.ClaimName)
+			if err != nil || claim.Status.Phase != v1.ClaimBound {
+				return "", false
+			}
+			key += "\n" + claim.Spec.VolumeName
+		}
+	}
+	return key, key != ""
 }
 
 // reset keeps the refusals, which can't go stale.

@@ -35,6 +35,8 @@ const slowCycle = 100 * time.Millisecond
 type Search struct {
 	// NoShortcuts has every plugin judge every node afresh, with no counts and no batches. It is for comparisons.
 	NoShortcuts bool
+	// MostScored, if set, is the size of the sample wherever kube-scheduler would take one.
+	MostScored int
 
 	// ctx outlasts the cycles.
 	ctx      context.Context
@@ -338,6 +340,9 @@ func (a *podSearch) diagnose(diagnosis *framework.Diagnosis) {
 // small tier is never sampled more thinly than stock would sample it.
 func (a *podSearch) sampleSize() int {
 	const minNodes, minPercent = 100, 5
+	if a.MostScored > 0 && a.usable > minNodes {
+		return a.MostScored
+	}
 	percent := int(ptr.Deref(a.profile.PercentageOfNodesToScore(), ptr.Deref(a.config.PercentageOfNodesToScore, 0)))
 	if percent == 0 {
 		percent = max(50-a.usable/125, minPercent)

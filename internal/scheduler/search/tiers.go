@@ -14,7 +14,7 @@ import (
 // tiers holds the positions of each tier's nodes.
 type tiers [rules.TierClosed + 1][]int32
 
-func (t *tiers) add(tier rules.Tier, positions ...int32) { t[tier] = append(t[tier], positions...) }
+func (t *tiers) add(tier rules.Tier, position int32) { t[tier] = append(t[tier], position) }
 
 // classes groups a snapshot's nodes by class. It classifies a node again only when the node or the pools change.
 type classes struct {
@@ -22,33 +22,47 @@ type classes struct {
 	nodeChanges int64
 	nodes       []*v1.Node
 	classOf     []string
-	groups      [][]int32
-	sorted      tiers
+	// groupOf numbers each position's class, and firsts holds the first position of each.
+	groupOf, firsts []int32
+	// sorted is the result for pods that give the classes the tiers in ranks.
+	ranks  []rules.Tier
+	sorted tiers
 }
 
 // tiers ranks one node of each class, so a pod costs as many rankings as there are pools and roles. The result holds
 // until the next call.
 func (c *classes) tiers(nodes []fwk.NodeInfo, nodeChanges int64, ranking *plugin.Ranking) tiers {
-	for t := range c.sorted {
-		c.sorted[t] = c.sorted[t][:0]
-	}
 	classifiers := ranking.Classifiers()
 	if len(classifiers) == 0 {
 		// A DaemonSet's pod has none. Grouping by none would discard the groups that the other pods use.
 		tier := ranking.Tier(nodes[0].Node())
-		for position := range nodes {
-			c.sorted.add(tier, int32(position))
-		}
+		c.ranks = nil
+		c.sort(len(nodes), func(int) rules.Tier { return tier })
 		return c.sorted
 	}
 	if nodeChanges != c.nodeChanges || !slices.Equal(classifiers, c.classifiers) {
 		c.refresh(nodes, classifiers)
 		c.nodeChanges = nodeChanges
 	}
-	for _, group := range c.groups {
-		c.sorted.add(ranking.Tier(nodes[group[0]].Node()), group...)
+	ranks := make([]rules.Tier, len(c.firsts))
+	for i, position := range c.firsts {
+		ranks[i] = ranking.Tier(nodes[position].Node())
+	}
+	if !slices.Equal(ranks, c.ranks) {
+		c.ranks = ranks
+		c.sort(len(nodes), func(position int) rules.Tier { return ranks[c.groupOf[position]] })
 	}
 	return c.sorted
+}
+
+// sort keeps the snapshot's order within a tier, whatever pools it is made of, because that order alternates between zones.
+func (c *classes) sort(nodes int, tierOf func(position int) rules.Tier) {
+	for t := range c.sorted {
+		c.sorted[t] = c.sorted[t][:0]
+	}
+	for position := range nodes {
+		c.sorted.add(tierOf(position), int32(position))
+	}
 }
 
 func (c *classes) refresh(nodes []fwk.NodeInfo, classifiers []plugin.Classifier) {
@@ -64,7 +78,8 @@ func (c *classes) refresh(nodes []fwk.NodeInfo, classifiers []plugin.Classifier)
 		}
 	}
 	if regroup {
-		c.groups = groupBy(c.classOf)
+		c.groupOf, c.firsts = groupBy(c.classOf)
+		c.ranks = nil
 	}
 }
 
@@ -76,18 +91,13 @@ func classify(node *v1.Node, classifiers []plugin.Classifier) string {
 	return strings.Join(parts, "|")
 }
 
-// groupBy keeps the snapshot's order within a group, because that order alternates between zones.
-func groupBy(classes []string) [][]int32 {
-	var groups [][]int32
-	numbers := map[string]int{}
+func groupBy(classes []string) (groupOf, firsts []int32) {
+	numbers := map[string]int32{}
 	for position, class := range classes {
-		number, known := numbers[class]
-		if !known {
-			number = len(groups)
-			numbers[class] = number
-			groups = append(groups, nil)
+		if _, known := numbers[class]; !known {
+			numbers[class], firsts = int32(len(firsts)), append(firsts, int32(position))
 		}
-		groups[number] = append(groups[number], int32(position))
+		groupOf = append(groupOf, numbers[class])
 	}
-	return groups
+	return groupOf, firsts
 }

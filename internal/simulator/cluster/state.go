@@ -3,13 +3,16 @@ package cluster
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules/pools"
@@ -41,6 +44,8 @@ type State struct {
 	PodsMade, BytesMade int
 
 	objects map[reflect.Type]map[types.NamespacedName]Object
+	// controlled is nil until it is first needed.
+	controlled map[types.UID]sets.Set[Object]
 }
 
 // Gap is a resource that could not be read in full.
@@ -62,7 +67,7 @@ func New(objects ...Object) *State {
 // Clone returns a state whose objects can be replaced without touching this one.
 func (s *State) Clone() *State {
 	clone := *s
-	clone.Notes = slices.Clone(s.Notes)
+	clone.Notes, clone.controlled = slices.Clone(s.Notes), nil
 	clone.objects = make(map[reflect.Type]map[types.NamespacedName]Object, len(s.objects))
 	for goType, byName := range s.objects {
 		clone.objects[goType] = maps.Clone(byName)
@@ -83,6 +88,7 @@ func (s *State) Put(object Object) Object {
 	}
 	replaced := s.objects[goType][NameOf(object)]
 	s.objects[goType][NameOf(object)] = object
+	s.reindex(replaced, object)
 	return replaced
 }
 
@@ -90,7 +96,37 @@ func (s *State) Put(object Object) Object {
 func (s *State) Remove(object Object) Object {
 	removed := s.Find(object)
 	delete(s.objects[reflect.TypeOf(object)], NameOf(object))
+	s.reindex(removed, nil)
 	return removed
+}
+
+// Controlled returns the objects that an object controls, in no order.
+func (s *State) Controlled(controller Object) iter.Seq[Object] {
+	if s.controlled == nil {
+		s.controlled = map[types.UID]sets.Set[Object]{}
+		for _, ofKind := range s.objects {
+			for _, object := range ofKind {
+				s.reindex(nil, object)
+			}
+		}
+	}
+	return maps.Keys(s.controlled[controller.GetUID()])
+}
+
+func (s *State) reindex(before, after Object) {
+	if s.controlled == nil {
+		return
+	}
+	if before != nil && metav1.GetControllerOfNoCopy(before) != nil {
+		s.controlled[metav1.GetControllerOfNoCopy(before).UID].Delete(before)
+	}
+	if after != nil && metav1.GetControllerOfNoCopy(after) != nil {
+		uid := metav1.GetControllerOfNoCopy(after).UID
+		if s.controlled[uid] == nil {
+			s.controlled[uid] = sets.New[Object]()
+		}
+		s.controlled[uid].Insert(after)
+	}
 }
 
 // Find returns the state's object of the same kind and name, or nil.

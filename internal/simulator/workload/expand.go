@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/utils/ptr"
@@ -109,6 +110,10 @@ func noteNoPods(state *cluster.State, workload cluster.Object) {
 	switch w := workload.(type) {
 	case *appsv1.DaemonSet:
 		why = "no node matches its selector and tolerations"
+		selector := labels.Set(w.Spec.Template.Spec.NodeSelector)
+		if len(selector) > 0 && len(cluster.Where(state, func(node *v1.Node) bool { return selector.AsSelector().Matches(labels.Set(node.Labels)) })) == 0 {
+			why = "no node matches its selector " + selector.String()
+		}
 	case *batchv1.Job:
 		if ptr.Deref(w.Spec.Suspend, false) {
 			why = "it is suspended"

@@ -182,7 +182,14 @@ func revision(set *appsv1.ReplicaSet) int64 {
 }
 
 func replicaSetsOf(state *cluster.State, deployment *appsv1.Deployment) []*appsv1.ReplicaSet {
-	return cluster.Where(state, func(set *appsv1.ReplicaSet) bool { return metav1.IsControlledBy(set, deployment) })
+	var sets []*appsv1.ReplicaSet
+	for child := range state.Controlled(deployment) {
+		if set, isSet := child.(*appsv1.ReplicaSet); isSet {
+			sets = append(sets, set)
+		}
+	}
+	slices.SortFunc(sets, func(a, b *appsv1.ReplicaSet) int { return cluster.ByName(a, b) })
+	return sets
 }
 
 // newReplicaSet matters because the scheduler spreads the pods of a ReplicaSet, and knows nothing of Deployments.

@@ -69,7 +69,7 @@ func (m *missing) complete(workload cluster.Object, named bool) {
 	whole := len(own) == 0 && (asked || (!isCronJob && !hasHadPods(workload)))
 	// Where pods can't be seen, only a report shows that some are missing.
 	unseen := !cluster.IsDraft(workload) && len(own) == 0 && m.state.Hides("pods", "replicasets.apps")
-	if workload.GetDeletionTimestamp() != nil || isFinished(workload) || (unseen && reported() == "") {
+	if workload.GetDeletionTimestamp() != nil || IsFinished(workload) || (unseen && reported() == "") {
 		return
 	}
 	count := Replicas(workload)
@@ -170,7 +170,8 @@ func hasHadPods(workload cluster.Object) bool {
 	return false
 }
 
-func isFinished(workload cluster.Object) bool {
+// IsFinished reports whether the workload is a Job that has ended.
+func IsFinished(workload cluster.Object) bool {
 	job, isJob := workload.(*batchv1.Job)
 	return isJob && (job.Status.CompletionTime != nil || (job.Spec.Completions == nil && job.Status.Succeeded > 0) ||
 		slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {

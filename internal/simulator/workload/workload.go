@@ -4,6 +4,7 @@ package workload
 import (
 	"encoding/json"
 	"maps"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -68,14 +69,24 @@ func Owner(state *cluster.State, pod *v1.Pod) cluster.Object {
 	return controller
 }
 
-// PodsOf returns a workload's pods that have not ended.
+// PodsOf returns a workload's pods that have not ended, in order of name.
 func PodsOf(state *cluster.State, workload cluster.Object) []*v1.Pod {
-	return cluster.Where(state, func(pod *v1.Pod) bool {
-		if pod.Namespace != workload.GetNamespace() || podutil.IsPodTerminal(pod) {
-			return false
+	var pods []*v1.Pod
+	add := func(object cluster.Object) {
+		if pod, isPod := object.(*v1.Pod); isPod && pod.Namespace == workload.GetNamespace() && !podutil.IsPodTerminal(pod) && Owns(state, workload, pod) {
+			pods = append(pods, pod)
 		}
-		return Owns(state, workload, pod)
-	})
+	}
+	for child := range state.Controlled(workload) {
+		add(child)
+		if Template(child) != nil {
+			for grandchild := range state.Controlled(child) {
+				add(grandchild)
+			}
+		}
+	}
+	slices.SortFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	return pods
 }
 
 // Owns reports whether a workload controls a pod, directly or through a ReplicaSet or a Job.

@@ -1,12 +1,13 @@
 package podcidr
 
 import (
-	"slices"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"berth.dev/berth/internal/kube"
 )
 
 // allocator is the part of a CNI that hands out addresses.
@@ -67,19 +68,11 @@ func exhaustionIn(event *v1.Event) (exhaustion, bool) {
 	for _, a := range allocators {
 		for _, phrase := range a.phrases {
 			if strings.Contains(message, strings.ToLower(phrase)) {
-				return exhaustion{a, phrase, lastSeen(event)}, true
+				return exhaustion{a, phrase, kube.LastSeen(event)}, true
 			}
 		}
 	}
 	return exhaustion{}, false
-}
-
-func lastSeen(event *v1.Event) time.Time {
-	seen := []time.Time{event.CreationTimestamp.Time, event.LastTimestamp.Time, event.EventTime.Time}
-	if event.Series != nil {
-		seen = append(seen, event.Series.LastObservedTime.Time)
-	}
-	return slices.MaxFunc(seen, time.Time.Compare)
 }
 
 // trimEvent keeps only what the rule reads of a sandbox event, whose message can quote anything.

@@ -8,6 +8,8 @@ import (
 	volumehelper "k8s.io/component-helpers/storage/volume"
 	csitranslation "k8s.io/csi-translation-lib"
 	"k8s.io/utils/ptr"
+
+	"berth.dev/berth/internal/rules"
 )
 
 // mount is one of a pod's volumes that needs a driver, or can be on only one node.
@@ -34,7 +36,7 @@ func (pl *volumeAccess) mountsOf(pod *v1.Pod) []mount {
 			m.driver = volume.CSI.Driver
 		case translator.IsInlineMigratable(volume):
 			inTree, _ := translator.GetInTreePluginNameFromSpec(nil, volume) // It has one, being migratable.
-			m.driver = csiName(inTree)
+			m.driver = rules.CSIName(inTree)
 		}
 		if m != (mount{}) {
 			mounts = append(mounts, m)
@@ -56,7 +58,7 @@ func (pl *volumeAccess) claimMount(namespace, name string) mount {
 		m.driver, modes = driverOf(pv), pv.Spec.AccessModes
 		attached = pv.Spec.ISCSI != nil || pv.Spec.FC != nil || (m.driver != "" && pl.attaches(m.driver))
 	} else if class, err := pl.classes.Get(volumehelper.GetPersistentVolumeClaimClass(claim)); err == nil {
-		m.driver = csiName(class.Provisioner)
+		m.driver = rules.CSIName(class.Provisioner)
 		attached = len(pl.neededDrivers([]mount{m})) > 0 && pl.attaches(m.driver)
 	}
 	// As in the attach controller, any mode that allows many nodes lets the volume attach to them.
@@ -71,14 +73,7 @@ func driverOf(pv *v1.PersistentVolume) string {
 		return pv.Spec.CSI.Driver
 	}
 	inTree, _ := translator.GetInTreePluginNameFromSpec(pv, nil) // It is empty for NFS, local volumes and the like.
-	return csiName(inTree)
-}
-
-func csiName(provisioner string) string {
-	if name, err := translator.GetCSINameFromInTreeName(provisioner); err == nil {
-		return name
-	}
-	return provisioner
+	return rules.CSIName(inTree)
 }
 
 // attaches follows Kubernetes, which attaches the volumes of a driver that has no CSIDriver object.

@@ -1,0 +1,114 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/component-helpers/storage/volume"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/volumebinding"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator/admit"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+// unbindableClaims describes the pod's claims that will never get a volume. A scheduler may pass such a pod, and then wait for ever.
+func (e *Explainer) unbindableClaims(pod *v1.Pod) []Reason {
+	var reasons []Reason
+	for _, name := range workload.Claims(pod) {
+		claim := cluster.Get[*v1.PersistentVolumeClaim](e.State, pod.Namespace, name)
+		if claim == nil || claim.Status.Phase == v1.ClaimBound || claim.Status.Phase == v1.ClaimLost || claim.DeletionTimestamp != nil {
+			continue
+		}
+		if why, advice := e.whyUnbindable(claim); why != "" {
+			reasons = append(reasons, unbindable(claim, why, advice))
+		}
+	}
+	return reasons
+}
+
+func unbindable(claim *v1.PersistentVolumeClaim, why, advice string) Reason {
+	return Reason{Rule: volumebinding.Name, Text: fmt.Sprintf("claim %s is unbound: %s", claim.Name, why), advice: advice}
+}
+
+func (e *Explainer) whyUnbindable(claim *v1.PersistentVolumeClaim) (why, advice string) {
+	if pv := cluster.Get[*v1.PersistentVolume](e.State, "", claim.Spec.VolumeName); pv != nil {
+		return e.whyNotThisVolume(claim, pv)
+	}
+	class := e.classOf(claim)
+	if class == nil || claim.Spec.VolumeName != "" {
+		return "", ""
+	}
+	ofClass := cluster.Where(e.State, func(pv *v1.PersistentVolume) bool {
+		return volume.GetPersistentVolumeClass(pv) == class.Name && pv.Status.Phase != v1.VolumeBound
+	})
+	if slices.ContainsFunc(ofClass, func(pv *v1.PersistentVolume) bool { why, _ := e.whyNotThisVolume(claim, pv); return why == "" }) {
+		return "", ""
+	}
+	driver, event := rules.CSIName(class.Provisioner), e.newestWarning(claim)
+	switch {
+	case class.Provisioner == volume.NotSupportedProvisioner && len(ofClass) > 0:
+		why, advice = e.whyNotThisVolume(claim, ofClass[0])
+		return "its class makes no volumes, and " + why, advice
+	case event != nil && event.Reason == "ProvisioningFailed":
+		return fmt.Sprintf("%s reports: %s", driver, strings.TrimSuffix(event.Message, ".")), "The provisioner's log may say more."
+	case admit.WaitsForConsumer(class) && !admit.MayServe(e.State, class, claim, true):
+		return fmt.Sprintf("it asks for ReadWriteMany, and %s makes volumes for one node only", driver), "Ask for ReadWriteOnce, or use a shared file system such as NFS."
+	case e.lacksDriver(driver):
+		return fmt.Sprintf("StorageClass %s needs the CSI driver %s, which no node runs", class.Name, driver), "Install the driver, or give the claim another class."
+	}
+	return "", ""
+}
+
+// whyNotThisVolume returns "" if the claim could be bound to the volume.
+func (e *Explainer) whyNotThisVolume(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) (why, advice string) {
+	ref, wanted, has := pv.Spec.ClaimRef, claim.Spec.Resources.Requests.Storage(), pv.Spec.Capacity.Storage()
+	switch {
+	case ref != nil && !volume.IsVolumeBoundToClaim(pv, claim) && pv.Status.Phase != v1.VolumeReleased && (ref.Namespace != claim.Namespace || ref.Name != claim.Name):
+		return fmt.Sprintf("volume %s belongs to claim %s/%s", pv.Name, ref.Namespace, ref.Name), ""
+	case ref != nil && !volume.IsVolumeBoundToClaim(pv, claim):
+		why = fmt.Sprintf("volume %s is Released: its claimRef is of an earlier claim, %s/%s", pv.Name, ref.Namespace, ref.Name)
+		kept := pv.DeepCopy()
+		kept.Spec.ClaimRef = &v1.ObjectReference{APIVersion: ref.APIVersion, Kind: ref.Kind, Namespace: claim.Namespace, Name: claim.Name}
+		if change, err := e.kubectl.Patch(pv, kept); err == nil {
+			advice = "If this claim is meant to have that one's data, hand the volume to it: " + change.Command
+		}
+		return why, advice
+	case has.Cmp(*wanted) < 0:
+		return fmt.Sprintf("it asks for %s, and volume %s has %s", wanted, pv.Name, has), ""
+	case !volume.CheckAccessModes(claim, pv):
+		return fmt.Sprintf("it asks for %v, and volume %s offers %v", claim.Spec.AccessModes, pv.Name, pv.Spec.AccessModes), ""
+	case ref == nil && volume.GetPersistentVolumeClass(pv) != volume.GetPersistentVolumeClaimClass(claim):
+		return fmt.Sprintf("its class is %q, and that of volume %s is %q", volume.GetPersistentVolumeClaimClass(claim), pv.Name, volume.GetPersistentVolumeClass(pv)), ""
+	}
+	return "", ""
+}
+
+// lacksDriver reports whether the name is that of a CSI driver, and the nodes show that none runs it.
+func (e *Explainer) lacksDriver(name string) bool {
+	nodes := cluster.All[*storagev1.CSINode](e.State)
+	isCSI := slices.Contains(strings.Split(name, "."), "csi") || cluster.Get[*storagev1.CSIDriver](e.State, "", name) != nil
+	return isCSI && len(nodes) > 0 && !slices.ContainsFunc(nodes, func(node *storagev1.CSINode) bool {
+		return slices.ContainsFunc(node.Spec.Drivers, func(driver storagev1.CSINodeDriver) bool { return driver.Name == name })
+	})
+}
+
+// newestWarning returns the last warning event about the object, or nil.
+func (e *Explainer) newestWarning(object cluster.Object) *v1.Event {
+	kind := cluster.KindOf(object).Name
+	var newest *v1.Event
+	for _, event := range e.eventsByName()[cluster.NameOf(object)] {
+		about := event.InvolvedObject
+		same := about.Kind == kind && (cmp.Or(about.UID, object.GetUID()) == object.GetUID() || cluster.IsDraft(object))
+		if same && event.Type == v1.EventTypeWarning && (newest == nil || kube.LastSeen(event).After(kube.LastSeen(newest))) {
+			newest = event
+		}
+	}
+	return newest
+}

@@ -1,0 +1,129 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
+	"k8s.io/client-go/tools/events"
+	recordutil "k8s.io/client-go/tools/record/util"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// An event is held for no longer than longestHold, and no more than mostHeld are. That is some 10 MiB.
+	mostHeld    = 20_000
+	longestHold = 30 * time.Second
+	// lull is how long the scheduler must have had no pod to place.
+	lull    = 10 * time.Millisecond
+	senders = 16
+)
+
+// scheduledEvents sends the Scheduled events of a burst after its bindings. Each costs the API server nearly as much as a binding.
+type scheduledEvents struct {
+	client eventsclient.EventsV1Interface
+	host   string
+	pace   pacer
+	held   chan heldEvent
+	// unsent counts the events that are held or being sent.
+	unsent atomic.Int64
+	// idleSince is when the scheduler began to wait for a pod, or nil while it has one.
+	idleSince atomic.Pointer[time.Time]
+	flushing  atomic.Bool
+}
+
+type heldEvent struct {
+	pod          v1.ObjectReference
+	at           time.Time
+	action, note string
+	from         holdingRecorder
+}
+
+func startScheduledEvents(ctx context.Context, client eventsclient.EventsV1Interface, pace pacer) *scheduledEvents {
+	host, _ := os.Hostname() // client-go's recorder does without it too.
+	s := &scheduledEvents{client: client, host: host, pace: pace, held: make(chan heldEvent, mostHeld)}
+	due := make(chan heldEvent)
+	go func() {
+		defer close(due)
+		for {
+			select {
+			case event := <-s.held:
+				for !s.isDue(event) && ctx.Err() == nil {
+					time.Sleep(lull)
+				}
+				due <- event
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	for range senders {
+		go func() {
+			for event := range due {
+				s.send(ctx, event)
+			}
+		}()
+	}
+	return s
+}
+
+func (s *scheduledEvents) isDue(event heldEvent) bool {
+	idle := s.idleSince.Load()
+	return (idle != nil && time.Since(*idle) >= lull && len(s.pace) < cap(s.pace)/4) || s.flushing.Load() || time.Since(event.at) >= longestHold
+}
+
+func (s *scheduledEvents) send(ctx context.Context, e heldEvent) {
+	defer s.unsent.Add(-1)
+	_, err := s.client.Events(e.pod.Namespace).Create(ctx, &eventsv1.Event{
+		ObjectMeta: metav1.ObjectMeta{Name: recordutil.GenerateEventName(e.pod.Name, e.at.UnixNano())},
+		EventTime:  metav1.NewMicroTime(e.at), ReportingController: e.from.profile, ReportingInstance: e.from.profile + "-" + s.host,
+		Type: v1.EventTypeNormal, Reason: reasonScheduled, Action: e.action, Note: e.note, Regarding: e.pod,
+	}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) && ctx.Err() == nil {
+		// The stock recorder tries again, and logs what it gives up on.
+		e.from.EventRecorderLogger.Eventf(&e.pod, nil, v1.EventTypeNormal, reasonScheduled, e.action, "%s", e.note)
+	}
+}
+
+// flush stops holding events, and returns when all have been sent or ctx ends.
+func (s *scheduledEvents) flush(ctx context.Context) {
+	s.flushing.Store(true)
+	_ = wait.PollUntilContextCancel(ctx, lull, true, func(context.Context) (bool, error) { return s.unsent.Load() == 0, nil })
+}
+
+const reasonScheduled = "Scheduled"
+
+// holdingRecorder is a profile's recorder, with its Scheduled events diverted.
+type holdingRecorder struct {
+	events.EventRecorderLogger
+	profile string
+	to      *scheduledEvents
+}
+
+func (r holdingRecorder) WithLogger(logger klog.Logger) events.EventRecorderLogger {
+	r.EventRecorderLogger = r.EventRecorderLogger.WithLogger(logger)
+	return r
+}
+
+func (r holdingRecorder) Eventf(regarding, related runtime.Object, eventType, reason, action, note string, args ...any) {
+	if pod, isPod := regarding.(*v1.Pod); isPod && reason == reasonScheduled && !r.to.flushing.Load() {
+		ref := v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion}
+		r.to.unsent.Add(1)
+		select {
+		case r.to.held <- heldEvent{ref, time.Now(), action, fmt.Sprintf(note, args...), r}:
+			return
+		default:
+			r.to.unsent.Add(-1)
+		}
+	}
+	r.EventRecorderLogger.Eventf(regarding, related, eventType, reason, action, note, args...)
+}
