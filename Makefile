@@ -2,7 +2,7 @@
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
 
-VERSION ?= 0.1.0
+VERSION ?= 0.2.0
 KUBERNETES := $(shell awk '$$1 == "k8s.io/kubernetes" {print $$2}' go.mod)
 LDFLAGS := -s -w -X berth.dev/berth/internal/version.berth=v$(VERSION) -X k8s.io/component-base/version.gitVersion=$(KUBERNETES)
 PROGRAMS := $(notdir $(wildcard cmd/*))

@@ -16,7 +16,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 value: 1000000000
 description: Berth's own pods, so that the pods they place can't preempt them.
 
@@ -30,7 +30,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 
 ---
 apiVersion: v1
@@ -42,7 +42,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 
 ---
 apiVersion: v1
@@ -54,7 +54,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   config.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
@@ -81,7 +81,7 @@ metadata:
     app.kubernetes.io/component: crd
     app.kubernetes.io/instance: berth
     app.kubernetes.io/name: berth
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: dedicatedpools.berth.dev
 spec:
   group: berth.dev
@@ -866,7 +866,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Report each pool's status. Probing a policy is a dry run of the same write.
   - apiGroups: [""]
@@ -896,7 +896,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
@@ -910,7 +910,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # What the in-tree plugins read.
   - apiGroups: [""]
@@ -1021,7 +1021,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Add the toleration for a lifted taint.
   - apiGroups: [""]
@@ -1037,7 +1037,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-controller}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: "berth-system"}
@@ -1051,7 +1051,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-scheduler}
 subjects:
   - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}
@@ -1066,7 +1066,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Leader election, which announces a new leader with an event. RBAC can't limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -1090,7 +1090,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # RBAC can't limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -1111,7 +1111,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: "berth-system"}
@@ -1126,7 +1126,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-scheduler}
 subjects:
   - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}
@@ -1141,7 +1141,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   selector:
@@ -1160,7 +1160,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   clusterIP: None
   # A replica that is not ready is the one whose metrics are wanted.
@@ -1181,7 +1181,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   selector:
@@ -1194,7 +1194,7 @@ spec:
         app.kubernetes.io/name: berth
         app.kubernetes.io/component: controller
         app.kubernetes.io/instance: "berth"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
     spec:
       serviceAccountName: berth-controller
       schedulerName: default-scheduler
@@ -1235,7 +1235,7 @@ spec:
                     app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: "localhost/berth:0.1.0"
+          image: "localhost/berth:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -1276,7 +1276,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   # An old pod goes only once a new one is ready, so a rollout that fails leaves a scheduler running.
@@ -1293,7 +1293,7 @@ spec:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/instance: berth
         app.kubernetes.io/name: berth
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
       annotations:
         checksum/config: 63eef79cfb78c38c1731ea27a88b5b0fbab11f800d57da194cb7f878392b2c92
     spec:
@@ -1336,7 +1336,7 @@ spec:
                     app.kubernetes.io/component: scheduler
       containers:
         - name: scheduler
-          image: "localhost/berth:0.1.0"
+          image: "localhost/berth:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -1385,7 +1385,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 100
@@ -1405,7 +1405,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 800
@@ -1427,7 +1427,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 100
@@ -1447,7 +1447,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 800
@@ -1469,7 +1469,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   matchConditions:
   - name: from-the-scheduler
@@ -1515,7 +1515,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec: {policyName: berth-tolerations, validationActions: [Deny]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1527,7 +1527,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-tolerations}
 subjects:
   - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}

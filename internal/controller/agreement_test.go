@@ -109,7 +109,8 @@ func testAgreement(f *fixture) {
 		for range d.IntN(4) {
 			pool.Spec.Members = append(pool.Spec.Members, v1alpha1.Member{
 				NamespaceSelector: d.selector(0), PodSelector: pick(d, nil, d.selector(0), d.selector(1)),
-				Requests: pick(d, nil, nil, []v1.ResourceName{gpu}, []v1.ResourceName{v1.ResourceCPU}, []v1.ResourceName{gpu, v1.ResourceCPU}),
+				ResourceClaims: pick(d, false, false, false, true),
+				Requests:       pick(d, nil, nil, []v1.ResourceName{gpu}, []v1.ResourceName{v1.ResourceCPU}, []v1.ResourceName{gpu, v1.ResourceCPU}),
 			})
 		}
 		objects = append(objects, pool)

@@ -38,6 +38,7 @@ func TestWithMutatingPolicies(t *testing.T) {
 		{"status", testStatus},
 		{"huge quantities", testHugeQuantities},
 		{"taints", testTaints},
+		{"enforcement waits for DaemonSets", testEnforcementWaits},
 		{"overlapping pools", testOverlappingPools},
 		{"deleted while down", testDeletedWhileDown},
 		{"policies are repaired", testPoliciesAreRepaired},

@@ -65,7 +65,7 @@ func TestPlanning(t *testing.T) {
 		{name: "no address on the other node", flags: "--each-node", cluster: []string{a, node("name: b", "podCIDR: 10.0.0.0/31"), replica("web", "a", "1", "")},
 			wantCode: 1, want: []string{"a no 1 stranded"}},
 		{name: "after a new workload", flags: "--each-node", cluster: []string{a, b}, file: workloadOf("Deployment", "web", 2, "3", ""),
-			wantCode: 1, want: []string{"1 on a", "a no 1 stranded", "b no 1 stranded"}},
+			want: []string{"1 on a", "a yes 1 stranded", "b yes 1 stranded"}},
 
 		{name: "CPU runs out", flags: "--capacity", cluster: []string{a, b}, file: workloadOf("Deployment", "web", 3, "1", ""),
 			want: []string{"default/deployment/web 5 8 CPU (a and b)"}, wantNot: "memory"},
@@ -144,8 +144,9 @@ func TestEachNodeAgreesWithWithoutNode(t *testing.T) {
 			t.Fatalf("%v in:\n%s", err, got)
 		}
 		for _, loss := range report.Losses {
-			verdicts[loss.Survived]++
-			if alone, code := run(t, "simulate -f - --without-node "+loss.Node, documents(objects...)); loss.Survived != (code == exitOK) {
+			whole := len(loss.Stranded)+len(loss.Lost) == 0
+			verdicts[whole]++
+			if alone, code := run(t, "simulate -f - --without-node "+loss.Node, documents(objects...)); whole != (code == exitOK) {
 				t.Errorf("--each-node says %+v, and --without-node:\n%s", loss, alone)
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kubectl/audit"
+	"berth.dev/berth/internal/kubectl/move"
 	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/sandboxtest"
@@ -54,7 +55,7 @@ func TestLive(t *testing.T) {
 		run  func(lab)
 	}{
 		{"fixes", testFixes}, {"rollouts", testRollouts}, {"dry run", testDryRunComesFirst},
-		{"rebalance", testRebalance}, {"audit", testAudit}, {"snapshot", testSnapshot}, {"rbac", testRBAC}, {"stopped", testStopped},
+		{"rebalance", testRebalance}, {"move", testMove}, {"audit", testAudit}, {"snapshot", testSnapshot}, {"rbac", testRBAC}, {"stopped", testStopped},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(lab{t, cluster}) })
 	}
@@ -142,6 +143,36 @@ func testRebalance(l lab) {
 	if out := l.run("rebalance", "--apply", "--config", wrong); out.code != 1 || !strings.Contains(out.stdout, "Stopped after evicting 1 pod:") {
 		l.Errorf("with the wrong config: %+v", out)
 	}
+}
+
+func testMove(l lab) {
+	const ns = "move"
+	defer l.clear(ns)
+	l.create(ns, node("master", masterLabel, masterTaint), node("worker", "", ""),
+		controller("Deployment", "web", 2, "", ""), controller("StatefulSet", "db", 1, "", ""), controller("Deployment", "idle", 0, "", ""),
+		controller("Deployment", "guest", 1, "schedulerName: berth, nodeSelector: {node-role.kubernetes.io/control-plane: ''}", "resources: {limits: {memory: 64Mi}}"))
+	awaitBerths := func(want int) {
+		l.Helper()
+		l.awaitRunning(ns, map[string]int{"master": 1, "worker": 3})
+		if got := slices.DeleteFunc(l.pods(ns), func(pod v1.Pod) bool { return pod.Spec.SchedulerName != "berth" }); len(got) != want {
+			l.Fatalf("%d pods are Berth's, want %d", len(got), want)
+		}
+	}
+	awaitBerths(1)
+	l.settle()
+	if plan := report[move.Result](l, "move", "--to", "berth", "-n", ns); len(plan.Steps) != 3 || len(plan.Stays) > 0 {
+		l.Fatalf("the plan is %+v", plan)
+	}
+	awaitBerths(1)
+	if out := l.run("move", "--to", "berth", "-n", ns, "--apply", "--timeout=1m"); out.code != 0 {
+		l.Fatalf("moving in gave %+v", out)
+	}
+	awaitBerths(4)
+	l.settle()
+	if back := report[move.Result](l, "move", "--to", "default-scheduler", "-n", ns, "--apply", "--timeout=1m"); len(back.Steps) != 3 || len(back.Stays) != 1 || back.Stopped != "" {
+		l.Fatalf("moving back gave %+v, want only the guest to stay", back)
+	}
+	awaitBerths(1)
 }
 
 func testAudit(l lab) {

@@ -31,7 +31,9 @@ func TestScheduleAllNamespaces(t *testing.T) {
 	awaitScheduler(stockPod("default", "plain"), "berth")
 	optedOut := stockPod("default", "opted-out")
 	optedOut.Labels = map[string]string{admission.ScheduleLabel: "false"}
-	for _, pod := range []*corev1.Pod{optedOut, stockPod("out", "plain"), stockPod(metav1.NamespaceSystem, "plain"), stockPod(harness.Namespace, "plain")} {
+	upgrader := stockPod("default", "upgrader")
+	upgrader.Spec.HostPID, upgrader.Spec.NodeSelector = true, map[string]string{corev1.LabelHostname: "master"}
+	for _, pod := range []*corev1.Pod{optedOut, upgrader, stockPod("out", "plain"), stockPod(metav1.NamespaceSystem, "plain"), stockPod(harness.Namespace, "plain")} {
 		awaitScheduler(pod, corev1.DefaultSchedulerName)
 	}
 	c.Install(t, withoutOwnPods+"scheduleAllNamespaces: false\n")

@@ -38,7 +38,10 @@ func checkRights(t *testing.T, c *harness.Cluster) {
 		var refused []right
 		for _, verb := range []string{"create", "update", "patch"} {
 			for _, resource := range []string{"nodes", "nodes/status", "pods", "pods/exec", "pods/ephemeralcontainers", "namespaces", "serviceaccounts/token", "dedicatedpools.berth.dev"} {
-				refused = append(refused, right{verb: verb, resource: resource})
+				// A policy confines that one, as TestLiftedTaintsAreTolerated shows.
+				if verb != "patch" || resource != "pods" {
+					refused = append(refused, right{verb: verb, resource: resource})
+				}
 			}
 		}
 		for _, verb := range []string{"get", "list", "watch"} {

@@ -50,6 +50,7 @@ func TestScheduling(t *testing.T) {
 		{"a pod takes a worse tier before it preempts", "", spillsBeforePreempting},
 		{"an outsider spares a pool's members", "", sparesMembers},
 		{"a volume decides over a better tier", "", func(c *cluster) { volumeInAWorseTier(c, server) }},
+		{"a volume's users share a node that has its driver", "", volumeTies},
 		{"a resource claim decides over a better tier", "", claimInAWorseTier},
 		{"a binding whose answer is lost keeps its address", "", func(c *cluster) { bindingAnswerLost(c, server) }},
 	} {

@@ -51,7 +51,7 @@ func TestSecondScheduler(t *testing.T) {
 			testCase{"a busy master stays closed while its kubelet is paused", testPausedMaster})
 	})
 	lanes.Wait()
-	run(t, c, restartCase)
+	run(t, c, testCase{"new pods avoid a worker whose pod uses far more than it requests", testLoad}, restartCase)
 }
 
 func TestOnlyScheduler(t *testing.T) {

@@ -99,7 +99,7 @@ func (p *Page) Capacities(capacities []simulate.Capacity) {
 	p.gap()
 	p.table([]string{"WORKLOAD", "MORE PODS", "IN ALL", "RUNS OUT FIRST"}, rows)
 	if len(capacities) > 1 {
-		p.footnotes([]string{"Each workload is measured as if no other grew."})
+		p.footnotes([]string{"Each workload is measured as if no other grew. Name one to count it to the end."})
 	}
 }
 

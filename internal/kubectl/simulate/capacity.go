@@ -18,8 +18,11 @@ import (
 	"berth.dev/berth/internal/simulator/workload"
 )
 
-// maxTried bounds the further pods that one command places, over all its workloads.
-const maxTried = 50_000
+const (
+	// maxTried bounds the further pods that one command places for one workload, and maxTriedInAll those for several.
+	maxTried      = 50_000
+	maxTriedInAll = 15_000
+)
 
 // Capacity is how far one workload could grow if no other did.
 type Capacity struct {
@@ -79,6 +82,10 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 		podsOf[owner] = append(podsOf[owner], pod)
 	}
 	defer s.SampleThinly()()
+	most := maxTried
+	if len(workloads) > 1 {
+		most = max(maxTriedInAll/len(workloads), 1)
+	}
 	var all []Capacity
 	explainer := explain.New(s, nil)
 	for _, w := range workloads {
@@ -91,7 +98,7 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 				hosts.Insert(pod.Spec.NodeName)
 			}
 		}
-		c.fill(explainer, w, hosts, max(maxTried/len(workloads), 1))
+		c.fill(explainer, w, hosts, most)
 		all = append(all, c)
 	}
 	return all

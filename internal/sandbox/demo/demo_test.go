@@ -52,6 +52,10 @@ func TestStories(t *testing.T) {
 			podCounts{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Running search-1": {Count: 2}, "marketing/crawler Running worker-1": {Count: 1}},
 			podCounts{"search/indexer Running search-1": {Count: 1}, "marketing/crawler Pending": {2, "dedicated pool"}, "marketing/crawler Running worker-1": {Count: 1}},
 		},
+		"after-a-reboot": {
+			podCounts{"shop Running worker-1": {Count: 4}},
+			podCounts{"shop Running worker-1": {Count: 2}, "shop Running worker-2": {Count: 2}},
+		},
 		"lent-pool": {
 			podCounts{"ci/builds Running search-1": {Count: 4}, "ci/builds Running worker-1": {Count: 2}, "search/indexer Pending": {3, "Insufficient cpu"}},
 			podCounts{

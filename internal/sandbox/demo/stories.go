@@ -55,6 +55,10 @@ var stories = []Story{
 		"lent-pool", "A pool is lent to CI, and taken back",
 		"The search team lends search-1. Six builds fill both nodes, and once they run, search starts three indexers of the same priority.",
 	},
+	{
+		"after-a-reboot", "A worker comes back after a reboot",
+		"All of shop has fled to worker-1, and then worker-2 returns. On Berth's side, kubectl berth rebalance --apply runs.",
+	},
 }
 
 // Stories returns the stories with the given names, or all of them.
@@ -88,6 +92,7 @@ type script struct {
 	recycled  []objectfile.Object // Nodes that are deleted, and come back like this. Most stories have none.
 	workloads []objectfile.Object
 	later     []objectfile.Object // Workloads that arrive once the first have settled. Most stories have none.
+	returned  []objectfile.Object // Nodes that join last, after which Berth rebalances.
 }
 
 func (s Story) load() (script, error) {
@@ -106,5 +111,6 @@ func (s Story) load() (script, error) {
 	workloads, workloadsErr := read("workloads.yaml")
 	recycled, recycledErr := readIfThere("recycled.yaml")
 	later, laterErr := readIfThere("later.yaml")
-	return script{cluster, recycled, workloads, later}, errors.Join(clusterErr, workloadsErr, recycledErr, laterErr)
+	returned, returnedErr := readIfThere("returned.yaml")
+	return script{cluster, recycled, workloads, later, returned}, errors.Join(clusterErr, workloadsErr, recycledErr, laterErr, returnedErr)
 }

@@ -111,7 +111,7 @@ func TestWhichPluginsRun(t *testing.T) {
 
 func TestDefaultSpreadTakesTheStockWeight(t *testing.T) {
 	scores := kit.New(t, kit.Options{Profile: `{plugins: {score: {enabled: [{name: PodTopologySpread, weight: 7}]}}}`}).Profile.ListPlugins().Score.Enabled
-	if !slices.Contains(scores, config.Plugin{Name: "DefaultSpread NodeLoad", Weight: 7}) {
+	if !slices.Contains(scores, config.Plugin{Name: "DefaultSpread", Weight: 7}) {
 		t.Errorf("scores are %v", scores)
 	}
 }

@@ -64,6 +64,9 @@ func TestHistory(t *testing.T) {
 	stuck, started, other := resident("a").Obj(), at(resident("a"), "10.0.0.2"), resident("b").Obj()
 	event, elsewhere := noAddressFor(stuck), noAddressFor(stuck)
 	elsewhere.Namespace = "tenant"
+	dated, successor := noAddressFor(stuck), nodeWith("10.0.0.0/24")
+	dated.LastTimestamp, successor.CreationTimestamp = metav1.Unix(1000, 0), metav1.Unix(2000, 0)
+	ownInterface := resident("a").Req(map[v1.ResourceName]string{"vpc.amazonaws.com/pod-eni": "1"}).Obj()
 	outside, inside := at(resident("outside"), "192.0.2.1"), at(resident("inside").CreationTimestamp(metav1.Now()), "10.0.0.1")
 
 	for _, tc := range []struct {
@@ -87,6 +90,9 @@ func TestHistory(t *testing.T) {
 		{name: "an earlier pod of that name", steps: steps{roomy, resident("a").UID("later").Obj(), event}, want: open},
 		{name: "an event in another namespace", steps: steps{roomy, stuck, elsewhere}, want: open},
 		{name: "a pod that is not bound", steps: steps{roomy, kit.Pod("a", "", "").Obj(), event}, want: open},
+		{name: "a pod that waits for an interface of its own", steps: steps{roomy, ownInterface, event}, want: open},
+		{name: "the node registers again", steps: steps{roomy, stuck, event, gone{roomy}, roomy}, want: open},
+		{name: "an event from before it registered", steps: steps{successor, stuck, dated}, want: open},
 		{name: "a pod with further networks", steps: steps{roomy, resident("a").Annotation("k8s.v1.cni.cncf.io/networks", "storage").Obj(), event}, want: open},
 
 		{name: "an IP outside the range outlasts its pod", steps: steps{tiny, outside, gone{outside}}, want: open},

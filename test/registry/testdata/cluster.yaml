@@ -83,3 +83,9 @@
 {apiVersion: v1, kind: Pod, metadata: {name: spread, labels: {app: spread}},
  spec: {schedulerName: berth, containers: [{name: main, image: app}],
   topologySpreadConstraints: [{maxSkew: 1, topologyKey: rack, whenUnsatisfiable: DoNotSchedule, nodeTaintsPolicy: Honor, labelSelector: {matchLabels: {app: spread}}}]}}
+
+---
+{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: search}, spec: {drivers: [{name: secrets.example.com, nodeID: search}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: mounts-a-secret, namespace: default},
+ spec: {schedulerName: berth, containers: [{name: app, image: app}], volumes: [{name: secret, csi: {driver: secrets.example.com}}]}}

@@ -1,0 +1,9 @@
+# worker-2 is down, so this is the only worker.
+apiVersion: v1
+kind: Node
+metadata:
+  name: worker-1
+spec:
+  podCIDR: 10.244.0.0/24
+status:
+  capacity: {cpu: "4", memory: 8Gi}

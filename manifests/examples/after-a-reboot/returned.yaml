@@ -1,0 +1,9 @@
+# It comes back once the workloads run.
+apiVersion: v1
+kind: Node
+metadata:
+  name: worker-2
+spec:
+  podCIDR: 10.244.1.0/24
+status:
+  capacity: {cpu: "4", memory: 8Gi}
