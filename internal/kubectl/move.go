@@ -16,8 +16,10 @@ import (
 
 	"berth.dev/berth/internal/kubectl/move"
 	"berth.dev/berth/internal/kubectl/page"
+	"berth.dev/berth/internal/kubectl/simulate"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 type moveOptions struct {
@@ -61,8 +63,16 @@ func (o *moveOptions) run(ctx context.Context, args []string) error {
 	case o.timeout <= 0:
 		return errors.New("--timeout must be more than zero")
 	}
-	s, err := o.scheduler(ctx)
+	state, err := o.Load(ctx)
 	if err != nil {
+		return err
+	}
+	// A workload that was written by hand is judged with the pods that it would have.
+	if workload.Admit(state); !state.Observed {
+		workload.AddMissing(state, nil)
+	}
+	s, err := simulator.New(ctx, state)
+	if o.disclose(state); err != nil {
 		return err
 	}
 	if err := o.checkScheduler(s); err != nil {
@@ -72,7 +82,9 @@ func (o *moveOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	s.AssumeRunning()
+	if s.AssumeRunning(); state.PodsMade > 0 {
+		simulate.Settle(s)
+	}
 	result := move.Plan(s, o.kubectl(), workloads, o.to)
 	o.Warn(s.State.Notes...)
 	if o.apply {

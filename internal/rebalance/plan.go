@@ -265,7 +265,7 @@ func (p *planner) misplaced() []Move {
 			if !controlPlane && nodePools.Key() == "" && !isMember(membership) {
 				continue // Most pods are such, and ranking one is costly.
 			}
-			move := p.newMove(pod, node, Spilled, "spilled from its pool")
+			move := p.newMove(pod, node, Spilled, "outside its pool")
 			switch poolTier := membership.PoolTier(nodePools); {
 			case move.fromTier == rules.TierOwnPool, move.fromTier == rules.TierShared && !isMember(membership):
 				continue

@@ -229,8 +229,8 @@ func testSnapshot(l lab) {
 		}
 	}
 	out := l.run("explain", "-A")
-	if !strings.Contains(out.stderr, "ConfigMap berth-system/berth-scheduler") || !strings.Contains(out.stdout, "memory limit") {
-		l.Errorf("explain did not use the installed config, or did not say so: %+v", out)
+	if out.stderr != "" || !strings.Contains(out.stdout, "requireMemoryLimit: true") {
+		l.Errorf("explain did not quietly use the installed config: %+v", out)
 	}
 }
 

@@ -121,7 +121,7 @@ func (p *Page) PoolDetails(pools []inventory.Pool, nodes []inventory.Node) {
 		p.poolHeading(pool)
 		p.field("Source", text.Plain, pool.Source)
 		p.field("Namespaces", text.Plain, pool.Namespaces...)
-		p.field("Members", text.Plain, fmt.Sprintf("%s inside, %d spilled to other nodes", text.Count(pool.MembersInside, "pod"), len(pool.Spilled)))
+		p.field("Members", text.Plain, fmt.Sprintf("%s inside, %d on other nodes", text.Count(pool.MembersInside, "pod"), len(pool.Spilled)))
 		p.field("Outsiders", text.Plain, text.Count(len(pool.OutsidersInside), "pod")+" inside")
 		if len(pool.Nodes) == 0 {
 			p.field("Nodes", text.Yellow)

@@ -75,12 +75,12 @@ func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.N
 	f := plugin.Finding{
 		Check: "OverHeadroom", Severity: plugin.EndangersCluster, Objects: []kube.Object{node},
 		Text: fmt.Sprintf("%s is over its headroom: %s", node.Name, figures),
-		Fix:  "It has no guest to move: shrink the pods that belong there, or give the control plane a larger machine",
+		Fix:  "It has no pod that can move: shrink the pods that belong there, or give the control plane a larger machine",
 	}
 	// Moving a guest that keeps within its charge would not cure a measured excess.
 	if account.used().Of(worst) > account.charged().Of(worst) {
 		f.Text += ", going by measured usage"
-		f.Fix = "No guest was seen to use more than its charge. See what does with kubectl top pod --all-namespaces, and among the node's own processes"
+		f.Fix = "No pod was seen to use more than it counts for. See what does with kubectl top pod --all-namespaces, and among the node's own processes"
 		for _, over := range pl.overCharge(cluster.OrdinaryPods(info), worst) {
 			if excess.Of(worst) > 0 {
 				f.Text += "; " + over.String()
@@ -121,7 +121,7 @@ func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.Nod
 	if len(uncapped) > 0 {
 		findings = append(findings, plugin.Finding{
 			Check: "UncappedGuest", Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, Move: uncapped,
-			Text: fmt.Sprintf("%s has %s with no memory limit, and one such pod can stall the API server", node.Name, text.Count(len(uncapped), "guest")),
+			Text: fmt.Sprintf("%s has %s with no memory limit, and one such pod can stall the API server", node.Name, text.Count(len(uncapped), "pod")),
 		})
 	}
 	return findings

@@ -49,7 +49,7 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		case reasonDegraded:
 			down := s.terms().degraded
 			add(plugin.Refusal{
-				Text: fmt.Sprintf("takes no new guests while control-plane node %s %s", down.Name, degradation(down)), Temporary: true,
+				Text: fmt.Sprintf("takes no new pods while control-plane node %s %s", down.Name, degradation(down)), Temporary: true,
 				Advice: fmt.Sprintf("Repair %s, or delete its Node if it is gone for good. closeWhileDegraded: Never in Berth's args lends the others meanwhile.", down.Name),
 			})
 		case reasonLocalVolume:

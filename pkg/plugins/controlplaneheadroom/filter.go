@@ -15,7 +15,7 @@ const (
 	reasonClosed        = "node(s) were control-plane nodes, which are closed to pods"
 	reasonOptedOut      = "node(s) were control-plane nodes, which the pod or its namespace is labelled to avoid"
 	reasonNamespace     = "node(s) were control-plane nodes, and the scheduler hasn't yet seen the pod's namespace"
-	reasonDegraded      = "node(s) were control-plane nodes, which take no guests while one of them is down"
+	reasonDegraded      = "node(s) were control-plane nodes, which take no new pods while one of them is down"
 	reasonPressure      = "node(s) were control-plane nodes under memory, disk or PID pressure"
 	reasonAnnotation    = "node(s) were control-plane nodes with a malformed headroom annotation"
 	reasonSecurity      = "node(s) were control-plane nodes whose pod security level the pod didn't meet"

@@ -20,7 +20,7 @@ import (
 
 var podMetricsKind = &kube.Kind{
 	Example: &metricsv1beta1.PodMetrics{}, APIVersion: "metrics.k8s.io/v1beta1", Name: "PodMetrics", Resource: "pods", Namespaced: true,
-	Loss: "no guest can be named for using more than its charge",
+	Loss: "no pod can be named for using more than it counts for",
 }
 
 // redactPodMetrics drops the labels, which are a copy of the pod's.
@@ -50,7 +50,7 @@ type overUse struct {
 func (o overUse) excess() int64 { return o.used.Beyond(o.charge).Of(o.name) }
 
 func (o overUse) String() string {
-	return fmt.Sprintf("%s uses %s, and is charged %s", klog.KObj(o.pod), text.Need(o.name, o.used.Of(o.name)), text.Room(o.name, o.charge.Of(o.name)))
+	return fmt.Sprintf("%s uses %s, and counts for %s", klog.KObj(o.pod), text.Need(o.name, o.used.Of(o.name)), text.Room(o.name, o.charge.Of(o.name)))
 }
 
 // overCharge returns those of the pods that use more than their charge, furthest above it first.

@@ -13,12 +13,12 @@ import (
 var (
 	cpuLeft      = nodeGauge("berth_control_plane_headroom_left_cpu_cores", "CPU that a control-plane node can still lend.")
 	memoryLeft   = nodeGauge("berth_control_plane_headroom_left_memory_bytes", "Memory that a control-plane node can still lend.")
-	cpuLent      = nodeGauge("berth_control_plane_headroom_lent_cpu_cores", "CPU charged to the pods on a control-plane node, static pods apart.")
-	memoryLent   = nodeGauge("berth_control_plane_headroom_lent_memory_bytes", "Memory charged to the pods on a control-plane node, static pods apart.")
+	cpuLent      = nodeGauge("berth_control_plane_headroom_lent_cpu_cores", "CPU that the pods on a control-plane node count for, static pods apart.")
+	memoryLent   = nodeGauge("berth_control_plane_headroom_lent_memory_bytes", "Memory that the pods on a control-plane node count for, static pods apart.")
 	liveUsage    = nodeGauge("berth_control_plane_live_usage", "1 while a fresh metrics.k8s.io sample guards the node, 0 while the formula alone does.")
 	overflowPods = nodeGauge("berth_control_plane_overflow_pods", "Pods that are on a control-plane node because no other node had room.")
 
-	mayResizePods = &plugin.Gauge{Name: "berth_control_plane_may_cap_memory", Help: "0 while Berth lacks the right to resize pods, and so refuses guests with no memory limit."}
+	mayResizePods = &plugin.Gauge{Name: "berth_control_plane_may_cap_memory", Help: "0 while Berth lacks the right to resize pods, and so refuses pods with no memory limit."}
 )
 
 func nodeGauge(name, help string) *plugin.Gauge {

@@ -48,14 +48,14 @@ func (r *resizeRight) follow(ctx context.Context, client kubernetes.Interface, g
 			wait = reviewTimeout
 		case allowed:
 			if denied = false; r.missing.Swap(false) {
-				logger.Info("Berth may now resize pods, so it caps guests' memory")
+				logger.Info("Berth may now resize pods, so it caps their memory on control-plane nodes")
 				granted()
 			}
 		case !denied:
 			denied, wait = true, confirmInterval
 		default:
 			if wait = deniedInterval; !r.missing.Swap(true) {
-				logger.Error(nil, "Berth lacks the right to patch pods/resize, so control-plane nodes take only guests with a memory limit")
+				logger.Error(nil, "Berth lacks the right to patch pods/resize, so control-plane nodes take only pods with a memory limit")
 			}
 		}
 		select {

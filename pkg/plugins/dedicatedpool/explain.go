@@ -57,7 +57,7 @@ func required(pool *pools.Pool) plugin.Refusal {
 	return plugin.Refusal{
 		Reason: reasonConfined, Text: fmt.Sprintf("is outside pool %s, which its members are required to use", pool.Name),
 		Remedies: []plugin.Remedy{plugin.Editing(plugin.Remedy{
-			Kind: "AllowSpill", Subject: pool.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("let the members of pool %s spill to other nodes", pool.Name),
+			Kind: "AllowSpill", Subject: pool.Name, Cost: plugin.CostGiveUp, Summary: fmt.Sprintf("let the members of pool %s use other nodes", pool.Name),
 			Caution: "this holds for every member of the pool",
 		}, pool.Object, func(p *v1alpha1.DedicatedPool) { p.Spec.Placement = v1alpha1.PlacementPreferred })},
 	}
