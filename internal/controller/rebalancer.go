@@ -184,9 +184,9 @@ func (r *rebalancer) finishAndPlan(ctx context.Context, j *journal, mover *rebal
 		}
 	}
 	options := rebalance.Options{
-Max: 1, MinAge: r.MinAge, LocalData: r.DeleteLocalData, TiersOnly: r.TiersOnly,
-Unattended: true, BackedOff: j.backedOff().Union(skipped), Shifts: r.shifts,
-}
+		Max: 1, MinAge: r.MinAge, LocalData: r.DeleteLocalData, TiersOnly: r.TiersOnly,
+		Unattended: true, BackedOff: j.backedOff().Union(skipped), Shifts: r.shifts,
+	}
 	if move := r.overloads.Relieve(s, options); move != nil {
 		r.outOfPlace = true
 		return move, nil

@@ -30,7 +30,7 @@ func bound(name, node, spec, container, status string) string {
 }
 
 func warning(kind, name, reason, message string) string {
-	return object("v1", "Event", "name: e", fmt.Sprintf("type: Warning, reason: %s, message: %q, involvedObject: {kind: %s, name: %s}", reason, message, kind, name))
+	return object("v1", "Event", "name: e", fmt.Sprintf("type: Warning, reason: %s, message: %q, involvedObject: {kind: %s, name: %s, uid: %[4]s}", reason, message, kind, name))
 }
 
 const (
@@ -41,7 +41,7 @@ const (
 
 func TestPodsThatNeverStart(t *testing.T) {
 	writer := deployment(1, mounts("data"), "")
-	surging := app{kind: "DaemonSet", name: "proxy", container: hostPort, fields: "updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"}
+	surging := app{kind: "DaemonSet", name: "proxy", container: hostPort, metadata: "annotations: {deprecated.daemonset.template.generation: '2'}", fields: "updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"}
 	checkSituations(t, []situation{
 		{name: "a node without the driver", objects: []string{workers(2), csiNode("w1", "disk.csi.test"), csiNode("w2"), disk(csiSource), bound("p", "w2", mounts("data"), "", scheduled)},
 			says: patterns{`w2 does not run the CSI driver disk.csi.test`}},
@@ -69,7 +69,7 @@ func TestPodsThatNeverStart(t *testing.T) {
 		}, says: patterns{`db-0.* Terminating on w1`, `out-of-service`}},
 		{name: "a DaemonSet that surges on a host port", command: "explain ds/proxy", objects: []string{
 			workers(1), surging.String(),
-			object("v1", "Pod", "name: old, uid: old, labels: {app: proxy}, "+controlledBy("DaemonSet", "proxy"), "spec: "+podSpec("nodeName: w1", hostPort)+", status: {phase: Running, conditions: [{type: Ready, status: 'True'}]}"),
+			object("v1", "Pod", "name: old, uid: old, labels: {app: proxy, pod-template-generation: '1'}, "+controlledBy("DaemonSet", "proxy"), "spec: "+podSpec("nodeName: w1", hostPort)+", status: {phase: Running, conditions: [{type: Ready, status: 'True'}]}"),
 			object("v1", "Pod", "name: new, uid: new, labels: {app: proxy}, "+controlledBy("DaemonSet", "proxy"), "spec: "+podSpec(
 				"affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [w1]}]}]}}}", hostPort)),
 		}, says: patterns{`deadlock`, `maxSurge: 0`}},
@@ -105,7 +105,7 @@ func TestNoChangeOfAFixCanBeLeftOut(t *testing.T) {
 		fault(func() { nodeSpec = taint("team") })
 		fault(func() { podFields += "nodeSelector: {disk: nmve}, " })
 		fault(func() { container = requests("cpu: '500'") })
-		fault(func() { podFields += "schedulerName: defualt-scheduler, " })
+		fault(func() { podFields += "schedulerName: default-schedule, " })
 		objects := []string{web(podFields, container)}
 		for i, used := range random.Perm(3) {
 			name := fmt.Sprint("w", i)
@@ -157,13 +157,15 @@ func TestMovePlan(t *testing.T) {
 	const back, in = "move --to default-scheduler -A", "move --to berth -A"
 	guest, stock := deployment(1, "schedulerName: berth", requests("memory: 64Mi")), deployment(2, "", "")
 	stock.metadata = "labels: {app.kubernetes.io/managed-by: Helm}"
+	cronJob := object("batch/v1", "CronJob", "name: backup", "spec: {schedule: '@daily', jobTemplate: {spec: {template: {spec: "+
+		podSpec("restartPolicy: Never, schedulerName: berth", requests("memory: 64Mi"))+"}}}}")
 	system := app{kind: "Deployment", name: "dns", metadata: "namespace: kube-system"}
 	checkSituations(t, []situation{
 		{name: "in", command: in, fine: true, objects: []string{workers(2), stock.String(), stock.revision("new", "w1", "w2"), system.String()},
 			says: patterns{`deployment/web +its pods restart`, `managed by Helm`, `1 workload would move`}, never: patterns{`dns`}},
-		{name: "an idle CronJob", command: in, fine: true, objects: []string{workers(1), object("batch/v1", "CronJob", "name: backup", "spec: {schedule: '@daily', jobTemplate: {spec: {template: {spec: "+podSpec("restartPolicy: Never", "")+"}}}}")}, says: patterns{`cronjob/backup +its next pods go to berth`}},
+		{name: "an idle CronJob", command: back, fine: true, objects: []string{workers(1), cronJob}, says: patterns{`cronjob/backup +its next pods go to default-scheduler`}},
 		{name: "a guest would be stranded", command: back, objects: []string{master, guest.String(), guest.revision("new", "master")}, says: patterns{`stays: a pod would be left\s+Pending`}},
-		{name: "so would its next pod", command: back, objects: []string{master, guest.String()}, says: patterns{`stays: its next pod would be left\s+Pending`}},
+		{name: "so would its next pod", command: back, objects: []string{master, cronJob}, says: patterns{`stays: its next pod would be left\s+Pending`}},
 		{name: "a bare pod", command: in, objects: []string{workers(1), hog("w1", "1")}, says: patterns{`stays: a pod's scheduler is fixed`}},
 	})
 }

@@ -369,7 +369,7 @@ func TestPodsThatAreNeverCreated(t *testing.T) {
 		{name: "a webhook's refusal of a ReplicaSet", objects: []string{workers(1), pair.String(), short, event("ReplicaSet", "web-new", `admission webhook "policy" denied the request`)},
 			says: patterns{refused, `webhook "policy"`}},
 		{name: "an event that is past", fine: true, objects: []string{workers(1), pair.String(), pair.revision("new", "w1", "w1"), event("ReplicaSet", "web-new", "denied")},
-says: patterns{`No pod is Pending`}},
+			says: patterns{`No pod is Pending`}},
 		{name: "a namespace that opts in", fine: true, objects: []string{master, namespace("berth.dev/schedule: 'true'"), web("", "")}, says: patterns{`scheduler berth\) fits on master`}},
 		{name: "a member's toleration", fine: true, objects: []string{poolNode, dedicatedPool("enforcement: Warn, " + everyone), web("", "")}, says: patterns{`fits on`}},
 		{name: "an outsider's toleration", objects: []string{workers(1), poolNode, dedicatedPool("enforcement: Deny"), web("tolerations: [{operator: Exists}]", "")},

@@ -108,9 +108,9 @@ func (p *planner) useOf(pod *v1.Pod) (used rules.Amount) {
 	metrics := cluster.Get[*metricsv1beta1.PodMetrics](p.State, pod.Namespace, pod.Name)
 	switch {
 	case !p.measured:
-		return rules.RequestsOf(pod)
+		return usage.RequestsOf(pod)
 	case metrics == nil:
-		return usage.Estimate(rules.RequestsOf(pod))
+		return usage.Estimate(usage.RequestsOf(pod))
 	}
 	for _, container := range metrics.Containers {
 		used = used.Plus(rules.AmountOf(container.Usage))
@@ -207,7 +207,7 @@ type Shifts []Shift
 
 // With adds a move that has ended, and forgets those that every sample shows.
 func (s Shifts) With(move Move, replacement *v1.Pod) Shifts {
-	shift := Shift{from: move.From, to: replacement.Spec.NodeName, used: move.used, estimate: usage.Estimate(rules.RequestsOf(replacement)), at: time.Now()}
+	shift := Shift{from: move.From, to: replacement.Spec.NodeName, used: move.used, estimate: usage.Estimate(usage.RequestsOf(replacement)), at: time.Now()}
 	if move.cause == Hot {
 		shift.cooled = replacement.UID
 	}

@@ -5,9 +5,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	resourcehelper "k8s.io/component-helpers/resource"
-
-	"berth.dev/berth/internal/kube"
 )
 
 // ceiling is far above any machine, and low enough that sums over a node's pods can't overflow.
@@ -81,11 +78,6 @@ func (a Amount) PercentOf(whole Amount) float64 {
 		return 100 * float64(part) / float64(whole)
 	}
 	return max(share(a.MilliCPU, whole.MilliCPU), share(a.Memory, whole.Memory))
-}
-
-// RequestsOf returns what a pod requests in all.
-func RequestsOf(pod *v1.Pod) Amount {
-	return AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), resourcehelper.PodResourcesOptions{}))
 }
 
 // CapacityOf returns the size of the whole machine, which is what a usage sample measures.

@@ -101,7 +101,7 @@ func (a *access) update(ctx context.Context) {
 }
 
 func (a *access) check(ctx context.Context) error {
-	info, err := a.client.DiscoveryClient.ServerVersionWithContext(ctx)
+	info, err := a.client.ServerVersionWithContext(ctx)
 	if err != nil {
 		a.checked = time.Time{}
 		return unreachable(a.host, err)

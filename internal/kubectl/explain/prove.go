@@ -90,11 +90,13 @@ func (s *search) proveAll() []Fix {
 
 // roll makes the steps in memory, and follows the workload's rollout to its end.
 func (s *search) roll(steps []plugin.Remedy) *proof {
+	// Asked afterwards, a pod that the rollout has placed would pass for a sign of its scheduler.
+	wasServed := s.Unserved(s.pods[0]) == ""
 	undo := s.changeCluster(steps)
 	result, restore := rollout.Run(s.Scheduler, s.plan(steps))
 	defer undo.Then(restore)()
 	p := &proof{Result: result, steps: steps}
-	p.served = result.First == nil || has(steps, UseScheduler) || s.Unserved(result.First) == ""
+	p.served = wasServed || has(steps, UseScheduler) || result.First == nil || result.First.Spec.SchedulerName != s.pods[0].Spec.SchedulerName
 	if !p.Finished() {
 		p.further = s.further(p)
 	}

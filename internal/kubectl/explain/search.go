@@ -60,7 +60,9 @@ func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 	}
 	for _, group := range groups[:min(len(groups), maxTargets)] {
 		s.trials = 0
-		if target := s.Node(cmp.Or(workload.DaemonNode(s.pods[0]), group.Names[0])); target != nil {
+		// A reason that is put right may show a lack of room, so the group's emptiest node stands for it.
+		emptiest := slices.MinFunc(group.Names, func(a, b string) int { return cmp.Compare(len(s.Node(a).GetPods()), len(s.Node(b).GetPods())) })
+		if target := s.Node(cmp.Or(workload.DaemonNode(s.pods[0]), emptiest)); target != nil {
 			s.extend(first, target.Node())
 		}
 		for _, remedy := range advisedRemedies(group.Reasons) {

@@ -75,6 +75,7 @@ func Plan(s *simulator.Scheduler, kubectl fix.Kubectl, workloads []cluster.Objec
 		template := workload.Template(w)
 		if pod, isPod := w.(*v1.Pod); isPod {
 			template = &v1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}
+			template.Spec.NodeName = "" // Its binding set that.
 		}
 		if template == nil || !concerns(s, w, template, to) {
 			continue

@@ -5,9 +5,11 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -73,4 +75,9 @@ func placedAt(pod *v1.Pod) (placed time.Time, known bool) {
 // Estimate returns what a pod with these requests is taken to use until a sample shows it.
 func Estimate(requests rules.Amount) rules.Amount {
 	return requests.AtLeast(rules.Amount{MilliCPU: 100, Memory: 200 << 20})
+}
+
+// RequestsOf returns what a pod requests in all.
+func RequestsOf(pod *v1.Pod) rules.Amount {
+	return rules.AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), resourcehelper.PodResourcesOptions{}))
 }

@@ -38,7 +38,7 @@ func neverPreempts(pod *v1.Pod) bool {
 }
 
 // PostFilter evicts the borrowers in a member's way. With kube-scheduler's own search, this is also where they are chosen.
-func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleState, _ *v1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return nil, fwk.NewStatus(fwk.Unschedulable)

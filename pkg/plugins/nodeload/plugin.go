@@ -96,7 +96,7 @@ func (pl *nodeLoad) PreScore(_ context.Context, cycleState fwk.CycleState, pod *
 		return fwk.NewStatus(fwk.Skip)
 	}
 	pl.loads.Trim(len(samples))
-	cycleState.Write(stateKey, &state{samples, time.Now(), usage.Estimate(rules.RequestsOf(pod)), controllerOf(pod)})
+	cycleState.Write(stateKey, &state{samples, time.Now(), usage.Estimate(usage.RequestsOf(pod)), controllerOf(pod)})
 	return nil
 }
 
