@@ -77,12 +77,13 @@ test-alerts: ## Check the alert rules with promtool, which comes with Prometheus
 	promtool check rules $(CHART)/files/alerts.yaml
 	promtool test rules test/chart/testdata/alerts_test.yaml
 
-DESCHEDULER = $$(go -C hack/tools/descheduler list -m -f '{{.Dir}}' sigs.k8s.io/descheduler)
-E2E = tools=$$(hack/e2e-tools.sh) && BERTH_E2E_TOOLS=$$tools BERTH_DESCHEDULER_CHART=$(DESCHEDULER)/charts/descheduler go test -vet=off -count=1 -v -timeout 30m ./test/e2e
+E2E = tools=$$(hack/e2e-tools.sh) && BERTH_E2E_TOOLS=$$tools go test -vet=off -count=1 -v -timeout 30m ./test/e2e
 
-.PHONY: e2e bench-leak
-e2e: berth-scheduler berth-controller kube-scheduler $(TOOLS)/helm $(TOOLS)/descheduler ## Test the programs and the chart on the sandbox and on Kubernetes 1.34; pass flags in ARGS
+.PHONY: e2e e2e-descheduler bench-leak
+e2e: berth-scheduler berth-controller kube-scheduler $(TOOLS)/helm ## Test the programs and the chart on the sandbox and on Kubernetes 1.34; pass flags in ARGS
 	@$(E2E) $(ARGS)
+e2e-descheduler: berth-scheduler $(TOOLS)/helm $(TOOLS)/descheduler ## Run the real descheduler beside Berth, with its chart's default policy
+	@export BERTH_DESCHEDULER_CHART=$$(go -C hack/tools/descheduler list -m -f '{{.Dir}}' sigs.k8s.io/descheduler)/charts/descheduler && $(E2E) -run Descheduler
 bench-leak: berth-scheduler $(TOOLS)/helm ## Measure the scheduler's heap and goroutines after 20,000 pods have come and gone
 	@$(E2E) -run '^$$' -bench Leak -benchtime 1x
 

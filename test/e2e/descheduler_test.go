@@ -14,10 +14,12 @@ import (
 	"berth.dev/berth/test/expect"
 )
 
+const chartVariable = "BERTH_DESCHEDULER_CHART"
+
 // defaultPolicy writes the policy that the descheduler's own chart installs, and returns its path.
 func defaultPolicy(t *testing.T, c *harness.Cluster) string {
 	t.Helper()
-	rendered, err := c.Helm(t, "", "template", os.Getenv("BERTH_DESCHEDULER_CHART"), "--show-only=templates/configmap.yaml")
+	rendered, err := c.Helm(t, "", "template", os.Getenv(chartVariable), "--show-only=templates/configmap.yaml")
 	expect.Must(t, err)
 	var config corev1.ConfigMap
 	expect.Must(t, yaml.Unmarshal([]byte(rendered), &config))
@@ -27,6 +29,9 @@ func defaultPolicy(t *testing.T, c *harness.Cluster) string {
 }
 
 func TestDeschedulerLeavesBerthsPods(t *testing.T) {
+	if os.Getenv(chartVariable) == "" {
+		t.Skip("run it with `make e2e-descheduler`")
+	}
 	c := harness.Start(t, harness.Sandbox)
 	c.Install(t, withoutOwnPods)
 	guest, member, stray := pinned(berthPod("default", "guest", "100m"), "master"), berthPod("search", "member", "100m"), stockPod("default", "stray")
