@@ -114,6 +114,7 @@ func TestEveryWorkloadFitsTheSmallestCluster(t *testing.T) {
 				objects[0].(*v1.Namespace).Labels = map[string]string{v1.LabelMetadataName: poolName(i)}
 				c.Put(objects...)
 			}
+			c.Put(sharedClaim())
 			for i := range p.layout.running() {
 				pod := p.layout.runningPod(i)
 				pod.UID = types.UID(pod.Name)
@@ -169,7 +170,7 @@ func TestMeasure(t *testing.T) {
 
 func TestRender(t *testing.T) {
 	run := func(speed float64, most int) Measurement {
-		return Measurement{PodsPerSecond: speed, LatencyP50Seconds: 1, LatencyP99Seconds: 2, CPUMillisPerPod: 600 / speed, PeakMemoryBytes: 100 << 20, MostOnANode: most}
+		return Measurement{PodsPerSecond: speed, LatencyP50Seconds: 1, LatencyP99Seconds: 2, LastEventSeconds: 3, CPUMillisPerPod: 600 / speed, PeakMemoryBytes: 100 << 20, MostOnANode: most}
 	}
 	raced := Case{Workload: "replicas", Nodes: 100, Pods: 10, Neighbours: 200, CeilingPodsPerSecond: 500}
 	raced.summarize([]Measurement{run(110, 1), run(90, 2), run(100, 1)}, []Measurement{run(300, 1), run(300, 1)})
@@ -177,11 +178,11 @@ func TestRender(t *testing.T) {
 	const want = `Berth against <stock>\x1b[31m, on linux/amd64 with 2 CPUs
 
 replicas, 100 nodes, 10 pods, beside 200 running
-              PODS/S   NOISE   OF CEILING   P50      P99      CPU PER POD   PEAK MEMORY   MOST ON A NODE   ZONE SKEW
+              PODS/S   NOISE   OF CEILING   P50      P99      LAST EVENT   CPU PER POD   PEAK MEMORY   MOST ON A NODE   ZONE SKEW
   bind only   500              100%
-  stock       100      20%     20%          1.00 s   2.00 s   6.00 ms       100 MiB       2                0
-  berth       300      0%      60%          1.00 s   2.00 s   2.00 ms       100 MiB       1                0
-  ratio       3.00×                         1.00×~   1.00×~   0.33×         1.00×~
+  stock       100      20%     20%          1.00 s   2.00 s   3.00 s       6.00 ms       100 MiB       2                0
+  berth       300      0%      60%          1.00 s   2.00 s   3.00 s       2.00 ms       100 MiB       1                0
+  ratio       3.00×                         1.00×~   1.00×~   1.00×~       0.33×         1.00×~
 
 ~ marks a ratio within the noise: the schedulers differ by no more than one's own runs do.
 `

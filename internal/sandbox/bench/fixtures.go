@@ -21,25 +21,31 @@ import (
 
 const claimName = "bench-shared"
 
-// createClaim makes the bound claim that the workload "claims" mounts.
-func (t *track) createClaim(ctx context.Context) error {
-	core, size := t.cluster.Client.CoreV1(), v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
-	modes := []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
-	_, err := core.PersistentVolumes().Create(ctx, &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: claimName}, Spec: v1.PersistentVolumeSpec{
-		Capacity: size, AccessModes: modes, PersistentVolumeSource: v1.PersistentVolumeSource{NFS: &v1.NFSVolumeSource{Server: "nfs.invalid", Path: "/"}},
-	}}, metav1.CreateOptions{})
-	if err != nil {
-		return err
-	}
-	claim, err := core.PersistentVolumeClaims(metav1.NamespaceDefault).Create(ctx, &v1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: claimName, Annotations: map[string]string{volume.AnnBindCompleted: "yes"}},
+// sharedClaim returns the bound claim that the workload "claims" mounts, and its volume.
+func sharedClaim() (*v1.PersistentVolumeClaim, *v1.PersistentVolume) {
+	size, modes := v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}, []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
+	claim := &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: claimName, Annotations: map[string]string{volume.AnnBindCompleted: "yes"}},
 		Spec:       v1.PersistentVolumeClaimSpec{AccessModes: modes, VolumeName: claimName, Resources: v1.VolumeResourceRequirements{Requests: size}},
-	}, metav1.CreateOptions{})
+		Status:     v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound},
+	}
+	return claim, &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: claimName}, Spec: v1.PersistentVolumeSpec{
+		Capacity: size, AccessModes: modes, PersistentVolumeSource: v1.PersistentVolumeSource{NFS: &v1.NFSVolumeSource{Server: "nfs.invalid", Path: "/"}},
+	}}
+}
+
+func (t *track) createClaim(ctx context.Context) error {
+	core := t.cluster.Client.CoreV1()
+	claim, disk := sharedClaim()
+	if _, err := core.PersistentVolumes().Create(ctx, disk, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	stored, err := core.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{})
 	if err != nil {
 		return err
 	}
-	claim.Status.Phase = v1.ClaimBound
-	_, err = core.PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, claim, metav1.UpdateOptions{})
+	stored.Status = claim.Status
+	_, err = core.PersistentVolumeClaims(claim.Namespace).UpdateStatus(ctx, stored, metav1.UpdateOptions{})
 	return err
 }
 

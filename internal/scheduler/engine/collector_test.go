@@ -29,11 +29,11 @@ berth_control_plane_headroom_left_cpu_cores{node="m",profile="berth"} 2
 # TYPE berth_control_plane_headroom_left_memory_bytes gauge
 berth_control_plane_headroom_left_memory_bytes{node="busy",profile="berth"} 7516192768
 berth_control_plane_headroom_left_memory_bytes{node="m",profile="berth"} 6442450944
-# HELP berth_control_plane_headroom_lent_cpu_cores [ALPHA] CPU charged to the pods on a control-plane node, static pods apart.
+# HELP berth_control_plane_headroom_lent_cpu_cores [ALPHA] CPU that the pods on a control-plane node count for, static pods apart.
 # TYPE berth_control_plane_headroom_lent_cpu_cores gauge
 berth_control_plane_headroom_lent_cpu_cores{node="busy",profile="berth"} 0
 berth_control_plane_headroom_lent_cpu_cores{node="m",profile="berth"} 0.7
-# HELP berth_control_plane_headroom_lent_memory_bytes [ALPHA] Memory charged to the pods on a control-plane node, static pods apart.
+# HELP berth_control_plane_headroom_lent_memory_bytes [ALPHA] Memory that the pods on a control-plane node count for, static pods apart.
 # TYPE berth_control_plane_headroom_lent_memory_bytes gauge
 berth_control_plane_headroom_lent_memory_bytes{node="busy",profile="berth"} 0
 berth_control_plane_headroom_lent_memory_bytes{node="m",profile="berth"} 1073741824
@@ -41,7 +41,7 @@ berth_control_plane_headroom_lent_memory_bytes{node="m",profile="berth"} 1073741
 # TYPE berth_control_plane_live_usage gauge
 berth_control_plane_live_usage{node="busy",profile="berth"} 1
 berth_control_plane_live_usage{node="m",profile="berth"} 0
-# HELP berth_control_plane_may_cap_memory [ALPHA] 0 while Berth lacks the right to resize pods, and so refuses guests with no memory limit.
+# HELP berth_control_plane_may_cap_memory [ALPHA] 0 while Berth lacks the right to resize pods, and so refuses pods with no memory limit.
 # TYPE berth_control_plane_may_cap_memory gauge
 berth_control_plane_may_cap_memory{profile="berth"} 1
 # HELP berth_control_plane_overflow_pods [ALPHA] Pods that are on a control-plane node because no other node had room.
