@@ -179,7 +179,7 @@ func TestVersion(t *testing.T) {
 
 func TestBrokenFileStartsNothing(t *testing.T) {
 	start(t, "a: 1\n\tb: 2\n", "up", "-f", "-", "-f", "missing.yaml").finish(t, 1,
-		"error: stdin:2: bad YAML: found a tab character that violates indentation\nerror: missing.yaml: no such file or directory\n")
+		"error: stdin: bad YAML: yaml: line 2: found a tab character that violates indentation\nerror: missing.yaml: no such file or directory\n")
 }
 
 func TestBuiltInStockScheduler(t *testing.T) {

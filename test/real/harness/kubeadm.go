@@ -33,7 +33,7 @@ func (c *Cluster) bootstrap(t testing.TB) {
 	c.loadComponent(t, "kube-controller-manager")
 	if c.OnlyScheduler {
 		master.loadBerth(t)
-		patch, err := os.ReadFile(chart.Path(t, "manifests/only-scheduler/kube-scheduler.yaml"))
+		patch, err := os.ReadFile(chart.Path(t, "manifests/only-scheduler/kube-scheduler+json.yaml"))
 		expect.Must(t, err)
 		master.WriteFile(t, schedulerPatch, string(patch))
 	} else {
