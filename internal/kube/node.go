@@ -72,3 +72,6 @@ func CompleteNode(node *corev1.Node) *corev1.Node {
 	}
 	return node
 }
+
+// IsOpen reports whether the node is neither cordoned nor known to be down.
+func IsOpen(node *corev1.Node) bool { return !node.Spec.Unschedulable && !IsNotReady(node) }

@@ -42,11 +42,12 @@ func (b *base) scheduler(ctx context.Context) (*simulator.Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
+	workload.Admit(state)
 	return b.schedulerOn(ctx, state)
 }
 
+// schedulerOn takes a state that has been admitted.
 func (b *base) schedulerOn(ctx context.Context, state *cluster.State) (*simulator.Scheduler, error) {
-	workload.Admit(state)
 	scheduler, err := simulator.New(ctx, state)
 	b.disclose(state)
 	return scheduler, err

@@ -69,8 +69,7 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 		o.disclose(state)
 		return err
 	}
-	scheduler, err := simulator.New(ctx, state)
-	o.disclose(state)
+	scheduler, err := o.schedulerOn(ctx, state)
 	if err != nil {
 		return err
 	}

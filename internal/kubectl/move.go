@@ -71,8 +71,8 @@ func (o *moveOptions) run(ctx context.Context, args []string) error {
 	if workload.Admit(state); !state.Observed {
 		workload.AddMissing(state, nil)
 	}
-	s, err := simulator.New(ctx, state)
-	if o.disclose(state); err != nil {
+	s, err := o.schedulerOn(ctx, state)
+	if err != nil {
 		return err
 	}
 	if err := o.checkScheduler(s); err != nil {

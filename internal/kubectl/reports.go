@@ -56,8 +56,8 @@ audit's serious findings, and what Berth would gain. Berth need not be installed
 		}
 		workload.Admit(state)
 		workload.AddMissing(state, nil)
-		scheduler, err := simulator.New(ctx, state)
-		if b.disclose(state); err != nil {
+		scheduler, err := b.schedulerOn(ctx, state)
+		if err != nil {
 			return err
 		}
 		items := check.Run(scheduler, b.kubectl())

@@ -31,13 +31,13 @@ const (
 // evens reports whether a pod may be moved within its tier. By hand, that goes for kube-scheduler's pods too.
 func (p *planner) evens(pod *v1.Pod) bool {
 	name := pod.Spec.SchedulerName
-	return p.movable(pod) && controllerUID(pod) != "" && (p.IsBerth(name) || (!p.Unattended && name == v1.DefaultSchedulerName))
+	return p.movable(pod) && kube.ControllerUID(pod) != "" && (p.IsBerth(name) || (!p.Unattended && name == v1.DefaultSchedulerName))
 }
 
 // fellowsOn counts the replicas of the pod's controller on a node.
 func fellowsOn(info fwk.NodeInfo, controller types.UID) (count int) {
 	for _, resident := range info.GetPods() {
-		if pod := resident.GetPod(); controllerUID(pod) == controller && pod.DeletionTimestamp == nil {
+		if pod := resident.GetPod(); kube.ControllerUID(pod) == controller && pod.DeletionTimestamp == nil {
 			count++
 		}
 	}
@@ -48,15 +48,15 @@ func fellowsOn(info fwk.NodeInfo, controller types.UID) (count int) {
 func (p *planner) crowded() []Move {
 	counts, open := map[types.UID]map[string]int{}, 0
 	for _, info := range p.Nodes() {
-		if node := info.Node(); !node.Spec.Unschedulable && !kube.IsNotReady(node) {
+		if kube.IsOpen(info.Node()) {
 			open++
 		}
 		for _, resident := range info.GetPods() {
-			if pod := resident.GetPod(); len(p.replicas[controllerUID(pod)]) > 1 && pod.DeletionTimestamp == nil {
-				if counts[controllerUID(pod)] == nil {
-					counts[controllerUID(pod)] = map[string]int{}
+			if pod := resident.GetPod(); len(p.replicas[kube.ControllerUID(pod)]) > 1 && pod.DeletionTimestamp == nil {
+				if counts[kube.ControllerUID(pod)] == nil {
+					counts[kube.ControllerUID(pod)] = map[string]int{}
 				}
-				counts[controllerUID(pod)][info.Node().Name]++
+				counts[kube.ControllerUID(pod)][info.Node().Name]++
 			}
 		}
 	}
@@ -69,7 +69,7 @@ func (p *planner) crowded() []Move {
 	var moves []Move
 	for _, info := range p.Nodes() {
 		for _, pod := range p.OrdinaryPods(info) {
-			if count := counts[controllerUID(pod)][info.Node().Name]; count >= fewest[controllerUID(pod)]+2 && p.evens(pod) {
+			if count := counts[kube.ControllerUID(pod)][info.Node().Name]; count >= fewest[kube.ControllerUID(pod)]+2 && p.evens(pod) {
 				moves = append(moves, p.newMove(pod, info.Node(), Crowded, "shares its node with other replicas"))
 			}
 		}
@@ -141,7 +141,8 @@ func (p *planner) hot() []Move {
 			return most
 		}
 		for _, pod := range p.OrdinaryPods(info) {
-			if relief[pod] = share(p.useOf(pod)); relief[pod] >= leastRelief && p.evens(pod) && !p.cooled(pod) && p.mayCool(info.Node().Name, p.useOf(pod)) {
+			used := p.useOf(pod)
+			if relief[pod] = share(used); relief[pod] >= leastRelief && p.evens(pod) && !p.cooled(pod) && p.mayCool(info.Node().Name, used) {
 				moves = append(moves, p.newMove(pod, info.Node(), Hot, why))
 			}
 		}
@@ -154,7 +155,7 @@ func (p *planner) hot() []Move {
 func (p *planner) mayCool(node string, used rules.Amount) bool {
 	if p.coolest == nil {
 		for _, info := range p.Nodes() {
-			if h, known := p.heatOf(info); known && !p.ControlPlane.Has(info.Node()) && !info.Node().Spec.Unschedulable && !kube.IsNotReady(info.Node()) {
+			if h, known := p.heatOf(info); known && !p.ControlPlane.Has(info.Node()) && kube.IsOpen(info.Node()) {
 				p.coolest = append(p.coolest, h)
 			}
 		}
@@ -183,7 +184,7 @@ func (p *planner) evensOut(move Move, node string) bool {
 	if p.Ranking(move.pod).Tier(to.Node()) > move.fromTier {
 		return false
 	}
-	fewer := fellowsOn(from, controllerUID(move.pod)) - fellowsOn(to, controllerUID(move.pod))
+	fewer := fellowsOn(from, kube.ControllerUID(move.pod)) - fellowsOn(to, kube.ControllerUID(move.pod))
 	if move.cause == Crowded {
 		return fewer >= 2
 	}

@@ -81,7 +81,7 @@ func referenceTo(object cluster.Object) v1.ObjectReference {
 func (m *Mover) Prepare(ctx context.Context, move Move) (Record, error) {
 	record := Record{
 		Pod: referenceTo(move.pod), Workload: referenceTo(move.owner), Cause: move.cause, From: move.From, FromTier: move.fromTier, To: move.To,
-		Restart: move.restart != nil, Selector: selectorOf(move.owner), Controller: controllerUID(move.pod),
+		Restart: move.restart != nil, Selector: selectorOf(move.owner), Controller: kube.ControllerUID(move.pod),
 	}
 	replicas, err := m.replicas(ctx, record)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -53,7 +54,7 @@ func (p *planner) judge(move *Move, victims []*v1.Pod) {
 		why := protected(victim)
 		if why == "" && p.Unattended {
 			_, why = p.obstacle(new(p.newMove(victim, p.Node(victim.Spec.NodeName).Node(), Outsider, "")))
-			if why == "" && slices.ContainsFunc(victims[:i], func(other *v1.Pod) bool { return controllerUID(other) == controllerUID(victim) }) {
+			if why == "" && slices.ContainsFunc(victims[:i], func(other *v1.Pod) bool { return kube.ControllerUID(other) == kube.ControllerUID(victim) }) {
 				why = "another replica of its workload would go too"
 			}
 		}
@@ -92,7 +93,7 @@ func (p *planner) obstacle(move *Move) (Reason, string) {
 	if p.BackedOff.Has(move.owner.GetUID()) {
 		return BackedOff, "the last move of its workload did not help"
 	}
-	if why := unavailable(*move, p.replicas[controllerUID(pod)], p.Unattended); why != "" {
+	if why := unavailable(*move, p.replicas[kube.ControllerUID(pod)], p.Unattended); why != "" {
 		return Needed, why
 	}
 	if eviction := p.JudgeEviction(pod); len(eviction.Refusing) > 1 || (!eviction.Allowed() && (p.held == nil || p.held.Has(pod.UID))) {

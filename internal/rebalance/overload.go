@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/workload"
@@ -79,7 +80,7 @@ func (p *planner) relieve(node *v1.Node, overload *plugin.Overload) *Move {
 		// An eviction helps even if the replacement must wait. A rolling restart would then keep the old pod. A workload
 		// is left alone after one such move.
 		if move.Obstacle != "" || (move.To == "" && move.restart != nil) ||
-			slices.ContainsFunc(going, func(other *v1.Pod) bool { return controllerUID(other) == controllerUID(pod) }) {
+			slices.ContainsFunc(going, func(other *v1.Pod) bool { return kube.ControllerUID(other) == kube.ControllerUID(pod) }) {
 			continue
 		}
 		if first, going = cmp.Or(first, &move), append(going, pod); overload.EndedBy(going) {

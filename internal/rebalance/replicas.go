@@ -6,27 +6,20 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 )
 
-func controllerUID(pod *v1.Pod) types.UID {
-	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {
-		return ref.UID
-	}
-	return ""
-}
-
 func replicasByController(state *cluster.State) map[types.UID][]*v1.Pod {
 	replicas := map[types.UID][]*v1.Pod{}
 	for _, pod := range cluster.All[*v1.Pod](state) {
-		if uid := controllerUID(pod); uid != "" && !podutil.IsPodTerminal(pod) {
+		if uid := kube.ControllerUID(pod); uid != "" && !podutil.IsPodTerminal(pod) {
 			replicas[uid] = append(replicas[uid], pod)
 		}
 	}
@@ -69,7 +62,7 @@ func unavailable(move Move, replicas []*v1.Pod, unattended bool) string {
 
 // chooseMethod spares a workload's last replica an eviction if it can, and otherwise warns of it.
 func (p *planner) chooseMethod(move *Move) {
-	replicas := p.replicas[controllerUID(move.pod)]
+	replicas := p.replicas[kube.ControllerUID(move.pod)]
 	if !isLast(move.pod, replicas) {
 		return
 	}

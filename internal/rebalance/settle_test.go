@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
@@ -108,9 +109,9 @@ func (w *world) covered(budget *policyv1.PodDisruptionBudget) int {
 // checkHarmless holds the pods that one move takes down to what the loop promises. before is the cluster as the move began.
 func (w *world) checkHarmless(before *cluster.State, gone []*v1.Pod) {
 	for _, pod := range gone {
-		lost := len(slices.DeleteFunc(slices.Clone(gone), func(other *v1.Pod) bool { return controllerUID(other) != controllerUID(pod) }))
+		lost := len(slices.DeleteFunc(slices.Clone(gone), func(other *v1.Pod) bool { return kube.ControllerUID(other) != kube.ControllerUID(pod) }))
 		ready := len(cluster.Where(before, func(other *v1.Pod) bool {
-			return controllerUID(other) == controllerUID(pod) && other.Spec.NodeName != "" && isReady(other)
+			return kube.ControllerUID(other) == kube.ControllerUID(pod) && other.Spec.NodeName != "" && isReady(other)
 		}))
 		budget := cluster.Get[*policyv1.PodDisruptionBudget](before, pod.Namespace, pod.Labels["app"])
 		switch left := ready - lost; {
@@ -216,7 +217,7 @@ func TestReclaimingAndRebalancingSettle(t *testing.T) {
 					for _, set := range cluster.All[*appsv1.ReplicaSet](w.State) {
 						goes[set.UID] = w.random.IntN(3) == 0
 					}
-					for _, pod := range cluster.Where(w.State, func(pod *v1.Pod) bool { return goes[controllerUID(pod)] || w.random.IntN(20) == 0 }) {
+					for _, pod := range cluster.Where(w.State, func(pod *v1.Pod) bool { return goes[kube.ControllerUID(pod)] || w.random.IntN(20) == 0 }) {
 						w.Remove(pod)
 					}
 				}

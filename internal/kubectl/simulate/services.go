@@ -135,7 +135,7 @@ func Evacuate(s *simulator.Scheduler, also ...*v1.Node) {
 // LargestWorker returns the Ready worker with the most memory, and then the most CPU, or nil.
 func LargestWorker(s *simulator.Scheduler) *v1.Node {
 	workers := cluster.Where(s.State, func(node *v1.Node) bool {
-		return !s.ControlPlane.Has(node) && !kube.IsNotReady(node) && !node.Spec.Unschedulable
+		return !s.ControlPlane.Has(node) && kube.IsOpen(node)
 	})
 	if len(workers) == 0 {
 		return nil

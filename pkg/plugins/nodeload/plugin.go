@@ -8,13 +8,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	nodeutil "k8s.io/component-helpers/node/util"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/usage"
 	"berth.dev/berth/internal/rules"
@@ -77,16 +77,9 @@ type state struct {
 
 func (s *state) Clone() fwk.StateData { return s }
 
-func controllerOf(pod *v1.Pod) types.UID {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		return owner.UID
-	}
-	return ""
-}
-
 // SignPod leaves the pod's requests to NodeResourcesFit and ControlPlaneHeadroom, which sign them.
 func (*nodeLoad) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fwk.Status) {
-	return []fwk.SignFragment{{Key: "berth.dev/Controller", Value: controllerOf(pod)}}, nil
+	return []fwk.SignFragment{{Key: "berth.dev/Controller", Value: kube.ControllerUID(pod)}}, nil
 }
 
 func (pl *nodeLoad) PreScore(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
@@ -96,7 +89,7 @@ func (pl *nodeLoad) PreScore(_ context.Context, cycleState fwk.CycleState, pod *
 		return fwk.NewStatus(fwk.Skip)
 	}
 	pl.loads.Trim(len(samples))
-	cycleState.Write(stateKey, &state{samples, time.Now(), usage.Estimate(usage.RequestsOf(pod)), controllerOf(pod)})
+	cycleState.Write(stateKey, &state{samples, time.Now(), usage.Estimate(usage.RequestsOf(pod)), kube.ControllerUID(pod)})
 	return nil
 }
 
@@ -125,7 +118,7 @@ func (pl *nodeLoad) loadOf(info fwk.NodeInfo, samples usage.Samples, now time.Ti
 				requests := resident.CalculateResource().Resource
 				l.used = l.used.Plus(usage.Estimate(rules.NewAmount(requests.GetMilliCPU(), requests.GetMemory())))
 			}
-			if controller := controllerOf(pod); controller != "" && pod.DeletionTimestamp == nil && !slices.Contains(l.controllers, controller) {
+			if controller := kube.ControllerUID(pod); controller != "" && pod.DeletionTimestamp == nil && !slices.Contains(l.controllers, controller) {
 				l.controllers = append(l.controllers, controller)
 			}
 		}
