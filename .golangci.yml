@@ -52,6 +52,11 @@ linters:
           - berth.dev/berth/pkg/apis
           deny:
           - {pkg: berth.dev/berth, desc: a plugin knows no program and no other plugin}
+        guard:
+          files: ["**/internal/guard/**", "!$test"]
+          deny:
+          - {pkg: berth.dev/berth, desc: the guard stays small}
+          - {pkg: k8s.io/kubernetes, desc: the guard stays small}
         admission:
           files: ["**/internal/admission/**", "!$test"]
           list-mode: lax

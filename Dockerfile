@@ -9,16 +9,16 @@ ARG VERSION
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
-    GOOS=linux GOARCH=$TARGETARCH make berth-scheduler berth-controller BIN=/out ${VERSION:+VERSION=$VERSION}
+    GOOS=linux GOARCH=$TARGETARCH make berth-scheduler berth-guard berth-controller BIN=/out ${VERSION:+VERSION=$VERSION}
 # Under this name it is the cluster's only scheduler, so the image can stand in for kube-scheduler's.
 RUN mkdir /links && ln -s /berth-scheduler /links/kube-scheduler
 
 # The programs are static, and trust only the cluster's own CA, so they need no other file.
 FROM scratch
 LABEL org.opencontainers.image.title="Berth" \
-      org.opencontainers.image.description="A second Kubernetes scheduler, and its optional controller" \
+      org.opencontainers.image.description="A second Kubernetes scheduler, with its guard and its optional controller" \
       org.opencontainers.image.licenses="Apache-2.0"
-COPY --from=build /out/berth-scheduler /out/berth-controller /src/LICENSE /
+COPY --from=build /out/berth-scheduler /out/berth-guard /out/berth-controller /src/LICENSE /
 COPY --from=build /links/ /usr/local/bin/
 ENV PATH=/usr/local/bin
 # A number, because a kubelet can't check a name against runAsNonRoot.

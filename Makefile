@@ -2,7 +2,7 @@
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
 
-VERSION ?= 0.2.0
+VERSION ?= 0.3.0
 KUBERNETES := $(shell awk '$$1 == "k8s.io/kubernetes" {print $$2}' go.mod)
 LDFLAGS := -s -w -X berth.dev/berth/internal/version.berth=v$(VERSION) -X k8s.io/component-base/version.gitVersion=$(KUBERNETES)
 PROGRAMS := $(notdir $(wildcard cmd/*))
@@ -50,7 +50,7 @@ IMAGE_ARCHIVE ?= dist/berth-image.tar
 .PHONY: image-archive
 image-archive: ## Build the image IMAGE for ARCHITECTURES with Go alone, as the OCI archive dist/berth-image.tar
 	@for arch in $(ARCHITECTURES); do \
-		GOOS=linux GOARCH=$$arch $(MAKE) --no-print-directory berth-scheduler berth-controller BIN="$(BIN)/linux-$$arch" || exit; \
+		GOOS=linux GOARCH=$$arch $(MAKE) --no-print-directory berth-scheduler berth-guard berth-controller BIN="$(BIN)/linux-$$arch" || exit; \
 	done
 	@go run -ldflags '-s -w' ./hack/imagearchive "$(IMAGE_ARCHIVE)" "$(IMAGE)" "$(BIN)" $(ARCHITECTURES)
 
@@ -90,16 +90,18 @@ bench-leak: berth-scheduler $(TOOLS)/helm ## Measure the scheduler's heap and go
 REAL = kubernetes=$$(hack/e2e-tools.sh) && tools=$$(hack/real-tools.sh) && BERTH_E2E_TOOLS=$$kubernetes BERTH_REAL_TOOLS=$$tools \
 	go test -vet=off -count=1 -v -parallel 8 -timeout 30m -exec '"$(TOOLS)/rig" isolate' ./test/real
 
-.PHONY: check-real real-image test-real bench-real
+.PHONY: check-real real-image test-real test-cgroup2 bench-real
 check-real: ## Say why this host can't run real nodes, if it can't
 	@go build -ldflags '-s -w' -o $(TOOLS)/rig ./test/real/rig
 	@$(TOOLS)/rig isolate $(TOOLS)/rig check
 real-image:
 	@$(MAKE) --no-print-directory image-archive ARCHITECTURES=$$(go env GOARCH) IMAGE_ARCHIVE=bin/berth-image.tar
 test-real: check-real real-image kubectl-berth $(TOOLS)/helm $(TOOLS)/metrics-server ## Test the image on real kubelets, as root on Linux; pass flags in ARGS
-	@$(REAL) $(ARGS)
-bench-real: check-real real-image $(TOOLS)/helm ## Measure the slowest API write beside a rogue guest, with and without the memory cap
-	@$(REAL) -run '^$$' -bench RogueGuest -benchtime 1x $(ARGS)
+	@$(REAL) -skip CgroupV2 $(ARGS)
+test-cgroup2: check-real real-image kubectl-berth $(TOOLS)/helm ## Test the guard on a cgroup v2 node under qemu, as root on Debian
+	@BERTH_VM_TOOLS=$$(hack/vm-tools.sh) && export BERTH_VM_TOOLS && $(REAL) -run CgroupV2 $(ARGS)
+bench-real: check-real real-image $(TOOLS)/helm ## Measure the slowest API write beside a leak, with and without the guard, and what the guard costs when idle
+	@$(REAL) -run '^$$' -bench . -benchtime 1x $(ARGS)
 
 .PHONY: bench bench-plugins bench-perf
 bench: berth-sandbox berth-scheduler kube-scheduler ## Race the stock scheduler against Berth; pass flags in ARGS

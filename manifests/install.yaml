@@ -16,7 +16,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 value: 1000000000
 description: Berth's own pods, so that the pods they place can't preempt them.
 
@@ -30,7 +30,19 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
+
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: berth-guard
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: guard
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.3.0"
 
 ---
 apiVersion: v1
@@ -42,7 +54,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 
 ---
 apiVersion: v1
@@ -54,7 +66,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   config.yaml: |
     apiVersion: kubescheduler.config.k8s.io/v1
@@ -81,7 +93,7 @@ metadata:
     app.kubernetes.io/component: crd
     app.kubernetes.io/instance: berth
     app.kubernetes.io/name: berth
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: dedicatedpools.berth.dev
 spec:
   group: berth.dev
@@ -866,7 +878,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Report each pool's status. Probing a policy is a dry run of the same write.
   - apiGroups: [""]
@@ -891,12 +903,30 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: berth-guard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: guard
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.3.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: berth-metrics-reader
   labels:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
@@ -910,7 +940,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # What the in-tree plugins read.
   - apiGroups: [""]
@@ -956,12 +986,6 @@ rules:
     - nodes
     verbs:
     - list
-  - apiGroups:
-    - ""
-    resources:
-    - pods/resize
-    verbs:
-    - patch
   - apiGroups:
     - cilium.io
     resources:
@@ -1021,7 +1045,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Add the toleration for a lifted taint.
   - apiGroups: [""]
@@ -1037,10 +1061,24 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-controller}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: "berth-system"}
+
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-guard
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: guard
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.3.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-guard}
+subjects:
+  - {kind: ServiceAccount, name: berth-guard, namespace: kube-system}
 
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1051,7 +1089,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-scheduler}
 subjects:
   - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}
@@ -1066,7 +1104,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Leader election, which announces a new leader with an event. RBAC can't limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -1090,7 +1128,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC can't limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -1111,7 +1149,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: "berth-system"}
@@ -1126,7 +1164,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-scheduler}
 subjects:
   - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}
@@ -1141,7 +1179,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   selector:
@@ -1160,7 +1198,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   clusterIP: None
   # A replica that is not ready is the one whose metrics are wanted.
@@ -1172,6 +1210,97 @@ spec:
     - {name: https, port: 10259, targetPort: https}
 
 ---
+# It is in kube-system because it needs a hostPath, and because Berth believes a guard only there.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: berth-guard
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: berth
+    app.kubernetes.io/component: guard
+    app.kubernetes.io/instance: "berth"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: berth
+      app.kubernetes.io/component: guard
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: berth
+        app.kubernetes.io/component: guard
+        app.kubernetes.io/instance: "berth"
+        app.kubernetes.io/version: "0.3.0"
+    spec:
+      serviceAccountName: berth-guard
+      priorityClassName: system-node-critical
+      # It then needs no pod IP. It listens on no port.
+      hostNetwork: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: "node-role.kubernetes.io/control-plane", operator: Exists}
+              - matchExpressions:
+                  - {key: "node-role.kubernetes.io/master", operator: Exists}
+              - matchExpressions:
+                  - {key: "node-role.kubernetes.io/controlplane", operator: Exists}
+              - matchExpressions:
+                  - {key: "node-role.kubernetes.io/etcd", operator: Exists}
+              - matchExpressions:
+                  - {key: "node.kubernetes.io/microk8s-controlplane", operator: Exists}
+              - matchExpressions:
+                  - {key: "node.k0sproject.io/role", operator: In, values: ["control-plane"]}
+      tolerations:
+        - operator: Exists
+      securityContext:
+        # The cgroup files belong to root, and SELinux keeps an ordinary container from writing them.
+        runAsUser: 0
+        seLinuxOptions:
+          type: "spc_t"
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: guard
+          image: "localhost/berth:0.3.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          command: [/berth-guard]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.uid}
+          # After its start, a guard that can't set a limit exits. A readiness probe would cost more than the guard does.
+          startupProbe:
+            exec:
+              command: [/berth-guard, --check]
+            periodSeconds: 2
+            timeoutSeconds: 30
+            failureThreshold: 15
+          resources:
+            requests:
+              cpu: 50m
+              memory: 32Mi
+          volumeMounts:
+            - {name: cgroup, mountPath: /host/cgroup}
+      volumes:
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -1181,7 +1310,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 1
   selector:
@@ -1194,7 +1323,7 @@ spec:
         app.kubernetes.io/name: berth
         app.kubernetes.io/component: controller
         app.kubernetes.io/instance: "berth"
-        app.kubernetes.io/version: "0.2.0"
+        app.kubernetes.io/version: "0.3.0"
     spec:
       serviceAccountName: berth-controller
       schedulerName: default-scheduler
@@ -1235,7 +1364,7 @@ spec:
                     app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: "localhost/berth:0.2.0"
+          image: "localhost/berth:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -1276,7 +1405,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 1
   # An old pod goes only once a new one is ready, so a rollout that fails leaves a scheduler running.
@@ -1293,7 +1422,7 @@ spec:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/instance: berth
         app.kubernetes.io/name: berth
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         checksum/config: 63eef79cfb78c38c1731ea27a88b5b0fbab11f800d57da194cb7f878392b2c92
     spec:
@@ -1336,7 +1465,7 @@ spec:
                     app.kubernetes.io/component: scheduler
       containers:
         - name: scheduler
-          image: "localhost/berth:0.2.0"
+          image: "localhost/berth:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -1385,7 +1514,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 100
@@ -1405,7 +1534,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 800
@@ -1427,7 +1556,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 100
@@ -1447,7 +1576,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 800
@@ -1469,7 +1598,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   matchConditions:
   - name: from-the-scheduler
@@ -1515,7 +1644,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec: {policyName: berth-tolerations, validationActions: [Deny]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1527,7 +1656,7 @@ metadata:
     app.kubernetes.io/name: berth
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: "berth"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-tolerations}
 subjects:
   - {kind: ServiceAccount, name: berth-scheduler, namespace: "berth-system"}

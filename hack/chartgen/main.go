@@ -17,6 +17,7 @@ import (
 
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/plugin"
+	berthrules "berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/simulator/cluster"
 )
@@ -32,6 +33,7 @@ func main() {
 	}
 	write("plugin-rules.yaml", "What Berth's plugins read and write.", must(yaml.Marshal(pluginRules())))
 	write("rebalance-rules.yaml", "What the rebalance loop reads to make a plan.", must(yaml.Marshal(rebalanceRules())))
+	write("control-plane-labels.yaml", "The labels of control-plane nodes, unless the scheduler's args name others.", must(yaml.Marshal(berthrules.DefaultControlPlane().Labels)))
 	write("schedule-all.yaml", "The policy for scheduleAllNamespaces.", must(yaml.Marshal(admission.OptInAll())))
 }
 

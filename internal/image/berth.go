@@ -12,6 +12,7 @@ func Berth(architecture, binDir, licenseFile string) Image {
 		Architecture: architecture,
 		Files: map[string]string{
 			"/berth-scheduler":  filepath.Join(binDir, "berth-scheduler"),
+			"/berth-guard":      filepath.Join(binDir, "berth-guard"),
 			"/berth-controller": filepath.Join(binDir, "berth-controller"),
 			"/LICENSE":          licenseFile,
 		},
@@ -23,7 +24,7 @@ func Berth(architecture, binDir, licenseFile string) Image {
 			User:       "65532:65532",
 			Labels: map[string]string{
 				"org.opencontainers.image.title":       "Berth",
-				"org.opencontainers.image.description": "A second Kubernetes scheduler, and its optional controller",
+				"org.opencontainers.image.description": "A second Kubernetes scheduler, with its guard and its optional controller",
 				"org.opencontainers.image.licenses":    "Apache-2.0",
 			},
 		},

@@ -34,7 +34,7 @@ type Image struct {
 
 // Archive is one name for the images of several architectures.
 type Archive struct {
-	// Tag is the whole name, such as localhost/berth:0.2.0.
+	// Tag is the whole name, such as localhost/berth:0.3.0.
 	Tag    string
 	Images []Image
 	// Uncompressed saves time where the archive never leaves the machine.

@@ -57,7 +57,7 @@ func entries(t *testing.T, r io.Reader) iter.Seq2[*tar.Header, []byte] {
 
 func TestWrite(t *testing.T) {
 	dir := t.TempDir()
-	for name, mode := range map[string]fs.FileMode{"berth-scheduler": 0o700, "berth-controller": 0o755, "LICENSE": 0o600} {
+	for name, mode := range map[string]fs.FileMode{"berth-scheduler": 0o700, "berth-controller": 0o755, "berth-guard": 0o755, "LICENSE": 0o600} {
 		expect.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("the "+name), mode))
 	}
 	license := filepath.Join(dir, "LICENSE")
@@ -93,6 +93,7 @@ func TestWrite(t *testing.T) {
 		"docker.io/example/berth:1", "linux/amd64", "linux/arm64",
 		"LICENSE 644 the LICENSE",
 		"berth-controller 755 the berth-controller",
+		"berth-guard 755 the berth-guard",
 		"berth-scheduler 755 the berth-scheduler",
 		"usr 755 ", "usr/local 755 ", "usr/local/bin 755 ", "usr/local/bin/kube-scheduler 777 /berth-scheduler",
 	}

@@ -80,8 +80,9 @@ func pod(metadata, cpu, spec string) string {
 }
 
 var (
-	worker = node("name: worker", "")
-	master = node(`name: master, labels: {node-role.kubernetes.io/control-plane: ""}`, "taints: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]")
+	cordoned = node("name: cordoned", "unschedulable: true")
+	worker   = node("name: worker", "")
+	master   = node(`name: master, labels: {node-role.kubernetes.io/control-plane: ""}`, "taints: [{key: node-role.kubernetes.io/control-plane, effect: NoSchedule}]")
 	// gatedByLogs is Berth as a chart installs it.
 	gatedByLogs = documents(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: berth, uid: u, labels: {app.kubernetes.io/name: berth, app.kubernetes.io/component: scheduler}},
   spec: {template: {spec: {volumes: [{name: c, configMap: {name: berth}}]}}}}`,
@@ -131,9 +132,9 @@ func TestAnswers(t *testing.T) {
 		{"a LimitRange", "explain p -f -", documents(worker, pod("name: p", "1", ""),
 			"{apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, defaultRequest: {memory: 9Gi}}]}}"), 1, "memory: needs 9Gi"},
 		{"the installed config", "explain p -f -", documents(worker, gatedByLogs, pod("name: p", "1", berth)), 1, "waits for a Ready pod of DaemonSet default/logs"},
-		{"fresh usage", "explain p -f -", documents(master, usage(time.Now()), pod("name: p", "1", berth)), 1, "200m left of the 2700m it lends, going by measured usage"},
-		{"stale usage", "explain p -f -", documents(master, usage(lastYear), pod("name: p", "1", berth)), 0, "fits on master"},
-		{"usage that was fresh in its snapshot", "explain p -f -", documents(header, master, usage(lastYear), pod("name: p", "1", berth)), 1, "going by measured usage"},
+		{"fresh usage", "explain p -f -", documents(master, cordoned, usage(time.Now()), pod("name: p", "1", berth)), 1, "200m left of the 2700m it lends, going by measured usage"},
+		{"stale usage", "explain p -f -", documents(master, cordoned, usage(lastYear), pod("name: p", "1", berth)), 0, "fits on master"},
+		{"usage that was fresh in its snapshot", "explain p -f -", documents(header, master, cordoned, usage(lastYear), pod("name: p", "1", berth)), 1, "going by measured usage"},
 		{"a hostile name", "explain -f -", documents(worker, pod(`name: "p; rm \e[2J"`, "1", "schedulerName: berht")), 1, `kubectl get 'pod/p; rm \x1b[2J'`},
 		{"the user's context", "audit --context prod" + onCluster, "", 1, "kubectl --context=prod taint node master-2"},
 		{"a made-up namespace", "pools -f - -f " + examples + "pools/team.yaml", pod("name: p, namespace: lost", "1", ""), 0, "found no Namespace object for lost"},

@@ -71,7 +71,7 @@ func names(ctx context.Context, env *Env, kind *cluster.Kind, prefix string) []s
 	var found []string
 	for _, object := range state.OfKind(kind) {
 		pod, isPod := object.(*v1.Pod)
-		if (!kind.Namespaced || object.GetNamespace() == namespace) && (!isPod || explain.IsUnstarted(state, pod)) {
+		if (!kind.Namespaced || object.GetNamespace() == namespace) && (!isPod || explain.IsTroubled(state, pod)) {
 			found = append(found, prefix+object.GetName())
 		}
 	}

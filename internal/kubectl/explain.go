@@ -73,7 +73,7 @@ func (o *explainOptions) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	elsewhere := len(cluster.Where(state, func(pod *v1.Pod) bool { return explain.IsUnstarted(state, pod) }))
+	elsewhere := len(cluster.Where(state, func(pod *v1.Pod) bool { return explain.IsTroubled(state, pod) }))
 
 	findings := aboutDaemonSets(scheduler, o.kubectl(), namespace, targets)
 	explanations := explain.New(scheduler, o.kubectl()).Explain(pods)
@@ -128,7 +128,7 @@ func (o *explainOptions) choose(state *cluster.State, namespace string, targets 
 	workload.Admit(state)
 	workload.AddMissing(state, nil)
 	pods := cluster.Where(state, func(pod *v1.Pod) bool {
-		return explain.IsUnstarted(state, pod) && (o.allNamespaces || pod.Namespace == namespace)
+		return explain.IsTroubled(state, pod) && (o.allNamespaces || pod.Namespace == namespace)
 	})
 	if len(pods) == 0 && state.Hides("pods") && len(cluster.All[*v1.Pod](state)) == 0 {
 		return nil, errors.New("no pod could be read, so none can be explained")

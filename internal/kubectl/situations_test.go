@@ -405,7 +405,7 @@ func TestCouldLaterIsTrue(t *testing.T) {
 		{name: "more replicas than nodes", objects: []string{workers(2), kept.String()}, says: patterns{`waiting won't help`, `Scale it down from 3 replicas to 2`}},
 		{name: "more replicas than room", objects: []string{workers(1), deployment(2, "", requests("cpu: 3")).String()}, says: patterns{`waiting won't help`, `from 3 to 2\b`}},
 		{name: "room later for only one", objects: []string{workers(1), node("name: w2", "unschedulable: true"), kept.String()}, says: patterns{`1 more pod at most, on w2`}},
-		{name: "more replicas than a master lends", objects: []string{master, deployment(2, "schedulerName: berth", requests("cpu: 2")).String()}, says: patterns{`web-2 .*waiting won't help.*700m left of the 2700m it lends`},
+		{name: "more replicas than a master lends", objects: []string{master, deployment(2, "schedulerName: berth", requests("cpu: 2")).String()}, says: patterns{`web-2 .*waiting won't help.*1500m left of the 3500m it lends`},
 			never: patterns{later}},
 		{name: "a Job's pods take turns", objects: []string{workers(1), object("batch/v1", "Job", "name: j",
 			"spec: {parallelism: 3, template: {spec: "+podSpec("restartPolicy: Never", requests("cpu: 3"))+"}}")}, says: patterns{later}},

@@ -90,7 +90,7 @@ func podsOf(state *cluster.State, namespace string, targets []target) ([]*v1.Pod
 		if len(own) == 0 && state.Hides("pods", "replicasets.apps") {
 			return nil, fmt.Errorf("the pods of %s can't be found without the right to list pods and replicasets", cluster.Ref(object))
 		}
-		pods = append(pods, slices.DeleteFunc(own, func(pod *v1.Pod) bool { return !explain.IsUnstarted(state, pod) })...)
+		pods = append(pods, slices.DeleteFunc(own, func(pod *v1.Pod) bool { return !explain.IsTroubled(state, pod) })...)
 	}
 	seen := sets.New[*v1.Pod]()
 	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {

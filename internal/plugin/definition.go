@@ -23,6 +23,8 @@ type Definition struct {
 	New  frameworkruntime.PluginFactory
 	// Args returns the default args. The chart's schema is generated from their json and jsonschema tags.
 	Args func() Args
+	// GuardedArgs, if set, is JSON that is merged over the args to answer as if every control-plane node had its guard.
+	GuardedArgs string
 	// Enable turns the plugin on in a profile that has its in-tree defaults, unless the profile disables it.
 	Enable func(*Profile)
 	// StableScore says that Score reads only the node, its pods and what SignPod signs. The search then keeps a node's

@@ -56,6 +56,8 @@ type Reading struct {
 	// Err says what is malformed in the node's settings.
 	Err     error
 	Samples []Sample
+	// Guarded is set if berth-guard is Ready on the node.
+	Guarded bool
 	// Overload is set if a fresh sample puts the node over a limit of the plugin's.
 	Overload *Overload
 	// Load is set if the node has a fresh sample.

@@ -53,7 +53,7 @@ func TestOverloads(t *testing.T) {
 				usage := func(memory string) v1.ResourceList {
 					return v1.ResourceList{v1.ResourceMemory: resource.MustParse(memory)}
 				}
-				objects := []cluster.Object{master(), &metricsv1beta1.NodeMetrics{ObjectMeta: metav1.ObjectMeta{Name: "master"}, Timestamp: at, Usage: usage(look.memory)}}
+				objects := []cluster.Object{master(), worker("small", "1m"), &metricsv1beta1.NodeMetrics{ObjectMeta: metav1.ObjectMeta{Name: "master"}, Timestamp: at, Usage: usage(look.memory)}}
 				for i, pod := range w.pods {
 					objects = append(objects, &metricsv1beta1.PodMetrics{
 						ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, Timestamp: at,

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // ControlPlane says how control-plane nodes are marked.
@@ -58,4 +59,12 @@ func (c ControlPlane) Lifts(node *v1.Node, taint *v1.Taint) bool {
 func IsStatic(pod *v1.Pod) bool {
 	_, mirror := pod.Annotations[v1.MirrorPodAnnotationKey]
 	return mirror
+}
+
+// ReasonMemoryCapped is the reason of the event by which berth-guard reports a cap.
+const ReasonMemoryCapped = "MemoryCapped"
+
+// IsGuard reports whether the pod is berth-guard's. It guards its node only while DaemonServing holds too.
+func IsGuard(pod metav1.Object) bool {
+	return pod.GetNamespace() == metav1.NamespaceSystem && IsBerthsOwn(pod.GetLabels()) && pod.GetLabels()["app.kubernetes.io/component"] == "guard"
 }

@@ -142,9 +142,10 @@ func (c *Cluster) startPart(ctx context.Context, start func(context.Context, *re
 }
 
 // StartScheduler runs one more scheduler, until stop or Close is called. Both return its error, if any.
+// No pod here takes any memory, so every control-plane node counts as guarded.
 func (c *Cluster) StartScheduler(cfg *config.KubeSchedulerConfiguration) (stop func() error) {
 	stop = background(c.fail, func(ctx context.Context) error {
-		if err := engine.Run(ctx, rest.CopyConfig(c.Config), cfg.DeepCopy()); err != nil && ctx.Err() == nil {
+		if err := engine.Run(ctx, rest.CopyConfig(c.Config), schedconfig.AssumeGuards(cfg)); err != nil && ctx.Err() == nil {
 			return fmt.Errorf("running a scheduler: %w", err)
 		}
 		return nil

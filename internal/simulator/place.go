@@ -45,7 +45,7 @@ func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Und
 		if s.Node(name) == nil {
 			return "", Nothing, nil
 		}
-		return name, s.Put(bound(state, pod, name)), nil
+		return name, s.Put(bound(pod, name)), nil
 	}
 	profile, seen := s.ProfileOf(pod), s.visible(pod)
 	info, err := framework.NewPodInfo(seen)
@@ -67,12 +67,12 @@ func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Und
 		return "", Nothing, nil
 	}
 	s.journal.record(unreserve)
-	return node, unreserve.Then(s.Put(bound(state, pod, node))), nil
+	return node, unreserve.Then(s.Put(bound(pod, node))), nil
 }
 
-func bound(state fwk.CycleState, pod *v1.Pod, node string) *v1.Pod {
-	pod = plugin.AsBound(state, pod, node)
-	pod.Status.NominatedNodeName = ""
+func bound(pod *v1.Pod, node string) *v1.Pod {
+	pod = new(*pod)
+	pod.Spec.NodeName, pod.Status.NominatedNodeName = node, ""
 	pod.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 	return pod
 }

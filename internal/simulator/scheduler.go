@@ -32,7 +32,6 @@ import (
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/scheduler/search"
-	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -50,6 +49,8 @@ type Scheduler struct {
 	Config *config.KubeSchedulerConfiguration
 	// Berth is the profile named berth, or else the config's first. Stock is kube-scheduler's default.
 	Berth, Stock *Profile
+	// AssumesGuards is set where the answers are as if every control-plane node had its guard.
+	AssumesGuards bool
 
 	ctx       context.Context
 	profiles  map[string]*Profile
@@ -76,15 +77,18 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
+	assumesGuards := !state.ShowsGuards(berth.LeaderElection)
+	if assumesGuards {
+		both = schedconfig.AssumeGuards(both)
+	}
 	client, err := unpluggedClient()
 	if err != nil {
 		return nil, err
 	}
 
 	ctx, feeds := feed.WithStatic(ctx)
-	feeds.AdmitResize = func(before, after *v1.Pod) error { return admit.New(state).Resize(before, after) }
 	s := &Scheduler{
-		State: state, Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, ctx: ctx, feeds: feeds,
+		State: state, Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, AssumesGuards: assumesGuards, ctx: ctx, feeds: feeds,
 		profiles: map[string]*Profile{}, informers: map[reflect.Type]*informer{}, snapshot: cache.NewEmptySnapshot(),
 	}
 	factory := informers.NewSharedInformerFactory(client, 0)

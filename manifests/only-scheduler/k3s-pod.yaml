@@ -10,7 +10,7 @@ spec:
   priorityClassName: system-node-critical
   containers:
     - name: berth-scheduler
-      image: localhost/berth:0.2.0
+      image: localhost/berth:0.3.0
       args:
         - --as-default-scheduler
         - --bind-address=127.0.0.1

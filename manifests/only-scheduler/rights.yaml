@@ -32,12 +32,6 @@ rules:
   verbs:
   - list
 - apiGroups:
-  - ""
-  resources:
-  - pods/resize
-  verbs:
-  - patch
-- apiGroups:
   - cilium.io
   resources:
   - ciliumnodes

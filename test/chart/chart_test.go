@@ -16,9 +16,12 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	psa "k8s.io/pod-security-admission/api"
 	"k8s.io/pod-security-admission/policy"
 	"sigs.k8s.io/yaml"
+
+	"berth.dev/berth/internal/rules"
 
 	"berth.dev/berth/test/chart"
 )
@@ -231,6 +234,41 @@ func TestNoControllerNoControllerAlerts(t *testing.T) {
 		rule := render(t, "{prometheusRule: {enabled: true}, controller: "+values+"}")["PrometheusRule/berth"]
 		if got := strings.Contains(rule, "BerthControllerDown"); got != want || !strings.Contains(rule, "BerthSchedulerDown") {
 			t.Errorf("controller: %s: its alerts are there: %v, want %v:\n%s", values, got, want, rule)
+		}
+	}
+}
+
+func TestGuard(t *testing.T) {
+	guard := func(values string) corev1.PodSpec {
+		set := decode[appsv1.DaemonSet](t, render(t, values)["DaemonSet/berth-guard"])
+		if !rules.IsGuard(&metav1.ObjectMeta{Namespace: set.Namespace, Labels: set.Spec.Template.Labels}) {
+			t.Errorf("the scheduler would not know its pods: %+v", set.ObjectMeta)
+		}
+		return set.Spec.Template.Spec
+	}
+	const k0s, custom = "node.k0sproject.io/role", "scheduler: {pluginArgs: {ControlPlaneHeadroom: {nodeLabels: [role=master]}}}"
+	for _, tc := range []struct {
+		values, key, value string
+		want               bool
+	}{
+		{"", "node-role.kubernetes.io/control-plane", "true", true}, {"", k0s, "control-plane", true}, {"", k0s, "worker", false},
+		{"guard: null", k0s, "control-plane", true}, {custom, "role", "master", true}, {custom, k0s, "control-plane", false},
+	} {
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelOSStable: "linux", tc.key: tc.value}}}
+		if got, err := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: guard(tc.values)}).Match(node); got != tc.want || err != nil {
+			t.Errorf("with %q it runs on a node labelled %s=%s: %v, %v", tc.values, tc.key, tc.value, got, err)
+		}
+	}
+
+	spec := guard("guard: {reserve: 512Mi}")
+	main := spec.Containers[0]
+	if spec.HostPID || len(spec.Volumes) != 1 || len(main.Ports) > 0 || main.SecurityContext.Privileged != nil || len(main.SecurityContext.Capabilities.Add) > 0 ||
+		!slices.Equal(main.Args, []string{"--reserve=512Mi"}) {
+		t.Errorf("the guard has more than it needs, or lacks its reserve: %+v", spec)
+	}
+	for name := range render(t, "guard: {enabled: false}") {
+		if strings.Contains(name, "guard") {
+			t.Errorf("with the guard off there is a %s", name)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package chart_test
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -72,16 +71,6 @@ scheduler:
 	got = render(t, "scheduler: {config: {profiles: [{schedulerName: one}, {schedulerName: two}]}}").config(t)
 	if len(got.Profiles) != 2 || got.Profiles[0].SchedulerName != "one" {
 		t.Errorf("got %d profiles, the first named %s; want one and two", len(got.Profiles), got.Profiles[0].SchedulerName)
-	}
-}
-
-func TestValuesForNoWorkers(t *testing.T) {
-	values, err := os.ReadFile(chart.Path(t, "manifests/charts/berth/values-no-workers.yaml"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if cmp.Equal(render(t, "").config(t), render(t, string(values)).config(t)) {
-		t.Error("the values change nothing")
 	}
 }
 

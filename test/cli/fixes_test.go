@@ -42,6 +42,7 @@ func testFixes(l lab) {
 	worker, master := node("n1", "", ""), node("n1", masterLabel, masterTaint)
 	tainted := node("n1", "", "taints: [{key: team, value: red, effect: NoSchedule}]")
 	pooled := node("n1", "labels: {pool: p}", "")
+	closed := node("closed", "", "taints: [{key: other, effect: NoExecute}]")
 	for i, test := range []struct {
 		name     string
 		cluster  []string
@@ -63,8 +64,8 @@ func testFixes(l lab) {
 		{"no toleration", []string{tainted}, pod("app", withBerth, ""), explain.Never, kinds{explain.AddToleration}},
 		{"cordon", []string{node("n1", "", "unschedulable: true")}, app("", ""), explain.NotNow, kinds{explain.Uncordon}},
 		{"request", []string{worker, pod("other", "nodeName: n1", `resources: {requests: {cpu: "3"}}`)}, app("", `resources: {requests: {cpu: "2"}}`), explain.NotNow, kinds{explain.LowerResources}},
-		{"limit on a master", []string{master}, pod("app", withBerth, "resources: {limits: {memory: 6Gi}}"), explain.Never, kinds{explain.LowerResources}},
-		{"headroom", []string{master}, app(withBerth, "resources: {limits: {memory: 6Gi}}"), explain.Never, kinds{"RaiseHeadroom"}},
+		{"limit on a master", []string{master, closed}, pod("app", "schedulerName: strict", "resources: {requests: {memory: 1Gi}, limits: {memory: 6Gi}}"), explain.Never, kinds{explain.LowerResources}},
+		{"headroom", []string{master, closed}, app(withBerth, "resources: {limits: {memory: 6Gi}}"), explain.Never, kinds{"RaiseHeadroom"}},
 		{"memory limit", []string{master}, app("schedulerName: strict", ""), explain.Never, kinds{"SetMemoryLimit"}},
 		{"annotation", []string{node("n1", "annotations: {berth.dev/pod-ips: many}", "")}, app(withBerth, ""), explain.Never, kinds{"RemoveAnnotation"}},
 		{"join by namespace", []string{pooled, pool("p", "members: [{namespaceSelector: {matchLabels: {team: $NS}}}]")}, app(withBerth, ""), explain.Never, kinds{"JoinPool"}},

@@ -25,6 +25,7 @@ const liveConfig = `apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
 - schedulerName: berth
+  pluginConfig: [{name: ControlPlaneHeadroom, args: {capMemory: Never}}]
 - schedulerName: strict
   pluginConfig: [{name: ControlPlaneHeadroom, args: {requireMemoryLimit: true}}]
 `

@@ -59,6 +59,8 @@ type cluster struct {
 	objects client.Client
 	// sees reports whether the scheduler knows a node. It is nil where that can't be told.
 	sees func(node string) bool
+	// unguarded keeps create from giving each master a Ready guard.
+	unguarded bool
 }
 
 func connect(t *testing.T, restConfig *rest.Config) *cluster {
@@ -113,6 +115,9 @@ func (c *cluster) create(objects ...client.Object) {
 			// Nodes and pods reach a scheduler by separate watches, so a pod could otherwise overtake its best node.
 			if c.sees != nil {
 				c.eventually(func() bool { return c.sees(object.Name) }, "the scheduler to see "+object.Name)
+			}
+			if _, master := object.Labels[kit.ControlPlane]; master && !c.unguarded {
+				c.create(kit.Ready(kit.Guard(object.Name)).Obj())
 			}
 		}
 	}
@@ -205,4 +210,29 @@ func (c *cluster) exists(pod *v1.Pod) bool {
 	_, err := c.typed.CoreV1().Pods(pod.Namespace).Get(c.Context(), pod.Name, metav1.GetOptions{})
 	expect.Must(c, client.IgnoreNotFound(err))
 	return err == nil
+}
+
+func (c *cluster) stored(pod *v1.Pod) *v1.Pod {
+	c.Helper()
+	stored := &v1.Pod{}
+	expect.Must(c, c.objects.Get(c.Context(), client.ObjectKeyFromObject(pod), stored))
+	return stored
+}
+
+func (c *cluster) expectEvent(pod *v1.Pod, reason, note string) {
+	c.Helper()
+	c.eventually(func() bool {
+		events, err := c.typed.CoreV1().Events(pod.Namespace).List(c.Context(), metav1.ListOptions{FieldSelector: "reason=" + reason + ",involvedObject.uid=" + string(pod.UID)})
+		return err == nil && slices.ContainsFunc(events.Items, func(event v1.Event) bool { return strings.Contains(event.Message, note) })
+	}, "a "+reason+" event that says "+note)
+}
+
+func (c *cluster) startStoppable(restConfig *rest.Config) (stop func()) {
+	ctx, cancel := context.WithCancel(c.Context())
+	done, cfg := make(chan error, 1), c.profile("")
+	go func() { done <- engine.Run(ctx, restConfig, cfg) }()
+	return func() {
+		cancel()
+		expect.Must(c, <-done)
+	}
 }

@@ -205,3 +205,5 @@ func borrowerReturns(c *cluster) {
 	c.expect(members, "", "w")
 	c.expectRunning([]*v1.Pod{hog}, 1)
 }
+
+var podPath = "/api/v1/namespaces/default/pods/{name}"

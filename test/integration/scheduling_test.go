@@ -38,6 +38,7 @@ func TestScheduling(t *testing.T) {
 		run           func(*cluster)
 	}{
 		{"a pod goes tier by tier", "", tierByTier},
+		{"a pod with no limit waits for the guard", "", waitsForTheGuard},
 		{"a burst stops at the headroom and follows what is freed", "", burstOnAMaster},
 		{"a range that arrives frees a pod", kit.WithArgs("PodCIDR", "ipam: HostLocal"), rangeArrives},
 		{"a condition's reason frees a pod", "", reasonChanges},
@@ -68,7 +69,7 @@ func tierByTier(c *cluster) {
 
 func burstOnAMaster(c *cluster) {
 	master, hog := kit.Master("m", "4", "10Gi").Obj(), kit.Pod("hog", "1", "").Node("m").Obj()
-	c.create(master, hog)
+	c.create(master, kit.Node("w", "4", "8Gi").Unschedulable(true).Obj(), hog)
 	pods := c.burst(8, "500m")
 	c.expect(pods, "headroom", slices.Repeat([]string{"m"}, 3)...)
 	c.delete(hog)
@@ -207,4 +208,13 @@ func bindingAnswerLost(c *cluster, server *testutils.TestContext) {
 	expect.Must(c, c.typed.CoreV1().RESTClient().Post().Namespace("default").Resource("bindings").Body(binding).Do(c.Context()).Error())
 	landed.Store(true)
 	c.expect([]*v1.Pod{first, second}, "pod IP", "n")
+}
+
+func waitsForTheGuard(c *cluster) {
+	c.unguarded = true
+	guard := kit.Guard("m").Obj()
+	c.create(kit.Node("w", "4", "8Gi").Unschedulable(true).Obj(), kit.Master("m", "4", "8Gi").Obj(), guard)
+	pod := c.submitToWait(kit.Pod("p", "100m", "").Obj(), "memory limit")
+	c.patchStatus(guard, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`)
+	c.expectOn(pod, "m")
 }

@@ -13,13 +13,12 @@ const (
 	// Berth's defaults, in millicores and MiB.
 	baselineCPU, baselineMemory = 500, 1024
 	unsizedCPU, unsizedMemory   = 100, 200
-	minBurst                    = 256
 )
 
 type node struct {
-	name        string
-	cpu, memory int
-	master      bool
+	name            string
+	cpu, memory     int
+	master, guarded bool
 	// hostBits is the size of the pod range, or 0 for none.
 	hostBits int
 	zone     int
@@ -37,8 +36,6 @@ type pod struct {
 	tolerates          string
 	replica            bool
 	priority           int
-	// capped is set once a master has given the pod a cap.
-	capped bool
 }
 
 type pool struct {
@@ -99,36 +96,41 @@ func (n *node) hasResourcesFor(pods []*pod) bool {
 	return cpu <= n.cpu && memory <= n.memory && len(pods) <= 110
 }
 
-func (n *node) hasHeadroomFor(pods []*pod) bool {
-	cpu, memory := baselineCPU, baselineMemory
-	for _, p := range pods {
-		if cpu += p.cpu; p.cpu == 0 {
-			cpu += unsizedCPU
-		}
-		base := cmp.Or(max(p.memory, p.limit), unsizedMemory)
-		if memory += base; p.capped {
-			memory += max(minBurst, base/2)
-		}
-	}
-	return !n.master || len(pods) == 0 || (cpu*100 <= n.cpu*80 && memory*100 <= n.memory*80)
+func (m *model) hasWorkers() bool {
+	return slices.ContainsFunc(m.nodes, func(n *node) bool { return !n.master })
 }
 
-// asPlaced returns the pod as the node would have it. Beside workers, a master caps a pod with no limit.
-func (m *model) asPlaced(n *node, p *pod) *pod {
-	placed := *p
-	placed.capped = n.master && p.limit == 0 && slices.ContainsFunc(m.nodes, func(other *node) bool { return !other.master })
-	return &placed
+// admitsGuest reports whether a master may take p as well.
+func (m *model) admitsGuest(n *node, p *pod) bool {
+	workers := m.hasWorkers()
+	byLimits := workers && !n.guarded
+	charge := func(p *pod) (cpu, memory int) {
+		cpu, memory = p.cpu, p.memory
+		if byLimits {
+			memory = max(memory, p.limit)
+		}
+		if workers {
+			return cmp.Or(cpu, unsizedCPU), cmp.Or(memory, unsizedMemory)
+		}
+		return cpu, memory
+	}
+	cpu, memory, percent := baselineCPU, baselineMemory, 100
+	if workers {
+		percent = 80
+	}
+	for _, other := range append(slices.Clone(n.pods), p) {
+		c, m := charge(other)
+		cpu, memory = cpu+c, memory+m
+	}
+	ownCPU, ownMemory := charge(p)
+	// Every master here has its taint, so podSecurity holds with workers or without.
+	return !p.hostNetwork && (!byLimits || p.limit > 0) && (ownCPU == 0 || cpu*100 <= n.cpu*percent) && (ownMemory == 0 || memory*100 <= n.memory*percent)
 }
 
 // tier returns 1 to 4, or noRoom if the node must not take the pod.
 func (m *model) tier(n *node, p *pod) int {
-	p = m.asPlaced(n, p)
 	after := append(slices.Clone(n.pods), p)
-	if !n.hasAddressesFor(after) || !n.hasResourcesFor(after) || !n.hasHeadroomFor(after) || (n.master && p.hostNetwork) {
-		return noRoom
-	}
-	// A BestEffort pod can't be capped.
-	if p.capped && p.cpu+p.memory == 0 {
+	if !n.hasAddressesFor(after) || !n.hasResourcesFor(after) || (n.master && !m.admitsGuest(n, p)) {
 		return noRoom
 	}
 	selected, own, confined, pastTaint := false, false, false, n.taint == "" || n.taint == p.tolerates

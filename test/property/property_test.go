@@ -57,6 +57,7 @@ func (w *world) remove(object runtime.Object) {
 func newWorld(t *testing.T, seed uint64, nodes int, options ...kit.Options) *world {
 	w := &world{T: t, random: rand.New(rand.NewPCG(seed, 1)), model: model{pools: map[string]pool{}}, bound: map[*pod]*v1.Pod{}}
 	for _, option := range options {
+		option.RealGuards = true
 		w.clusters, w.stockSearch = append(w.clusters, kit.New(t, option)), option.StockSearch
 	}
 	for _, team := range names {
@@ -86,6 +87,9 @@ func (w *world) addNode() {
 	}
 	w.nodes = append(w.nodes, n)
 	w.relabel(n)
+	if n.guarded = n.master && !w.oneIn(3); n.guarded {
+		w.put(kit.Ready(kit.Guard(n.name)).Obj())
+	}
 }
 
 func (w *world) relabel(n *node) {
@@ -125,6 +129,9 @@ func (w *world) step() int {
 		w.relabel(n)
 	case roll < 6:
 		w.deletePods(n, len(n.pods))
+		if n.guarded {
+			w.remove(kit.Ready(kit.Guard(n.name)).Obj())
+		}
 		w.remove(n.object())
 		w.nodes = slices.DeleteFunc(w.nodes, func(other *node) bool { return other == n })
 		w.addNode()
@@ -162,17 +169,14 @@ func (w *world) place(p *pod, chain int) int {
 	}
 
 	n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.name == chosen.Node })]
-	p = w.asPlaced(n, p)
-	if after := append(slices.Clone(n.pods), p); !n.hasHeadroomFor(after) || !n.hasAddressesFor(after) {
-		w.Fatalf("%+v took %+v past its headroom or its addresses", *p, *n)
-	}
 	if got := w.tier(n, p); got != want || got == noRoom {
 		w.Fatalf("%+v took %+v in tier %d while the best with room was %d, under %+v", *p, *n, got, want, w.pools)
 	}
 	if status := w.clusters[0].Profile.RunReservePluginsReserve(w.clusters[0].Ctx, chosen.State, p.object(), n.name); !status.IsSuccess() {
 		w.Fatal(status)
 	}
-	n.pods, w.bound[p] = append(n.pods, p), plugin.AsBound(chosen.State, p.object(), n.name)
+	n.pods, w.bound[p] = append(n.pods, p), p.object()
+	w.bound[p].Spec.NodeName = n.name
 	w.put(w.bound[p])
 	return want
 }
@@ -202,7 +206,7 @@ func run(t *testing.T, sizes []int, options ...kit.Options) {
 func TestPlacementFollowsTheModel(t *testing.T) {
 	before := kit.Batched(t)
 	// Above 100 nodes only a sample is scored.
-	run(t, []int{3, 3, 6, 6, 12, 12, 12, 25, 25, 25, 60, 60, 250, 400}, kit.Options{}, kit.Options{Unbatched: true})
+	run(t, []int{3, 3, 6, 6, 12, 12, 12, 25, 25, 25, 25, 60, 60, 250, 400}, kit.Options{}, kit.Options{Unbatched: true})
 	if batched := kit.Batched(t) - before; batched < 1000 {
 		t.Errorf("only %v pods were batched", batched)
 	}
@@ -210,5 +214,5 @@ func TestPlacementFollowsTheModel(t *testing.T) {
 
 // A kube-scheduler that only registers the plugins has no search by tier, and is exact while it scores every node.
 func TestScoresAloneFollowTheModel(t *testing.T) {
-	run(t, []int{3, 3, 6, 6, 12, 12, 12, 25, 25, 25, 60, 60, 99}, kit.Options{StockSearch: true, Unbatched: true})
+	run(t, []int{3, 3, 6, 6, 12, 12, 12, 25, 25, 25, 25, 60, 60, 60, 99}, kit.Options{StockSearch: true, Unbatched: true})
 }

@@ -48,7 +48,7 @@ func testChurn(t *testing.T, tn tenant) {
 func testPausedWorker(t *testing.T, tn tenant) {
 	tn.deploy(t, 5, tn.app("old", tn.Narrow, "16Mi"))
 	tn.expect(t, "old", states{"Running on narrow": 5})
-	resume := tn.Narrow.PauseKubelet(t)
+	resume := tn.Narrow.Pause(t, "kubelet")
 	expect.Must(t, tn.Client.AppsV1().Deployments(tn.namespace).Delete(t.Context(), "old", metav1.DeleteOptions{}))
 	tn.expect(t, "old", states{"Terminating on narrow": 5})
 

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"berth.dev/berth/test/expect"
 	"berth.dev/berth/test/real/harness"
 )
 
@@ -24,12 +27,12 @@ const (
 )
 
 // BenchmarkRogueGuest reports the slowest write to the API server while a guest tries to take the master's memory.
-// Each variant has a new cluster, because an uncapped rogue may leave the control plane down.
+// Each variant has a new cluster, because an unguarded rogue may leave the control plane down.
 func BenchmarkRogueGuest(b *testing.B) {
-	for _, capMemory := range []string{"Auto", "Never"} {
-		b.Run("capMemory="+capMemory, func(b *testing.B) {
+	for _, enabled := range []string{"true", "false"} {
+		b.Run("guard="+enabled, func(b *testing.B) {
 			c := harness.Start(b, harness.Options{})
-			c.InstallChart(b, "scheduler: {pluginArgs: {ControlPlaneHeadroom: {capMemory: "+capMemory+"}}}")
+			c.InstallChart(b, "{guard: {enabled: "+enabled+"}, scheduler: {pluginArgs: {ControlPlaneHeadroom: {capMemory: Never}}}}")
 			// A tenant of its own would need the API server to clean up.
 			tn := tenant{c, metav1.NamespaceDefault}
 			c.Kubectl(b, "", "create", "configmap", "probe", "--namespace", tn.namespace)
@@ -37,7 +40,7 @@ func BenchmarkRogueGuest(b *testing.B) {
 			tn.expect(b, "first", states{"Running on master": 1})
 
 			quiet, _ := tn.probeWrites(b, probeFor/6)
-			guest := tn.rogue()
+			guest := tn.leak("rogue", c.Master, "150")
 			guest.Spec.RestartPolicy = corev1.RestartPolicyAlways
 			tn.createPod(b, guest)
 			slowest, failed := tn.probeWrites(b, probeFor)
@@ -56,6 +59,34 @@ func BenchmarkRogueGuest(b *testing.B) {
 			b.ReportMetric(float64(failed), "failed-writes")
 		})
 	}
+}
+
+// BenchmarkIdleGuard reports what the guard costs on a master with 30 pods and plenty of room.
+func BenchmarkIdleGuard(b *testing.B) {
+	c := harness.Start(b, harness.Options{})
+	c.InstallChart(b, "")
+	tn := newTenant(b, c)
+	tn.deploy(b, 25, tn.app("idle", c.Master, "16Mi"))
+	tn.expect(b, "idle", states{"Running on master": 25})
+	// These are the CPU time of all the guard's threads, in nanoseconds, and its peak resident memory, in KiB.
+	measure := func() (cpu time.Duration, peak float64) {
+		script := `cd /proc/` + c.Master.PID(b, "berth-guard") + `; cat task/*/schedstat | cut -d' ' -f1; grep VmHWM status`
+		fields := strings.Fields(c.Master.Run(b, "sh", "-c", script))
+		for _, field := range fields[:len(fields)-3] {
+			spent, err := time.ParseDuration(field + "ns")
+			expect.Must(b, err)
+			cpu += spent
+		}
+		peak, err := strconv.ParseFloat(fields[len(fields)-2], 64)
+		expect.Must(b, err)
+		return cpu, peak
+	}
+	before, _ := measure()
+	time.Sleep(3 * time.Minute)
+	after, peak := measure()
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(100*(after-before).Minutes()/3, "%-of-a-core")
+	b.ReportMetric(peak/1024, "peak-MiB")
 }
 
 // probeWrites patches a ConfigMap, one write after another. A write is tried again until it succeeds, and fails if

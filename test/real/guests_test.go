@@ -3,103 +3,19 @@
 package real
 
 import (
-	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"berth.dev/berth/test/expect"
 	"berth.dev/berth/test/real/harness"
 )
 
-const (
-	mebibyte = 1 << 20
-	capMiB   = 100 + 256
-)
-
-// rogue asks for 100Mi, states no limit, and then takes 150 MiB a second up to the master's whole memory.
-func (tn tenant) rogue() corev1.PodTemplateSpec {
-	return tn.app("rogue", tn.Master, "100Mi", "hog", "150", "3072")
-}
-
-// checkCap checks the limit of a guest that requests 100Mi.
-func checkCap(t *testing.T, limits corev1.ResourceList) {
-	t.Helper()
-	if got := limits.Memory().Value() / mebibyte; got != capMiB {
-		t.Fatalf("the guest's memory limit is %dMi, want %dMi", got, capMiB)
-	}
-}
-
-func testRogueGuest(t *testing.T, tn tenant) {
-	tn.createPod(t, tn.app("neighbour", tn.Master, "16Mi"))
-	tn.expect(t, "neighbour", states{"Running on master": 1})
-
-	tn.createPod(t, tn.rogue())
-	pod := tn.expect(t, "rogue", states{"Failed on master": 1})[0]
-	checkCap(t, pod.Spec.Containers[0].Resources.Limits)
-	// The reason is not checked: containerd can miss the kernel's notice, and then says Error for OOMKilled.
-	end := pod.Status.ContainerStatuses[0].State.Terminated
-	if end == nil || end.ExitCode != 128+9 {
-		t.Fatalf("the rogue was not killed: %+v", pod.Status)
-	}
-	if held, err := strconv.ParseInt(end.Message, 10, 64); err != nil || held > capMiB || held < capMiB-64 {
-		t.Errorf("the rogue died holding %q MiB, want just under its cap of %d", end.Message, capMiB)
-	}
-	tn.expect(t, "neighbour", states{"Running on master": 1})
-}
-
-func testEveryReplicaLeaks(t *testing.T, tn tenant) {
-	tn.deploy(t, 12, tn.app("leak", tn.Master, "100Mi", "hog", "100", "3072"))
-	// The master lends 1,353Mi: three caps, and 285Mi for them to grow into.
-	tn.expect(t, "leak", states{"Running on master": 3, "Refused: headroom": 9})
-	expect.Eventually(t, func() error {
-		limits := int64(0)
-		for _, pod := range tn.pods(t, "leak") {
-			if pod.Spec.NodeName == "" {
-				continue
-			}
-			limits += pod.Spec.Containers[0].Resources.Limits.Memory().Value() / mebibyte
-			if pod.Status.ContainerStatuses[0].RestartCount == 0 {
-				return fmt.Errorf("%s has not been killed", pod.Name)
-			}
-		}
-		if limits > 1353 {
-			t.Fatalf("the guests' limits add up to %dMi, which is more than the master lends", limits)
-		} else if limits == 3*capMiB {
-			return errors.New("no cap has grown")
-		}
-		return nil
-	})
-}
-
-func testLeakingInitContainer(t *testing.T, tn tenant) {
-	guest := tn.app("migrate", tn.Master, "100Mi")
-	guest.Spec.InitContainers = tn.rogue().Spec.Containers
-	guest.Spec.InitContainers[0].Name = "init"
-	tn.createPod(t, guest)
-	// These nodes run 1.34, which can't resize an init container.
-	if state := tn.verdict(t, "migrate"); !strings.Contains(state, "memory limit") {
-		t.Errorf("a guest with an unlimited init container is %s", state)
-	}
-}
-
-func testHungryGuest(t *testing.T, tn tenant) {
-	tn.deploy(t, 1, tn.app("hungry", tn.Master, "100Mi", "hog", "100", "500"))
-	// The hog stops at 500Mi, so under a larger cap it is never killed again.
-	expect.Eventually(t, func() error {
-		status := tn.expect(t, "hungry", states{"Running on master": 1})[0].Status.ContainerStatuses[0]
-		if status.State.Running == nil || status.Resources.Limits.Memory().Value() < 2*capMiB*mebibyte || time.Since(status.State.Running.StartedAt.Time) < 7*time.Second {
-			return fmt.Errorf("the guest has not settled: %v", &status)
-		}
-		return nil
-	})
-}
+const mebibyte = 1 << 20
 
 func testKubeletRestart(t *testing.T, tn tenant) {
 	tn.createPod(t, tn.app("guest", tn.Master, "100Mi"))
@@ -126,8 +42,6 @@ func testKubeletRestart(t *testing.T, tn tenant) {
 	if diff := cmp.Diff(before, containers()); diff != "" {
 		t.Errorf("the containers (-before +after):\n%s", diff)
 	}
-	// The status gives what the runtime enforces.
-	checkCap(t, tn.pods(t, "guest")[0].Status.ContainerStatuses[0].Resources.Limits)
 	tn.checkNoAddressFailed(t)
 }
 
@@ -149,7 +63,7 @@ func (tn tenant) usageIs(t *testing.T, accept func(mib int64) bool) (mib int64) 
 }
 
 func testPausedMaster(t *testing.T, tn tenant) {
-	// The master lends up to 2,377Mi. By the formula a guest capped at 900Mi fits, but not once 1,600Mi are in use.
+	// The master lends up to 2,377Mi. By the formula a guest of 900Mi fits, but not once 1,600Mi are in use.
 	hog := tn.app("hog", nil, "16Mi", "hog", "500", "1100")
 	hog.Spec.NodeName = tn.Master.Name
 	tn.createPod(t, hog)
@@ -157,13 +71,13 @@ func testPausedMaster(t *testing.T, tn tenant) {
 	// No answer of the scheduler's says that it has this sample, short of binding the guest. It asks every few seconds,
 	// so it has one by the time that the next is taken.
 	tn.waitForNextSample(t)
-	guest := tn.app("guest", tn.Master, "600Mi")
+	guest := tn.app("guest", tn.Master, "900Mi")
 	tn.createPod(t, guest)
 	if state := tn.verdict(t, "guest"); state != "Refused: headroom" {
 		t.Fatalf("a guest for the busy master is %s", state)
 	}
 
-	resume := tn.Master.PauseKubelet(t)
+	resume := tn.Master.Pause(t, "kubelet")
 	expect.Eventually(t, func() error {
 		if _, err := tn.Usage(t, tn.Master); !apierrors.IsNotFound(err) {
 			return fmt.Errorf("metrics-server's answer for the master is %w, want a 404", err)

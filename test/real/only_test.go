@@ -49,11 +49,6 @@ func (tn tenant) seemsOnlyScheduler(t *testing.T) bool {
 	return strings.Contains(output, "only scheduler")
 }
 
-func testCapTurnsOn(t *testing.T, tn tenant) {
-	tn.createPod(t, tn.app("guest", tn.Master, "100Mi"))
-	checkCap(t, tn.expect(t, "guest", states{"Running on master": 1})[0].Spec.Containers[0].Resources.Limits)
-}
-
 func testWayBack(t *testing.T, tn tenant) {
 	expect.Eventually(t, func() error {
 		if tn.seemsOnlyScheduler(t) {

@@ -23,8 +23,8 @@ var (
 		{"a leak closes its node until it is cleared", testLeak},
 		{"pods hold their addresses while their kubelet is paused", testPausedWorker},
 	}
-	rogueCase   = testCase{"a rogue guest dies at its cap", testRogueGuest}
-	restartCase = testCase{"a kubelet restart changes no placement and no cap", testKubeletRestart}
+	rogueCase   = testCase{"a leak is stopped, and honest pods beside it run on", testLeakBesideHonestPods}
+	restartCase = testCase{"a kubelet restart changes no placement", testKubeletRestart}
 )
 
 // run runs cases one after another on a cluster that they share, since a cluster is costly to boot.
@@ -45,13 +45,14 @@ func TestSecondScheduler(t *testing.T) {
 	lanes.Go(func() { run(t, c, workerCases...) })
 	lanes.Go(func() {
 		run(t, c, rogueCase,
-			testCase{"an init container that can't be capped is refused", testLeakingInitContainer},
-			testCase{"an honest guest runs once its cap has grown", testHungryGuest},
-			testCase{"replicas that all leak stay within what is lent", testEveryReplicaLeaks},
+			testCase{"a leaking init container is stopped", testLeakingInitContainer},
+			testCase{"another scheduler's pods are stopped at full speed", testOtherSchedulersLeaks},
+			testCase{"replicas that all leak are stopped", testEveryReplicaLeaks},
 			testCase{"a busy master stays closed while its kubelet is paused", testPausedMaster})
 	})
 	lanes.Wait()
-	run(t, c, testCase{"new pods avoid a worker whose pod uses far more than it requests", testLoad}, restartCase)
+	run(t, c, testCase{"new pods avoid a worker whose pod uses far more than it requests", testLoad}, restartCase,
+		testCase{"the guard works with no API server, and lifts its caps after it is killed", testGuardKilledWithNoAPIServer})
 }
 
 func TestOnlyScheduler(t *testing.T) {
@@ -62,7 +63,7 @@ func TestOnlyScheduler(t *testing.T) {
 	c.Kubectl(t, "", "apply", "--filename", chart.Path(t, "manifests/only-scheduler/rights.yaml"))
 	c.InstallChart(t, "scheduler: {replicas: 0}")
 	run(t, c, workerCases...)
-	run(t, c, testCase{"guests are capped once the right is granted", testCapTurnsOn}, rogueCase, restartCase)
+	run(t, c, rogueCase, restartCase, testCase{"masters alone run what kube-scheduler would, and are guarded", testNoWorkers})
 
 	c.RestoreKubeScheduler(t)
 	run(t, c, testCase{"kube-scheduler takes over again", testWayBack})

@@ -140,6 +140,7 @@
 - review: [internal/rules/budget.go]
   upstream:
     pkg/registry/core/pod/storage/eviction.go: [EvictionREST.Create, canIgnorePDB, EvictionREST.checkAndDecrement, EvictionREST.getPodDisruptionBudgets]
-- review: [pkg/plugins/controlplaneheadroom/cap.go]
+- review: [internal/guard/cgroup.go]
   upstream:
-    pkg/apis/core/validation/validation.go: [ValidatePodResize]
+    pkg/kubelet/cm/cgroup_manager_linux.go: [CgroupName.ToSystemd]
+    pkg/kubelet/cm/pod_container_manager_linux.go: [podContainerManagerImpl.GetPodContainerName]

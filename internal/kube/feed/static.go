@@ -4,7 +4,6 @@ import (
 	"context"
 	"reflect"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"berth.dev/berth/internal/kube"
@@ -12,9 +11,6 @@ import (
 
 // Static stands in for the API server, for plugins that run on a snapshot. It is not safe for concurrent use.
 type Static struct {
-	// AdmitResize returns why the API server would refuse to resize a pod, or nil.
-	AdmitResize func(before, after *v1.Pod) error
-
 	handlers map[reflect.Type][]func(object kube.Object, deleted bool)
 }
 
@@ -22,7 +18,7 @@ type staticKey struct{}
 
 // WithStatic returns a Static, and a context with which plugins are built to read from it.
 func WithStatic(ctx context.Context) (context.Context, *Static) {
-	static := &Static{AdmitResize: func(_, _ *v1.Pod) error { return nil }, handlers: map[reflect.Type][]func(kube.Object, bool){}}
+	static := &Static{handlers: map[reflect.Type][]func(kube.Object, bool){}}
 	return context.WithValue(ctx, staticKey{}, static), static
 }
 

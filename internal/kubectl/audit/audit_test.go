@@ -29,6 +29,7 @@ func TestUntaintedMasterMattersOnlyBesideAnotherScheduler(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			state := cluster.New(
 				&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "master", Labels: map[string]string{"node-role.kubernetes.io/control-plane": ""}}},
+				&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker"}},
 				&v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}, Spec: v1.PodSpec{SchedulerName: test.podScheduler}},
 			)
 			state.Berth.OnlyScheduler, state.Gaps = test.only, test.gaps

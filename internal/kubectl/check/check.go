@@ -90,13 +90,17 @@ func (c *checker) stuck() {
 	explainer := explain.New(c.Scheduler, c.kubectl)
 	explainer.NoFixes = true
 	var seen []string
-	for _, x := range explainer.Explain(cluster.Where(c.State, func(pod *v1.Pod) bool { return explain.IsUnstarted(c.State, pod) })) {
+	for _, x := range explainer.Explain(cluster.Where(c.State, func(pod *v1.Pod) bool { return explain.IsTroubled(c.State, pod) })) {
 		ref := cmp.Or(x.Workload, "pod/"+x.Pods[0])
 		if name := named(x.Namespace, ref); x.Verdict.Stuck() && x.Verdict != explain.Gated && !slices.Contains(seen, name) {
 			seen = append(seen, name)
 			command := c.kubectl.Berth("explain", "-n", x.Namespace)
 			if kind, _, _ := strings.Cut(ref, "/"); kind == strings.ToLower(kind) {
 				command = c.kubectl.Berth("explain", ref, "-n", x.Namespace)
+			}
+			if x.Verdict == explain.MemoryCapped {
+				c.add(Stuck, command, "%s has %s that berth-guard stopped, to keep memory for the control plane", name, text.Count(len(x.Pods), "pod"))
+				continue
 			}
 			c.add(Stuck, command, "%s has %s that can't start: %s", name, text.Count(len(x.Pods), "pod"), x.Cause())
 		}

@@ -17,6 +17,8 @@ import (
 func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 	pod, node := pods[0], pods[0].Spec.NodeName
 	switch {
+	case stoppedByGuard(e.State, pod):
+		e.explainStopped(x, pod)
 	case podutil.IsPodTerminal(pod):
 		x.Verdict, x.Summary = Ended, fmt.Sprintf("has ended: it %s", strings.ToLower(string(pod.Status.Phase)))
 		if pod.Status.Reason != "" {

@@ -35,8 +35,10 @@ const (
 	NoAddress   Verdict = "NoAddress"
 	NoVolume    Verdict = "NoVolume"
 	NotCreated  Verdict = "NotCreated"
-	Bound       Verdict = "Bound"
-	Ended       Verdict = "Ended"
+	// MemoryCapped is for a pod that berth-guard has stopped.
+	MemoryCapped Verdict = "MemoryCapped"
+	Bound        Verdict = "Bound"
+	Ended        Verdict = "Ended"
 )
 
 // Stuck reports whether the pod does not start until something changes.
@@ -162,7 +164,7 @@ func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outcome) []Explanation {
 	outcomeKey := func(pod *v1.Pod) string {
 		return fmt.Sprint(e.likeness(pod, outcomes[pod]), outcomes[pod].Node == "", outcomes[pod].Victims == nil, outcomes[pod].Reclaimed,
-			pod.DeletionTimestamp == nil, progress(pod), e.CannotStart(pod))
+			pod.DeletionTimestamp == nil, progress(pod), e.CannotStart(pod), stoppedByGuard(e.State, pod))
 	}
 	var stuck, rest []Explanation
 	for _, alike := range groupBy(pods, outcomeKey) {

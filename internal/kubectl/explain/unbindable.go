@@ -99,16 +99,19 @@ func (e *Explainer) lacksDriver(name string) bool {
 	})
 }
 
-// newestWarning returns the last warning event about the object, or nil.
-func (e *Explainer) newestWarning(object cluster.Object) *v1.Event {
-	kind := cluster.KindOf(object).Name
+// newestWarning returns the object's last Warning event with one of the reasons, or with any if none is given.
+func (e *Explainer) newestWarning(object cluster.Object, reasons ...string) *v1.Event {
 	var newest *v1.Event
 	for _, event := range e.eventsByName()[cluster.NameOf(object)] {
-		about := event.InvolvedObject
-		same := about.Kind == kind && (cmp.Or(about.UID, object.GetUID()) == object.GetUID() || cluster.IsDraft(object))
-		if same && event.Type == v1.EventTypeWarning && (newest == nil || kube.LastSeen(event).After(kube.LastSeen(newest))) {
+		if isWarningAbout(event, object) && (len(reasons) == 0 || slices.Contains(reasons, event.Reason)) && (newest == nil || kube.LastSeen(event).After(kube.LastSeen(newest))) {
 			newest = event
 		}
 	}
 	return newest
+}
+
+func isWarningAbout(event *v1.Event, object cluster.Object) bool {
+	about := event.InvolvedObject
+	return event.Type == v1.EventTypeWarning && event.Namespace == object.GetNamespace() && about.Name == object.GetName() && about.Kind == cluster.KindOf(object).Name &&
+		(cmp.Or(about.UID, object.GetUID()) == object.GetUID() || cluster.IsDraft(object))
 }

@@ -21,7 +21,7 @@ import (
 // ruleKubelet is the rule of what only the node finds out.
 const ruleKubelet = "Kubelet"
 
-// IsUnstarted reports whether a pod is one that explain looks into: it is Pending, or keeps its StatefulSet from making the next.
+// IsUnstarted reports whether a pod is Pending, or keeps its StatefulSet from making the next.
 func IsUnstarted(state *cluster.State, pod *v1.Pod) bool {
 	return workload.Waiting(pod) || (pod.Status.Phase == v1.PodPending && pod.DeletionTimestamp == nil) || isHeldOnDeadNode(state, pod)
 }

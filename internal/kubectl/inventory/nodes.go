@@ -24,6 +24,8 @@ type Node struct {
 	Resources
 	// Headroom is set where CPU and memory are its guests' charges, out of the share that the node lends.
 	Headroom bool `json:"headroom"`
+	// Guarded says whether berth-guard is Ready on a control-plane node. It is nil where Berth is not installed.
+	Guarded *bool `json:"guarded,omitempty"`
 	// Measured is set if a usage sample, and not the formula, decides what is left.
 	Measured bool `json:"measured,omitempty"`
 	// InUse is what a fresh sample measured on the whole machine.
@@ -66,6 +68,9 @@ func Nodes(s *simulator.Scheduler) []Node {
 			row.Taints = append(row.Taints, taint.ToString())
 		}
 		row.Resources, row.NotReady = requests(info), kube.IsNotReady(node)
+		if row.ControlPlane && !s.AssumesGuards {
+			row.Guarded = new(false)
+		}
 		for _, reader := range readers {
 			row.addReading(reader.ReadNode(s.Context(), info))
 		}
@@ -113,6 +118,9 @@ func (n *Node) addReading(reading plugin.Reading) {
 	}
 	if load := reading.Load; load != nil {
 		n.InUse = &InUse{gauge(load.Measured.MilliCPU, load.Capacity.MilliCPU), gauge(load.Measured.Memory, load.Capacity.Memory)}
+	}
+	if reading.Guarded {
+		n.Guarded = new(true)
 	}
 	n.Holds = append(n.Holds, reading.Holds...)
 	if reading.Err != nil {

@@ -68,6 +68,11 @@ func role(node inventory.Node) text.Cell {
 	if node.ControlPlane {
 		role = "control-plane"
 	}
+	if node.Guarded != nil && *node.Guarded {
+		role += ",guarded"
+	} else if node.Guarded != nil {
+		role, style = role+",unguarded", text.Yellow
+	}
 	if node.Cordoned {
 		role, style = role+",cordoned", text.Yellow
 	}

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -29,10 +31,10 @@ var readAnnotations = []string{
 	"deployment.kubernetes.io/revision", appsv1.DeprecatedTemplateGeneration,
 }
 
-// isRead reports whether any answer rests on the object. Of events, only the failures to create a pod or its sandbox count.
+// isRead reports whether any answer rests on the object. Of events, only the guard's caps and the failures to create a pod or its sandbox count.
 func isRead(object cluster.Object) bool {
 	event, isEvent := object.(*v1.Event)
-	return !isEvent || strings.HasPrefix(event.Reason, workload.ReasonFailedCreate)
+	return !isEvent || strings.HasPrefix(event.Reason, workload.ReasonFailedCreate) || event.Reason == rules.ReasonMemoryCapped
 }
 
 func redactMeta(meta metav1.Object) {
@@ -217,6 +219,9 @@ func redactPodStatus(status *v1.PodStatus) {
 	for _, containers := range [][]v1.ContainerStatus{status.InitContainerStatuses, status.ContainerStatuses} {
 		for i, c := range containers {
 			containers[i] = v1.ContainerStatus{Name: c.Name, Ready: c.Ready, Resources: c.Resources, AllocatedResources: c.AllocatedResources}
+			if end := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated); end != nil {
+				containers[i].LastTerminationState.Terminated = &v1.ContainerStateTerminated{Reason: end.Reason, ExitCode: end.ExitCode, FinishedAt: end.FinishedAt}
+			}
 			if c.State.Waiting != nil {
 				containers[i].State.Waiting = &v1.ContainerStateWaiting{Reason: c.State.Waiting.Reason}
 			}

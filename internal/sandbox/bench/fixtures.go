@@ -77,3 +77,17 @@ func (t *track) createSamples(ctx context.Context) error {
 		})
 	})
 }
+
+// createGuard gives a master a Ready pod of berth-guard's.
+func (t *track) createGuard(ctx context.Context, node string) error {
+	pods := t.cluster.Client.CoreV1().Pods(metav1.NamespaceSystem)
+	guard := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "berth-guard-" + node, Labels: map[string]string{"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "guard"}}, Spec: podSpec("0")}
+	guard.Spec.NodeName, guard.Spec.HostNetwork = node, true
+	guard, err := pods.Create(ctx, guard, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	guard.Status.Phase, guard.Status.Conditions = v1.PodRunning, []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}
+	_, err = pods.UpdateStatus(ctx, guard, metav1.UpdateOptions{})
+	return err
+}

@@ -78,6 +78,9 @@ func (t *track) load(ctx context.Context, objects []objectfile.Object) error {
 	if err := inParallel(ctx, l.running(), func(ctx context.Context, i int) error { return t.createPod(ctx, l.runningPod(i)) }); err != nil {
 		return err
 	}
+	if err := inParallel(ctx, l.masters, func(ctx context.Context, i int) error { return t.createGuard(ctx, nodeName(i)) }); err != nil {
+		return err
+	}
 	if l.measured {
 		err = t.createSamples(ctx)
 	}

@@ -32,13 +32,19 @@ func TestStories(t *testing.T) {
 		"full-workers": {
 			podCounts{"database Running worker-1": {Count: 1}, "reports Pending": {4, "Insufficient cpu"}, "debug-shell Pending": {1, "untolerated taint"}},
 			podCounts{
-				"database Running worker-1": {Count: 1}, "reports Running master-1 768Mi": {Count: 2},
+				"database Running worker-1": {Count: 1}, "reports Running master-1": {Count: 2},
 				"reports Pending": {2, "headroom"}, "debug-shell Pending": {1, "pod security"},
 			},
 		},
-		"memory-cap": {
-			podCounts{"database Running worker-1": {Count: 1}, "bounded Running master-1 256Mi": {Count: 1}, "leaky Running master-1": {Count: 1}},
-			podCounts{"database Running worker-1": {Count: 1}, "bounded Running master-1 256Mi": {Count: 1}, "leaky Running master-1 356Mi": {Count: 1}},
+		"masters-alone": {
+			podCounts{
+				"hub Running server-1": {Count: 1}, "hub Running server-2": {Count: 1}, "hub Running server-3": {Count: 1},
+				"builds Running server-1": {Count: 4}, "builds Running server-2": {Count: 4}, "builds Running server-3": {Count: 4},
+			},
+			podCounts{
+				"hub Running server-1": {Count: 1}, "hub Running server-2": {Count: 1}, "hub Running server-3": {Count: 1},
+				"builds Running server-1": {Count: 3}, "builds Running server-2": {Count: 3}, "builds Running server-3": {Count: 3}, "builds Pending": {3, "headroom"},
+			},
 		},
 		"small-pod-cidr": {
 			podCounts{"web Running master-1": {Count: 1}, "web ContainerCreating master-1": {1, "no IP addresses"}, "web Running master-2": {Count: 2}},
@@ -96,7 +102,7 @@ func checkOutcome(t *testing.T, scheduler string, want podCounts, outcomes []Out
 	t.Helper()
 	got := podCounts{}
 	for _, outcome := range outcomes {
-		key := strings.TrimSpace(outcome.Workload + " " + string(outcome.State) + " " + outcome.Node + " " + outcome.MemoryLimit)
+		key := strings.TrimSpace(outcome.Workload + " " + string(outcome.State) + " " + outcome.Node)
 		why := reasonsOf(outcome.Why)
 		if phrase := want[key].Why; phrase != "" && strings.Contains(why, phrase) {
 			why = phrase
@@ -112,14 +118,14 @@ func TestOutcomeTable(t *testing.T) {
 	waiting := Outcome{Workload: "web", State: Pending, Why: "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) had untolerated taint(s). " +
 		"no new claims to deallocate, preemption: 0/3 nodes are available: 3 Preemption is not helpful for scheduling."}
 	result := Result{
-		Stock: []Outcome{waiting, {"web", Creating, "a", "no address\x1b[2J", ""}, waiting},
-		Berth: []Outcome{{"web", Running, "b", "", ""}, {"web", Running, "a", "", "1Gi"}, {"web", Running, "b", "", ""}},
+		Stock: []Outcome{waiting, {"web", Creating, "a", "no address\x1b[2J"}, waiting},
+		Berth: []Outcome{{"web", Running, "b", ""}, {"web", Running, "a", ""}, {"web", Running, "b", ""}},
 	}
 	want := `  PODS OF             STOCK SCHEDULER                         BERTH
   web                 1 STUCK on a                            1 running on a
-                        no address\x1b[2J                       memory limit 1Gi
-                      2 PENDING                               2 running on b
-                        1 Insufficient cpu                      NO MEMORY LIMIT
+                        no address\x1b[2J                     2 running on b
+                      2 PENDING
+                        1 Insufficient cpu
                         2 node(s) had untolerated taint(s)
 `
 	if diff := cmp.Diff(want, outcomeTable(result).Render(text.Painter{})); diff != "" {

@@ -12,12 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
-	resourcehelper "k8s.io/component-helpers/resource"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sandbox/kubelet"
-	"berth.dev/berth/internal/text"
 )
 
 // State is a pod's status, as kubectl shows it.
@@ -38,8 +36,6 @@ type Outcome struct {
 	Node     string
 	// Why is the scheduler's or the kubelet's message for a pod that is not running.
 	Why string
-	// MemoryLimit is that of a running pod, if it has one.
-	MemoryLimit string
 }
 
 // awaitOutcomes returns once every pod runs or has been told why it can't, and two readings agree.
@@ -92,11 +88,7 @@ func outcomeOf(pod *corev1.Pod, noSandbox []corev1.Event) (_ Outcome, settled bo
 		return Outcome{}, false
 	}
 	if pod.Status.Phase == corev1.PodRunning {
-		outcome := Outcome{State: Running, Node: pod.Spec.NodeName}
-		if limits := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{}); !limits.Memory().IsZero() {
-			outcome.MemoryLimit = text.Asked(corev1.ResourceMemory, limits.Memory().Value())
-		}
-		return outcome, true
+		return Outcome{State: Running, Node: pod.Spec.NodeName}, true
 	}
 	if _, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled); scheduled != nil && scheduled.Reason == corev1.PodReasonUnschedulable {
 		return Outcome{State: Pending, Why: scheduled.Message}, true

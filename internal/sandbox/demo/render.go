@@ -66,8 +66,7 @@ func outcomeTable(result Result) text.Table {
 		if namespace, rest, ok := strings.Cut(workload, "/"); ok && len(workload) > nameColumns {
 			name = text.Cell{{Text: namespace + "/"}, {Text: rest}}
 		}
-		limited := slices.ContainsFunc(result.Berth, func(o Outcome) bool { return o.Workload == workload && o.MemoryLimit != "" })
-		rows = append(rows, []text.Cell{name, outcomeCell(result.Stock, workload, limited), outcomeCell(result.Berth, workload, limited)})
+		rows = append(rows, []text.Cell{name, outcomeCell(result.Stock, workload), outcomeCell(result.Berth, workload)})
 	}
 	return text.Table{Indent: indent, Widths: []int{nameColumns, outcomeColumns, outcomeColumns}, Rows: rows}
 }
@@ -78,7 +77,7 @@ const (
 )
 
 // outcomeCell counts the pods of a workload that share an outcome, the running ones first.
-func outcomeCell(outcomes []Outcome, workload string, showLimits bool) text.Cell {
+func outcomeCell(outcomes []Outcome, workload string) text.Cell {
 	counts := map[Outcome]int{}
 	for _, outcome := range outcomes {
 		if outcome.Workload == workload {
@@ -89,16 +88,11 @@ func outcomeCell(outcomes []Outcome, workload string, showLimits bool) text.Cell
 	order := []State{Running, Creating, Pending}
 	var cell text.Cell
 	for _, outcome := range slices.SortedFunc(maps.Keys(counts), func(a, b Outcome) int {
-		return cmp.Or(slices.Index(order, a.State)-slices.Index(order, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Why+a.MemoryLimit, b.Why+b.MemoryLimit))
+		return cmp.Or(slices.Index(order, a.State)-slices.Index(order, b.State), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Why, b.Why))
 	}) {
 		switch outcome.State {
 		case Running:
 			cell = append(cell, text.Line{Text: fmt.Sprintf("%d running on %s", counts[outcome], outcome.Node), Style: text.Green})
-			if outcome.MemoryLimit != "" {
-				cell = append(cell, text.Line{Text: "memory limit " + outcome.MemoryLimit, Style: text.Faint, Indent: indent})
-			} else if showLimits {
-				cell = append(cell, text.Line{Text: "NO MEMORY LIMIT", Style: text.Yellow, Indent: indent})
-			}
 			continue
 		case Creating:
 			cell = append(cell, text.Line{Text: fmt.Sprintf("%d STUCK on %s", counts[outcome], outcome.Node), Style: text.Red})

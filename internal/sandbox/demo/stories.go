@@ -34,9 +34,8 @@ var stories = []Story{
 		"A database fills the worker. Each of the reports asks for 1 CPU. debug-shell is small but privileged.",
 	},
 	{
-		"memory-cap", "A pod with no memory limit lands on a master",
-		"The worker is full. leaky requests 100Mi and has no limit, so it could grow until the API server stalls. " +
-			"bounded has a limit of its own. Both tolerate the master's taint.",
+		"masters-alone", "Three servers and no workers",
+		"hub uses the host's network and requests nothing. The builds ask for all the memory there is, and the control plane needs 1Gi of each server's.",
 	},
 	{
 		"small-pod-cidr", "A master whose pod CIDR is a /30",

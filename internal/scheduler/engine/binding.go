@@ -57,14 +57,6 @@ func (b binder) EventRecorder() events.EventRecorderLogger {
 	return holdingRecorder{b.Framework.EventRecorder(), b.ProfileName(), b.scheduled}
 }
 
-// RunPreBindPlugins paces only plugins that ask for it, since others may wait minutes for a volume.
-func (b binder) RunPreBindPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
-	if plugin.Resized(state) != nil {
-		defer b.pace.enter(ctx)()
-	}
-	return b.Framework.RunPreBindPlugins(ctx, state, pod, nodeName)
-}
-
 func (b binder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {
 	if b.custom {
 		defer b.pace.enter(ctx)()

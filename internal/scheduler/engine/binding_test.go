@@ -30,7 +30,6 @@ type profileStub struct {
 	client    *fake.Clientset
 	cacher    fwk.APICacher
 	extenders []fwk.Extender
-	preBind   func()
 }
 
 func (profileStub) ProfileName() string               { return "berth" }
@@ -40,11 +39,6 @@ func (p profileStub) Extenders() []fwk.Extender       { return p.extenders }
 
 func (p profileStub) SharedInformerFactory() informers.SharedInformerFactory {
 	return informers.NewSharedInformerFactory(p.client, 0)
-}
-
-func (p profileStub) RunPreBindPlugins(context.Context, fwk.CycleState, *v1.Pod, string) *fwk.Status {
-	p.preBind()
-	return nil
 }
 
 func (profileStub) RunPostBindPlugins(context.Context, fwk.CycleState, *v1.Pod, string) {}
@@ -96,20 +90,6 @@ func TestPluginsAnnotateTheBinding(t *testing.T) {
 	binder{Framework: profileStub{client: client, extenders: []fwk.Extender{extenderStub{}}}}.RunPostBindPlugins(t.Context(), state, pod, "n")
 	if stored, err := client.CoreV1().Pods("a").Get(t.Context(), "p", metav1.GetOptions{}); err != nil || !maps.Equal(stored.Annotations, want) {
 		t.Errorf("by an extender: got %v, %v, want the annotations %v", stored, err, want)
-	}
-}
-
-func TestOnlyAPreBindThatWritesIsPaced(t *testing.T) {
-	writes := framework.NewCycleState()
-	plugin.ResizeBeforeBind(writes, &v1.Pod{})
-	for state, want := range map[*framework.CycleState]int{framework.NewCycleState(): 0, writes: 1} {
-		synctest.Test(t, func(t *testing.T) {
-			pace, got := make(pacer, 1), -1
-			binder{Framework: profileStub{preBind: func() { got = len(pace) }}, pace: pace}.RunPreBindPlugins(t.Context(), state, &v1.Pod{}, "n")
-			if got != want || len(pace) != 0 {
-				t.Errorf("PreBind held %d places and kept %d, want %d and none", got, len(pace), want)
-			}
-		})
 	}
 }
 

@@ -41,9 +41,10 @@ berth_control_plane_headroom_lent_memory_bytes{node="m",profile="berth"} 1073741
 # TYPE berth_control_plane_live_usage gauge
 berth_control_plane_live_usage{node="busy",profile="berth"} 1
 berth_control_plane_live_usage{node="m",profile="berth"} 0
-# HELP berth_control_plane_may_cap_memory [ALPHA] 0 while Berth lacks the right to resize pods, and so refuses pods with no memory limit.
+# HELP berth_control_plane_may_cap_memory [ALPHA] 1 while berth-guard is Ready on a control-plane node.
 # TYPE berth_control_plane_may_cap_memory gauge
-berth_control_plane_may_cap_memory{profile="berth"} 1
+berth_control_plane_may_cap_memory{node="busy",profile="berth"} 0
+berth_control_plane_may_cap_memory{node="m",profile="berth"} 0
 # HELP berth_control_plane_overflow_pods [ALPHA] Pods that are on a control-plane node because no other node had room.
 # TYPE berth_control_plane_overflow_pods gauge
 berth_control_plane_overflow_pods{node="busy",profile="berth"} 0

@@ -3,6 +3,8 @@ package schedconfig
 import (
 	"slices"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 
@@ -72,4 +74,30 @@ func AddBerth(to *config.KubeSchedulerProfile) {
 // of the cluster for each pod.
 func KeepSpreadCounts(stock *config.KubeSchedulerProfile) {
 	defaultspread.Definition.Enable(&plugin.Profile{KubeSchedulerProfile: stock})
+}
+
+// AssumeGuards returns a copy of a completed config that places pods as if berth-guard ran on every control-plane node.
+func AssumeGuards(cfg *config.KubeSchedulerConfiguration) *config.KubeSchedulerConfiguration {
+	cfg = cfg.DeepCopy()
+	for i := range cfg.Profiles {
+		entries := &cfg.Profiles[i].PluginConfig
+		for _, definition := range Plugins {
+			if definition.GuardedArgs == "" {
+				continue
+			}
+			at := slices.IndexFunc(*entries, func(entry config.PluginConfig) bool { return entry.Name == definition.Name })
+			if at < 0 {
+				at, *entries = len(*entries), append(*entries, config.PluginConfig{Name: definition.Name})
+			}
+			args := []byte(definition.GuardedArgs)
+			if own, set := (*entries)[at].Args.(*runtime.Unknown); set && own != nil {
+				// Only args that are null can't be merged, since the config has been validated.
+				if merged, err := jsonpatch.MergePatch(own.Raw, args); err == nil {
+					args = merged
+				}
+			}
+			(*entries)[at].Args = &runtime.Unknown{Raw: args}
+		}
+	}
+	return cfg
 }

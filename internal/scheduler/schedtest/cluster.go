@@ -41,6 +41,8 @@ type Options struct {
 	StockSearch bool
 	// Unbatched has Berth's search ask every plugin about every node.
 	Unbatched bool
+	// RealGuards has a master count as guarded only with a Ready Guard, where otherwise all do.
+	RealGuards bool
 }
 
 // Cluster is a scheduler and what it knows.
@@ -64,6 +66,9 @@ func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 		var err error
 		cfg, err = schedconfig.Parse("test", []byte("---\n{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, profiles: ["+opts.Profile+"]}"))
 		expect.Must(c.tb, err)
+	}
+	if !opts.RealGuards {
+		cfg = schedconfig.AssumeGuards(cfg)
 	}
 	c.Ctx, c.feeds = feed.WithStatic(klog.NewContext(tb.Context(), logr.Discard()))
 

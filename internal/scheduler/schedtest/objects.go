@@ -137,3 +137,11 @@ func Usage(node, cpu, memory string, age time.Duration) *metricsv1beta1.NodeMetr
 		Usage: v1.ResourceList{v1.ResourceCPU: resource.MustParse(cpu), v1.ResourceMemory: resource.MustParse(memory)},
 	}
 }
+
+// Guard starts berth-guard's pod on a node.
+func Guard(node string) *st.PodWrapper {
+	pod := Pod("berth-guard-"+node, "", "").Namespace(metav1.NamespaceSystem).Node(node).
+		Label("app.kubernetes.io/name", "berth").Label("app.kubernetes.io/component", "guard")
+	pod.Spec.HostNetwork, pod.Spec.PriorityClassName, pod.Spec.Priority = true, "system-node-critical", new(int32(2_000_001_000))
+	return pod
+}

@@ -3,10 +3,16 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	componentconfig "k8s.io/component-base/config"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+
+	"berth.dev/berth/internal/rules"
 
 	"berth.dev/berth/internal/scheduler/schedconfig"
 )
@@ -38,6 +44,22 @@ func (i Installation) SchedulerConfig() (*config.KubeSchedulerConfiguration, err
 		draft = draft.AsDefaultScheduler()
 	}
 	return draft.Complete()
+}
+
+// ShowsGuards reports whether the state tells which control-plane nodes are guarded. It does not where Berth is not
+// installed, where pods are hidden, or where files hold the guard's DaemonSet without its pods.
+func (s *State) ShowsGuards(election componentconfig.LeaderElectionConfiguration) bool {
+	runsOrIsMissed := func(pod *v1.Pod) bool {
+		_, scheduled := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
+		return (rules.IsGuard(pod) && pod.Spec.NodeName != "") || (scheduled != nil && strings.Contains(scheduled.Message, "berth-guard"))
+	}
+	switch {
+	case len(Where(s, runsOrIsMissed)) > 0:
+		return true
+	case s.Hides("pods"), !s.Observed && len(Where(s, func(set *appsv1.DaemonSet) bool { return rules.IsGuard(set) })) > 0:
+		return false
+	}
+	return s.Berth.Deployment != nil || s.Berth.OnlyScheduler || Get[*coordinationv1.Lease](s, election.ResourceNamespace, election.ResourceName) != nil
 }
 
 func findInstallation(s *State, configMap func(namespace, name string) (*v1.ConfigMap, error)) Installation {

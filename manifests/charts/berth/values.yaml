@@ -1,4 +1,4 @@
-# One image holds the scheduler and the controller. None is published: build it with `make image`, then load it
+# One image holds the scheduler, the guard and the controller. None is published: build it with `make image`, then load it
 # into your nodes under this name, or push it and set the repository.
 image:
   repository: localhost/berth
@@ -7,10 +7,10 @@ image:
   # sha256:..., used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
-# Such as [{name: registry-login}].
+# Such as [{name: registry-login}]. The guard runs in kube-system, so each Secret must be there too.
 imagePullSecrets: []
 
-# The next three apply to all of Berth's own pods, which the default scheduler places.
+# The next three apply to the scheduler's and the controller's pods, which the default scheduler places.
 nodeSelector:
   kubernetes.io/os: linux
 # These let Berth start on a cluster that has only tainted control-plane nodes.
@@ -62,6 +62,17 @@ scheduler:
   extraArgs: []
   # More rules for the scheduler's ClusterRole, for a feature gate that you turn on in extraArgs.
   extraRules: []
+
+# berth-guard runs on each control-plane node, and limits any pod that is about to take the API server's memory.
+guard:
+  # Without it, control-plane nodes beside workers take only pods with a memory limit.
+  enabled: true
+  # It acts when a node has less memory than this left, such as 512Mi. The default is an eighth of the node's, at most 384Mi.
+  reserve: ""
+  # An SELinux type that may write cgroup files. Hosts without SELinux ignore it.
+  seLinuxType: spc_t
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
 
 # berth-controller reports each pool's status, and holds other schedulers to it. Scheduling never depends on it.
 controller:

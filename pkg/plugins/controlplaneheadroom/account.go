@@ -3,6 +3,7 @@ package controlplaneheadroom
 import (
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -12,6 +13,9 @@ import (
 
 // account is the figures of one control-plane node.
 type account struct {
+	policy *policy
+	// guarded is set if a guard is Ready on the node, and byLimits if memory limits are charged.
+	guarded, byLimits bool
 	// limit is what everything on the node may add up to. It is zero if malformed is set.
 	limit     rules.Amount
 	malformed error
@@ -19,9 +23,13 @@ type account struct {
 	controlPlane rules.Amount
 	// lent is the charges of all other pods.
 	lent rules.Amount
-	// live is the latest sample plus the charges of the pods that it misses. It is nil with no fresh sample.
+	// measured is the latest sample, less what may refuse no pod.
+	measured rules.Amount
+	// live is that plus the charges of the pods that it misses. It is nil with no fresh sample.
 	live *rules.Amount
 }
+
+func (a account) chargeOf(pod *v1.Pod) rules.Amount { return a.policy.charge(sizeOf(pod), a.byLimits) }
 
 // lendable returns how much the node lends in all.
 func (a account) lendable() rules.Amount { return a.limit.Beyond(a.controlPlane) }
@@ -40,43 +48,68 @@ func (a account) used() rules.Amount {
 // left returns how much more the node can lend.
 func (a account) left() rules.Amount { return a.limit.Beyond(a.used()) }
 
-// shortfall returns what the node lacks for a further charge. It is zero when the charge fits.
+// shortfall returns what the node lacks for a further charge. It is zero when the charge fits. As in kube-scheduler,
+// the other pods' charges can't refuse a pod for a resource of which it asks for none.
 func (a account) shortfall(charge rules.Amount) rules.Amount {
-	return a.used().Plus(charge).Beyond(a.limit)
+	short := a.charged().Plus(charge).Beyond(a.limit)
+	if charge.MilliCPU == 0 {
+		short.MilliCPU = 0
+	}
+	if charge.Memory == 0 {
+		short.Memory = 0
+	}
+	if a.live != nil {
+		short = short.AtLeast(a.live.Plus(charge).Beyond(a.limit))
+	}
+	return short
 }
 
-// accountOf adds a node up. Preemption's dry run may have stripped mirror pods from info, but evicting one frees
-// nothing, so those are read from whole.
-func (pl *controlPlaneHeadroom) accountOf(info, whole fwk.NodeInfo, samples usage.Samples) account {
+// accountOf adds a node up. Preemption's dry run may have stripped mirror pods or the guard from info, but evicting those
+// frees nothing, so they are read from whole.
+func (pl *controlPlaneHeadroom) accountOf(p *policy, info, whole fwk.NodeInfo, samples usage.Samples) account {
 	node := whole.Node()
-	residents := pl.sizes.Get(node.Name, node.UID, func(types.UID) *sizeCache { return &sizeCache{} }).update(pl.policy, whole)
+	residents := pl.sizes.Get(node.Name, node.UID, func(types.UID) *sizeCache { return &sizeCache{} }).update(whole)
 
-	var a account
-	a.limit, a.malformed = pl.policy.limit(info.Node())
+	a := account{policy: p}
+	a.limit, a.malformed = p.limit(info.Node())
 	for _, resident := range residents {
 		if resident.Static {
 			a.controlPlane = a.controlPlane.Plus(resident.Requests)
 		}
+		a.guarded = a.guarded || (resident.Guard && rules.DaemonServing(resident.pod))
 	}
-	a.controlPlane = a.controlPlane.AtLeast(pl.policy.baseline)
+	a.controlPlane, a.byLimits = a.controlPlane.AtLeast(p.baseline), p.boundsByLimits(a.guarded)
 
 	sample, sampled := samples[node.Name]
 	if sampled && sample.FreshAt(time.Now()) {
-		a.live = new(sample.Used)
+		a.measured = p.measured(sample)
+		a.live = new(a.measured)
 	}
 	if info != whole {
-		residents = pl.policy.sizedPods(info, residents)
+		residents = sizedPods(info, residents)
 	}
-	promised := pl.ledger.on(node.Name)
 	for _, resident := range residents {
 		if resident.Static {
 			continue
 		}
-		charge := pl.chargeOf(resident).AtLeast(rules.Amount{Memory: promised[resident.pod.UID]})
+		charge := p.charge(resident.size, a.byLimits)
 		a.lent = a.lent.Plus(charge)
 		if a.live != nil && pl.usage.Misses(sample, resident.pod) {
 			*a.live = a.live.Plus(charge)
 		}
 	}
 	return a
+}
+
+// currentAccount is accountOf for a report, outside a scheduling cycle.
+func (pl *controlPlaneHeadroom) currentAccount(info fwk.NodeInfo) account {
+	return pl.accountOf(pl.policyFor(pl.anyWorker()), info, info, pl.usage.Current())
+}
+
+// measured leaves out a sample's CPU where there are no workers, since a busy node is then better than none.
+func (p *policy) measured(sample usage.Sample) rules.Amount {
+	if !p.hasWorkers {
+		sample.Used.MilliCPU = 0
+	}
+	return sample.Used
 }

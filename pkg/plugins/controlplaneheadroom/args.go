@@ -1,6 +1,7 @@
 package controlplaneheadroom
 
 import (
+	"cmp"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -48,15 +49,16 @@ type args struct {
 	Baseline              resources `json:"baseline"`
 	UnsizedPod            resources `json:"unsizedPod"`
 	RequireMemoryLimit    bool      `json:"requireMemoryLimit"`
-	PodSecurity           psa.Level `json:"podSecurity" jsonschema:"enum=privileged,enum=baseline,enum=restricted"`
-	CapMemory             mode      `json:"capMemory" jsonschema:"enum=Auto,enum=Always,enum=Never"`
-	RefuseLocalVolumes    mode      `json:"refuseLocalVolumes" jsonschema:"enum=Auto,enum=Always,enum=Never"`
-	CloseWhileDegraded    mode      `json:"closeWhileDegraded" jsonschema:"enum=Auto,enum=Always,enum=Never"`
-	LocalProvisioners     []string  `json:"localProvisioners"`
-	TrustedNamespaces     []string  `json:"trustedNamespaces" jsonschema:"maxLength=63,pattern=^[a-z0-9]([-a-z0-9]*[a-z0-9*])?$"`
-	LiveUsage             bool      `json:"liveUsage"`
-	LiftTaints            []string  `json:"liftTaints"`
-	NodeLabels            []string  `json:"nodeLabels" jsonschema:"minItems=1"`
+	// PodSecurity is baseline if it is not set. With no workers, it then holds only where a taint is lifted.
+	PodSecurity        psa.Level `json:"podSecurity" jsonschema:"enum=privileged,enum=baseline,enum=restricted"`
+	CapMemory          mode      `json:"capMemory" jsonschema:"enum=Auto,enum=Always,enum=Never"`
+	RefuseLocalVolumes mode      `json:"refuseLocalVolumes" jsonschema:"enum=Auto,enum=Always,enum=Never"`
+	CloseWhileDegraded mode      `json:"closeWhileDegraded" jsonschema:"enum=Auto,enum=Always,enum=Never"`
+	LocalProvisioners  []string  `json:"localProvisioners"`
+	TrustedNamespaces  []string  `json:"trustedNamespaces" jsonschema:"maxLength=63,pattern=^[a-z0-9]([-a-z0-9]*[a-z0-9*])?$"`
+	LiveUsage          bool      `json:"liveUsage"`
+	LiftTaints         []string  `json:"liftTaints"`
+	NodeLabels         []string  `json:"nodeLabels" jsonschema:"minItems=1"`
 }
 
 func defaultArgs() *args {
@@ -66,7 +68,6 @@ func defaultArgs() *args {
 		MaxUtilizationPercent: 80,
 		Baseline:              resourcesOf("500m", "1Gi"),
 		UnsizedPod:            resourcesOf("100m", "200Mi"),
-		PodSecurity:           psa.LevelBaseline,
 		CapMemory:             modeAuto,
 		RefuseLocalVolumes:    modeAuto,
 		CloseWhileDegraded:    modeAuto,
@@ -78,6 +79,14 @@ func defaultArgs() *args {
 	}
 }
 
+// defaultArgsWithNoWorkers returns the defaults where the control-plane nodes are the whole cluster, and a pod that they
+// refuse has nowhere else to go.
+func defaultArgsWithNoWorkers() *args {
+	a := defaultArgs()
+	a.MaxUtilizationPercent, a.UnsizedPod = 100, resources{}
+	return a
+}
+
 func (a *args) Validate(path *field.Path) field.ErrorList {
 	errs := rules.OneOf(path.Child("use"), a.Use, useNever, useNoWorkers, useOverflow, useAlways)
 	if a.MaxUtilizationPercent < 1 || a.MaxUtilizationPercent > 100 {
@@ -85,7 +94,7 @@ func (a *args) Validate(path *field.Path) field.ErrorList {
 	}
 	errs = append(errs, a.Baseline.validate(path.Child("baseline"))...)
 	errs = append(errs, a.UnsizedPod.validate(path.Child("unsizedPod"))...)
-	errs = append(errs, rules.OneOf(path.Child("podSecurity"), a.PodSecurity, psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
+	errs = append(errs, rules.OneOf(path.Child("podSecurity"), cmp.Or(a.PodSecurity, psa.LevelBaseline), psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
 	errs = append(errs, rules.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, isNamespaceOrPrefix)...)
 	errs = append(errs, a.CapMemory.validate(path.Child("capMemory"))...)
 	errs = append(errs, a.RefuseLocalVolumes.validate(path.Child("refuseLocalVolumes"))...)

@@ -9,12 +9,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/text"
 )
 
 const (
@@ -24,17 +22,40 @@ const (
 
 func (pl *controlPlaneHeadroom) Audit(_ context.Context, cluster plugin.Cluster) []plugin.Finding {
 	nodes := cluster.Nodes()
-	hasWorkers := slices.ContainsFunc(nodes, pl.isWorker)
-	var untainted, overfull, unsafe []plugin.Finding
+	p := pl.policyFor(slices.ContainsFunc(nodes, pl.isWorker))
+	var unguarded, untainted, overfull, unsafe []plugin.Finding
 	for _, info := range slices.DeleteFunc(nodes, pl.isWorker) {
-		untainted = append(untainted, pl.auditTaint(cluster, info.Node(), hasWorkers)...)
-		overfull = append(overfull, pl.auditHeadroom(cluster, info)...)
-		unsafe = append(unsafe, pl.auditGuests(cluster, info, hasWorkers)...)
+		account := pl.accountOf(p, info, info, pl.usage.Current())
+		// A node that is down has no Ready pod at all, and that is the thing to mend.
+		if !account.guarded && p.CapMemory != modeNever && !kube.IsNotReady(info.Node()) {
+			unguarded = append(unguarded, missingGuard(cluster, info))
+		}
+		// With no workers, every pod has to run on these nodes.
+		if p.hasWorkers {
+			untainted = append(untainted, pl.auditTaint(info.Node())...)
+		}
+		overfull = append(overfull, pl.auditHeadroom(cluster, info, account)...)
+		unsafe = append(unsafe, pl.auditGuests(cluster, info, account)...)
 	}
-	return slices.Concat(untainted, overfull, unsafe)
+	return slices.Concat(unguarded, untainted, overfull, unsafe)
 }
 
-func (pl *controlPlaneHeadroom) auditTaint(cluster plugin.Cluster, node *v1.Node, hasWorkers bool) []plugin.Finding {
+func missingGuard(cluster plugin.Cluster, info fwk.NodeInfo) plugin.Finding {
+	f := plugin.Finding{
+		Check: "UncappedGuest", Severity: plugin.EndangersCluster, Objects: []kube.Object{info.Node()},
+		Text: info.Node().Name + " has no berth-guard, so one leaking pod can stall its API server",
+		Fix:  "Install the chart with guard.enabled=true, or apply install.yaml. To do without a guard, set capMemory: Never in Berth's args",
+	}
+	for _, resident := range info.GetPods() {
+		if pod := resident.GetPod(); rules.IsGuard(pod) {
+			f.Text = fmt.Sprintf("berth-guard is not Ready on %s, so one leaking pod can stall its API server", info.Node().Name)
+			f.Fix = "Its events and its last log line say why: " + cluster.Command("describe", pod)
+		}
+	}
+	return f
+}
+
+func (pl *controlPlaneHeadroom) auditTaint(node *v1.Node) []plugin.Finding {
 	// A compact cluster's masters are meant to run anything.
 	if _, alsoWorker := node.Labels[workerRole]; alsoWorker {
 		return nil
@@ -55,18 +76,15 @@ func (pl *controlPlaneHeadroom) auditTaint(cluster plugin.Cluster, node *v1.Node
 	if _, has := node.Annotations[oldTaintsAnnotation]; has {
 		f.Text += "; nothing reads its annotation " + oldTaintsAnnotation + " any more"
 	}
-	if !hasWorkers {
-		f.Cautions = []string{"the cluster has no workers, so new pods will then need schedulerName: " + cluster.SchedulerName() + " or a toleration"}
-	}
 	return []plugin.Finding{f}
 }
 
-func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.NodeInfo) []plugin.Finding {
-	node, account := info.Node(), pl.accountOf(info, info, pl.usage.Current())
+func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.NodeInfo, account account) []plugin.Finding {
+	node := info.Node()
 	if account.malformed != nil {
 		return []plugin.Finding{plugin.MalformedAnnotationFinding(plugin.EndangersCluster, node, percentAnnotation, account.malformed)}
 	}
-	excess := account.shortfall(rules.Amount{})
+	excess := account.used().Beyond(account.limit)
 	// A node too small to lend anything is in order so long as it lends nothing.
 	if excess == (rules.Amount{}) || (account.lent == rules.Amount{} && account.live == nil) {
 		return nil
@@ -81,25 +99,27 @@ func (pl *controlPlaneHeadroom) auditHeadroom(cluster plugin.Cluster, info fwk.N
 	if account.used().Of(worst) > account.charged().Of(worst) {
 		f.Text += ", going by measured usage"
 		f.Fix = "No pod was seen to use more than it counts for. See what does with kubectl top pod --all-namespaces, and among the node's own processes"
-		for _, over := range pl.overCharge(cluster.OrdinaryPods(info), worst) {
+		for _, over := range pl.overCharge(account, cluster.OrdinaryPods(info), worst) {
 			if excess.Of(worst) > 0 {
 				f.Text += "; " + over.String()
 				f.Move, excess = append(f.Move, over.pod), excess.Beyond(over.used)
 			}
 		}
 	}
-	f.Move = pl.addOverLent(f.Move, cluster.MovablePods(info), account, worst)
+	f.Move = addOverLent(f.Move, cluster.MovablePods(info), account, worst)
 	return []plugin.Finding{f}
 }
 
-func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.NodeInfo, hasWorkers bool) []plugin.Finding {
+func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.NodeInfo, account account) []plugin.Finding {
 	var findings []plugin.Finding
-	var uncapped []*v1.Pod
 	node := info.Node()
 	for _, pod := range plugin.Tenants(cluster, info) {
 		guest := pl.policy.guestOf(pod)
-		problems := guest.violations
-		if guest.lacksMemoryLimit {
+		var problems []string
+		if account.policy.checksPodSecurity(pod, node) {
+			problems = guest.violations
+		}
+		if guest.unlimited && pl.policy.RequireMemoryLimit {
 			problems = append(problems, "no memory limit")
 		}
 		optedOut, _ := pl.podOptsOut(pod) // A missing namespace has no label.
@@ -114,21 +134,7 @@ func (pl *controlPlaneHeadroom) auditGuests(cluster plugin.Cluster, info fwk.Nod
 			f.Text = fmt.Sprintf("%s runs on control-plane node %s, and is unsafe there: %s", klog.KObj(pod), node.Name, strings.Join(problems, "; "))
 			f.Cautions = []string{fmt.Sprintf("if it belongs there, add %s to Berth's trustedNamespaces instead", pod.Namespace)}
 			findings = append(findings, f)
-		case pod.Spec.SchedulerName == cluster.SchedulerName() && guest.unlimited && mayStillGrow(pod) && pl.policy.CapMemory.applies(hasWorkers):
-			uncapped = append(uncapped, pod)
 		}
 	}
-	if len(uncapped) > 0 {
-		findings = append(findings, plugin.Finding{
-			Check: "UncappedGuest", Severity: plugin.EndangersCluster, Objects: []kube.Object{node}, Move: uncapped,
-			Text: fmt.Sprintf("%s has %s with no memory limit, and one such pod can stall the API server", node.Name, text.Count(len(uncapped), "pod")),
-		})
-	}
 	return findings
-}
-
-// mayStillGrow reports whether a container with no memory limit runs or has yet to.
-func mayStillGrow(pod *v1.Pod) bool {
-	_, initialized := podutil.GetPodCondition(&pod.Status, v1.PodInitialized)
-	return initialized == nil || initialized.Status != v1.ConditionTrue || slices.ContainsFunc(longRunning(pod), isUnlimited)
 }

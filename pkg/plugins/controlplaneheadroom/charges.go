@@ -21,6 +21,7 @@ type size struct {
 	Requests    rules.Amount
 	MemoryLimit int64
 	Static      bool
+	Guard       bool
 }
 
 func sizeOf(pod *v1.Pod) size {
@@ -29,44 +30,28 @@ func sizeOf(pod *v1.Pod) size {
 		Requests:    rules.AmountOf(resourcehelper.PodRequests(pod, asKubelet)),
 		MemoryLimit: rules.AmountOf(resourcehelper.PodLimits(pod, asKubelet)).Memory,
 		Static:      rules.IsStatic(pod),
+		Guard:       rules.IsGuard(pod),
 	}
 }
 
-// charge returns what a pod counts for on a control-plane node. A static pod counts for its bare
-// requests, because the baseline already covers what it leaves unsaid.
-func (p *policy) charge(s size) rules.Amount {
-	if s.Static {
+// charge returns what a pod counts for on a control-plane node. A static pod counts for its bare requests, because the
+// baseline already covers what it leaves unsaid. The baseline covers the guard too.
+func (p *policy) charge(s size, byLimits bool) rules.Amount {
+	switch {
+	case s.Static:
 		return s.Requests
+	case s.Guard:
+		return rules.Amount{}
+	case byLimits:
+		s.Requests.Memory = max(s.Requests.Memory, s.MemoryLimit)
 	}
-	// Memory can't be taken back from a pod that grows to its limit. CPU can.
-	memory := max(s.Requests.Memory, s.MemoryLimit)
-	return rules.Amount{MilliCPU: cmp.Or(s.Requests.MilliCPU, p.unsizedPod.MilliCPU), Memory: cmp.Or(memory, p.unsizedPod.Memory)}
-}
-
-// chargeOf is charge with the cap that a waiting pod would be given.
-func (pl *controlPlaneHeadroom) chargeOf(pod sizedPod) rules.Amount {
-	charge := pl.policy.charge(pod.size)
-	if pod.unlimited && pl.policy.CapMemory.applies(pl.roles.hadWorkers()) {
-		charge.Memory = capFor(charge.Memory)
-	}
-	return charge
-}
-
-// chargeOfPod is chargeOf for a caller that has only one pod to ask about.
-func (pl *controlPlaneHeadroom) chargeOfPod(pod *v1.Pod) rules.Amount {
-	return pl.chargeOf(pl.policy.sized(pod))
+	return rules.Amount{MilliCPU: cmp.Or(s.Requests.MilliCPU, p.unsizedPod.MilliCPU), Memory: cmp.Or(s.Requests.Memory, p.unsizedPod.Memory)}
 }
 
 // sizedPod is a pod with its size, which is too costly to work out for every guest in every cycle.
 type sizedPod struct {
 	pod *v1.Pod
 	size
-	// unlimited is set for a waiting guest that has yet to get its cap, where there are caps.
-	unlimited bool
-}
-
-func (p *policy) sized(pod *v1.Pod) sizedPod {
-	return sizedPod{pod, sizeOf(pod), pod.Spec.NodeName == "" && !limitsMemory(pod) && !p.isTrusted(pod)}
 }
 
 // sizeCache holds the sizes of one node's pods. It is safe for concurrent use.
@@ -75,7 +60,7 @@ type sizeCache struct {
 }
 
 // update returns the node's pods, and keeps them for next time.
-func (c *sizeCache) update(p *policy, node fwk.NodeInfo) []sizedPod {
+func (c *sizeCache) update(node fwk.NodeInfo) []sizedPod {
 	var known []sizedPod
 	if latest := c.latest.Load(); latest != nil {
 		known = *latest
@@ -83,13 +68,13 @@ func (c *sizeCache) update(p *policy, node fwk.NodeInfo) []sizedPod {
 	if slices.EqualFunc(known, node.GetPods(), func(a sizedPod, b fwk.PodInfo) bool { return a.pod == b.GetPod() }) {
 		return known
 	}
-	pods := p.sizedPods(node, known)
+	pods := sizedPods(node, known)
 	c.latest.Store(&pods)
 	return pods
 }
 
 // sizedPods reuses the known sizes. A pod that has changed is a new object, and most keep their place in the list.
-func (p *policy) sizedPods(node fwk.NodeInfo, known []sizedPod) []sizedPod {
+func sizedPods(node fwk.NodeInfo, known []sizedPod) []sizedPod {
 	pods := make([]sizedPod, len(node.GetPods()))
 	for i, info := range node.GetPods() {
 		pod, at := info.GetPod(), i
@@ -99,7 +84,7 @@ func (p *policy) sizedPods(node fwk.NodeInfo, known []sizedPod) []sizedPod {
 		if at >= 0 {
 			pods[i] = known[at]
 		} else {
-			pods[i] = p.sized(pod)
+			pods[i] = sizedPod{pod, sizeOf(pod)}
 		}
 	}
 	return pods

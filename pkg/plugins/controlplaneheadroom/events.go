@@ -13,10 +13,11 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/usage"
+	"berth.dev/berth/internal/rules"
 )
 
 func (pl *controlPlaneHeadroom) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
-	const nodeActions = fwk.Add | fwk.Delete | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeAnnotation | fwk.UpdateNodeCondition
+	const nodeActions = fwk.Add | fwk.Delete | fwk.UpdateNodeAllocatable | fwk.UpdateNodeLabel | fwk.UpdateNodeAnnotation | fwk.UpdateNodeCondition | fwk.UpdateNodeTaint
 	return []fwk.ClusterEventWithHint{
 		plugin.Hint(fwk.Node, nodeActions, pl.isSchedulableAfterNodeChange),
 		// Any update, since a lowered memory limit is not a scale-down to the scheduler.
@@ -41,9 +42,13 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterNodeChange(before, after *v1.N
 		return true
 	}
 	// A malformed annotation reads as a limit of zero.
-	oldLimit, _ := pl.policy.limit(before)
-	newLimit, _ := pl.policy.limit(after)
-	return newLimit.Exceeds(oldLimit) || len(pressures(after)) < len(pressures(before)) || (degradation(before) != "" && degradation(after) == "")
+	grew := func(p *policy) bool {
+		oldLimit, _ := p.limit(before)
+		newLimit, _ := p.limit(after)
+		return newLimit.Exceeds(oldLimit)
+	}
+	// With no workers, a node that loses its taint takes the pods that podSecurity refused.
+	return grew(pl.policy) || grew(pl.withNoWorkers) || len(after.Spec.Taints) < len(before.Spec.Taints) || len(pressures(after)) < len(pressures(before)) || (degradation(before) != "" && degradation(after) == "")
 }
 
 // wakeOnLastWorker follows the informer, since a hint would look at every node for each waiting pod. With no worker,
@@ -70,7 +75,21 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterAssignedPodChange(before, afte
 	if err != nil || !pl.policy.controlPlane.Has(node) {
 		return false
 	}
-	return after == nil || pl.chargeOfPod(before).Exceeds(pl.chargeOfPod(after))
+	if after == nil {
+		return true
+	}
+	was, is := sizeOf(before), sizeOf(after)
+	return was.Requests.Exceeds(is.Requests) || was.MemoryLimit > is.MemoryLimit || pl.policy.charge(was, false).Exceeds(pl.policy.charge(is, false))
+}
+
+// wakeOnGuard follows the informer, since a hint would be asked about every binding for each waiting pod.
+func (pl *controlPlaneHeadroom) wakeOnGuard(pods cache.SharedInformer) error {
+	guards := func(pod *v1.Pod) bool { return pod != nil && rules.IsGuard(pod) && rules.DaemonServing(pod) }
+	return plugin.OnChange(pods, func(before, after *v1.Pod) {
+		if guards(after) && !guards(before) {
+			pl.requeuer.WakeRefused("a guard is Ready", nil)
+		}
+	})
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Pod) bool {
@@ -81,7 +100,8 @@ func (pl *controlPlaneHeadroom) isSchedulableAfterOwnChange(before, after *v1.Po
 		return true
 	}
 	was, is := pl.policy.guestOf(before), pl.policy.guestOf(after)
-	return was.size != is.size || was.trusted != is.trusted || len(is.violations) < len(was.violations) || (was.unlimited && !is.unlimited) || was.whyNoCap != is.whyNoCap
+	return was.size != is.size || was.trusted != is.trusted || len(is.violations) < len(was.violations) || (was.unlimited && !is.unlimited) ||
+		(len(is.violations) > 0 && len(after.Spec.Tolerations) > len(before.Spec.Tolerations))
 }
 
 func (pl *controlPlaneHeadroom) isSchedulableAfterClaimChange(pod *v1.Pod, before, after *v1.PersistentVolumeClaim) bool {
@@ -104,6 +124,10 @@ func (pl *controlPlaneHeadroom) wakeOnSample(nodeName string, sample usage.Sampl
 	if err != nil || !pl.policy.controlPlane.Has(node) {
 		return
 	}
-	limit, _ := pl.policy.limit(node)
-	pl.sampleRequeuer.WakeRefused("a usage sample", func(pod *v1.Pod) bool { return !sample.Used.Plus(pl.chargeOfPod(pod)).Exceeds(limit) })
+	policyNow := sync.OnceValue(func() *policy { return pl.policyFor(pl.anyWorker()) })
+	pl.sampleRequeuer.WakeRefused("a usage sample", func(pod *v1.Pod) bool {
+		p := policyNow()
+		limit, _ := p.limit(node)
+		return !p.measured(sample).Plus(p.charge(sizeOf(pod), p.RequireMemoryLimit)).Exceeds(limit)
+	})
 }

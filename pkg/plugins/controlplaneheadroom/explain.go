@@ -1,12 +1,12 @@
 package controlplaneheadroom
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -57,17 +57,12 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 				Text:   "takes no new local volume, which would tie the pod to it for good: claim " + text.List(kube.Names(s.terms().localClaims)),
 				Advice: "Use a storage class whose volumes can move, or allow local volumes with refuseLocalVolumes: Never in Berth's args.",
 			})
-		case reasonMemoryRequest:
+		case reasonUnguarded:
 			add(plugin.Refusal{
-				Text:     fmt.Sprintf("takes only pods with a memory request, so that their memory can be capped (capMemory: %s)", pl.policy.CapMemory),
-				Remedies: []plugin.Remedy{pl.policy.requestMemory()},
+				Text:     "has no Ready berth-guard, so it takes only pods with a memory limit on every container",
+				Advice:   "With its guard running, a control-plane node needs no limit. kubectl berth audit says how to start it.",
+				Remedies: []plugin.Remedy{pl.policy.limitMemory()},
 			})
-		case reasonNoCap:
-			add(pl.policy.needsLimit(s.terms().whyNoCap))
-		case reasonNoRight:
-			add(pl.policy.needsLimit("Berth lacks the right to patch pods/resize, with which it would add one"))
-		case reasonCapRefused:
-			add(pl.policy.needsLimit("the API server refuses Berth's cap: " + v.capErr.Error()))
 		case reasonPressure:
 			for _, pressure := range pressures(info.Node()) {
 				add(plugin.Refusal{Text: fmt.Sprintf("is a control-plane node with %s", pressure), Temporary: true})
@@ -75,7 +70,7 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		case reasonSecurity:
 			for _, violation := range s.terms().violations {
 				add(plugin.Refusal{
-					Text:   fmt.Sprintf("takes only pods that meet the %s Pod Security Standard: %s", pl.policy.PodSecurity, violation),
+					Text:   fmt.Sprintf("takes only pods that meet the %s Pod Security Standard: %s", pl.policy.securityLevel(), violation),
 					Advice: fmt.Sprintf("Berth's podSecurity arg sets that level. A control-plane node takes this pod only if it drops those privileges, or if %s is among Berth's trustedNamespaces.", pod.Namespace),
 				})
 			}
@@ -84,39 +79,18 @@ func (pl *controlPlaneHeadroom) Explain(_ context.Context, cluster plugin.Cluste
 		case reasonAnnotation:
 			add(plugin.MalformedAnnotation(reason, info.Node(), percentAnnotation, v.account.malformed))
 		case reasonHeadroom:
-			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, v.account, s.terms())...)
-		}
-	}
-	if len(refusals) > 0 && !s.terms().hasWorkers {
-		for i, refusal := range refusals {
-			refusals[i].Advice = cmp.Or(adviceWithNoWorkers(refusal.Reason, pod), refusal.Advice)
+			refusals = append(refusals, pl.explainHeadroom(cluster, pod, info, v.account, v.charge)...)
 		}
 	}
 	return refusals
 }
 
-// adviceWithNoWorkers names the arg behind a refusal. The defaults assume that the pod has a worker to wait for.
-func adviceWithNoWorkers(reason string, pod *v1.Pod) string {
-	const format = "This cluster has no workers, so you may want %s in Berth's args. The chart's values-no-workers.yaml has such args."
-	requests := rules.AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), asKubelet))
-	switch {
-	case reason == reasonSecurity:
-		return fmt.Sprintf(format, "podSecurity: privileged")
-	case reason == reasonHeadroom && (requests.MilliCPU == 0 || requests.Memory == 0):
-		return fmt.Sprintf(format, "a smaller unsizedPod and a higher maxUtilizationPercent")
-	case reason == reasonHeadroom:
-		return fmt.Sprintf(format, "a higher maxUtilizationPercent")
-	}
-	return ""
-}
-
-func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.Pod, info fwk.NodeInfo, account account, terms terms) []plugin.Refusal {
-	charge := terms.charge
+func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.Pod, info fwk.NodeInfo, account account, charge rules.Amount) []plugin.Refusal {
 	// What the node's DaemonSets take is never given back.
 	usable := account.lendable()
 	for _, resident := range info.GetPods() {
 		if other := resident.GetPod(); cluster.IsDaemonOrStatic(other) && !rules.IsStatic(other) {
-			usable = usable.Beyond(pl.chargeOfPod(other))
+			usable = usable.Beyond(account.chargeOf(other))
 		}
 	}
 	var refusals []plugin.Refusal
@@ -125,20 +99,15 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 			continue
 		}
 		need, left := charge.Of(name), account.left().Of(name)
-		basis, capped := chargeBasis(pod, name, need), name == v1.ResourceMemory && terms.needsCap
-		if capped {
-			basis = " (the cap for a pod with no memory limit)"
-		}
 		refusal := plugin.Refusal{
 			Reason: reasonHeadroom, Topic: string(name), Temporary: need <= usable.Of(name), Shortfall: 1 - float64(left)/float64(max(need, 1)),
 			Text: fmt.Sprintf("%s headroom: needs %s%s; %s left of the %s it lends", text.Resource(name),
-				text.Asked(name, need), basis, text.Room(name, left), text.Room(name, account.lendable().Of(name))),
-			Shrink:   &plugin.Shrink{Name: name, Need: need, Room: left, Limits: name == v1.ResourceMemory, Forced: need > usable.Of(name)},
+				text.Asked(name, need), chargeBasis(pod, name, need), text.Room(name, left), text.Room(name, account.lendable().Of(name))),
+			Shrink:   &plugin.Shrink{Name: name, Need: need, Room: left, Limits: name == v1.ResourceMemory && account.byLimits, Forced: need > usable.Of(name)},
 			Remedies: raiseHeadroom(info.Node(), account.used().Plus(charge)),
 		}
-		if capped {
-			refusal.Shrink.Need, refusal.Shrink.Room = pl.policy.charge(terms.size).Memory, baseFor(left)
-			refusal.Remedies = append(refusal.Remedies, pl.policy.limitMemory())
+		if refusal.Shrink.Limits && !account.policy.RequireMemoryLimit {
+			refusal.Advice = "With no Ready berth-guard, a control-plane node counts each pod's memory limit in full. kubectl berth audit says how to start it."
 		}
 		// The node itself is large enough, so it is Berth's args that say no.
 		if need > account.lendable().Of(name) && need <= rules.AmountOf(info.Node().Status.Allocatable).Of(name) {
@@ -151,7 +120,7 @@ func (pl *controlPlaneHeadroom) explainHeadroom(cluster plugin.Cluster, pod *v1.
 		}
 		if account.used().Of(name) > account.charged().Of(name) {
 			refusal.Text += ", going by measured usage"
-			if over := pl.overCharge(cluster.OrdinaryPods(info), name); len(over) > 0 {
+			if over := pl.overCharge(account, cluster.OrdinaryPods(info), name); len(over) > 0 {
 				refusal.Text += "; " + over[0].String()
 			}
 		}
@@ -187,10 +156,6 @@ func raiseHeadroom(node *v1.Node, total rules.Amount) []plugin.Remedy {
 	})}
 }
 
-func (p *policy) needsLimit(cause string) plugin.Refusal {
-	return plugin.Refusal{Text: "takes this pod only with a memory limit on every container, since " + cause, Remedies: []plugin.Remedy{p.limitMemory()}}
-}
-
 func (p *policy) limitMemory() plugin.Remedy {
 	return plugin.Remedy{
 		Kind: "SetMemoryLimit", Cost: plugin.CostSmall, Summary: "give each container a memory limit",
@@ -211,14 +176,9 @@ func (p *policy) limitMemory() plugin.Remedy {
 	}
 }
 
-func (p *policy) requestMemory() plugin.Remedy {
-	return plugin.Remedy{
-		Kind: "SetMemoryRequest", Cost: plugin.CostSmall, Summary: "request " + p.UnsizedPod.Memory.String() + " of memory",
-		Caution: "that figure is a guess, so request what the pod really uses",
-		EditPod: func(template *v1.PodTemplateSpec) {
-			if containers := template.Spec.Containers; len(containers) > 0 {
-				setMemory(&containers[0].Resources.Requests, p.UnsizedPod.Memory.Quantity)
-			}
-		},
+func setMemory(list *v1.ResourceList, memory resource.Quantity) {
+	if *list == nil {
+		*list = v1.ResourceList{}
 	}
+	(*list)[v1.ResourceMemory] = memory
 }

@@ -1,7 +1,6 @@
 package controlplaneheadroom
 
 import (
-	"cmp"
 	"context"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,20 +11,17 @@ import (
 )
 
 const (
-	reasonClosed        = "node(s) were control-plane nodes, which are closed to pods"
-	reasonOptedOut      = "node(s) were control-plane nodes, which the pod or its namespace is labelled to avoid"
-	reasonNamespace     = "node(s) were control-plane nodes, and the scheduler hasn't yet seen the pod's namespace"
-	reasonDegraded      = "node(s) were control-plane nodes, which take no new pods while one of them is down"
-	reasonPressure      = "node(s) were control-plane nodes under memory, disk or PID pressure"
-	reasonAnnotation    = "node(s) were control-plane nodes with a malformed headroom annotation"
-	reasonSecurity      = "node(s) were control-plane nodes whose pod security level the pod didn't meet"
-	reasonMemoryLimit   = "node(s) were control-plane nodes, which require a memory limit"
-	reasonMemoryRequest = "node(s) were control-plane nodes, which require a memory request"
-	reasonNoCap         = "node(s) were control-plane nodes, which require a memory limit on every container of a pod that can't be resized"
-	reasonNoRight       = "node(s) were control-plane nodes, which require a memory limit while Berth lacks the right to resize pods"
-	reasonCapRefused    = "node(s) were control-plane nodes, which require a memory limit since the API server refused to add one"
-	reasonLocalVolume   = "node(s) were control-plane nodes, which take no new local volume"
-	reasonHeadroom      = "node(s) were control-plane nodes without enough headroom"
+	reasonClosed      = "node(s) were control-plane nodes, which are closed to pods"
+	reasonOptedOut    = "node(s) were control-plane nodes, which the pod or its namespace is labelled to avoid"
+	reasonNamespace   = "node(s) were control-plane nodes, and the scheduler hasn't yet seen the pod's namespace"
+	reasonDegraded    = "node(s) were control-plane nodes, which take no new pods while one of them is down"
+	reasonPressure    = "node(s) were control-plane nodes under memory, disk or PID pressure"
+	reasonAnnotation  = "node(s) were control-plane nodes with a malformed headroom annotation"
+	reasonSecurity    = "node(s) were control-plane nodes whose pod security level the pod didn't meet"
+	reasonMemoryLimit = "node(s) were control-plane nodes, which require a memory limit"
+	reasonUnguarded   = "node(s) were control-plane nodes with no Ready berth-guard, which require a memory limit"
+	reasonLocalVolume = "node(s) were control-plane nodes, which take no new local volume"
+	reasonHeadroom    = "node(s) were control-plane nodes without enough headroom"
 )
 
 // verdict is what the rule makes of a pod on one control-plane node.
@@ -34,7 +30,6 @@ type verdict struct {
 	reasons []string
 	account account
 	charge  rules.Amount
-	capErr  error
 }
 
 func (pl *controlPlaneHeadroom) check(s *state, info fwk.NodeInfo) verdict {
@@ -42,8 +37,8 @@ func (pl *controlPlaneHeadroom) check(s *state, info fwk.NodeInfo) verdict {
 		return verdict{reasons: []string{s.closed}}
 	}
 	terms := s.terms()
-	whole := plugin.SnapshotNode(pl.handle, info)
-	v := verdict{account: pl.accountOf(info, whole, s.samples()), charge: terms.charge}
+	v := verdict{account: pl.accountOf(terms.policy, info, plugin.SnapshotNode(pl.handle, info), s.samples())}
+	v.charge = terms.policy.charge(terms.size, v.account.byLimits)
 	refuseIf := func(condition bool, reason string) {
 		if condition {
 			v.reasons = append(v.reasons, reason)
@@ -51,24 +46,9 @@ func (pl *controlPlaneHeadroom) check(s *state, info fwk.NodeInfo) verdict {
 	}
 	refuseIf(terms.degraded != nil, reasonDegraded)
 	refuseIf(len(pressures(info.Node())) > 0, reasonPressure)
-	refuseIf(len(terms.violations) > 0 && pl.policy.vets(info.Node(), terms.hasWorkers), reasonSecurity)
-	refuseIf(terms.lacksMemoryLimit, reasonMemoryLimit)
-	switch {
-	case !terms.needsCap || terms.lacksMemoryLimit:
-	case terms.whyNoCap != "":
-		v.reasons = append(v.reasons, reasonNoCap)
-	case terms.lacksRight:
-		v.reasons = append(v.reasons, reasonNoRight)
-	case terms.bestEffort:
-		v.reasons = append(v.reasons, reasonMemoryRequest)
-	default:
-		// No pod is evicted for a cap that would then be refused. Asking costs a request, so only a dry run of an
-		// eviction does, which is given a copy of the node.
-		if v.capErr = terms.capErr; pl.static != nil || (info != whole && v.capErr == nil && len(v.reasons) == 0) {
-			v.capErr = cmp.Or(s.tryCap(), v.capErr)
-		}
-		refuseIf(v.capErr != nil, reasonCapRefused)
-	}
+	refuseIf(len(terms.violations) > 0 && terms.policy.checksPodSecurity(s.pod, info.Node()), reasonSecurity)
+	refuseIf(terms.unlimited && terms.policy.RequireMemoryLimit, reasonMemoryLimit)
+	refuseIf(terms.unlimited && v.account.byLimits && !terms.policy.RequireMemoryLimit, reasonUnguarded)
 	refuseIf(len(terms.localClaims) > 0, reasonLocalVolume)
 	if terms.essential {
 		return v

@@ -1,20 +1,17 @@
 package controlplaneheadroom
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
-	"k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 	psa "k8s.io/pod-security-admission/api"
 	psapolicy "k8s.io/pod-security-admission/policy"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -40,14 +37,8 @@ type guest struct {
 	essential bool
 	// violations words the checks of the Pod Security Standards that the pod fails.
 	violations []string
-	// lacksMemoryLimit is set only where the policy requires one.
-	lacksMemoryLimit bool
-	// unlimited is set if the pod needs a cap, where there are caps.
+	// unlimited is set if an untrusted pod has a container that no memory limit covers.
 	unlimited bool
-	// bestEffort pods can't be resized.
-	bestEffort bool
-	// whyNoCap is set if another unlimited pod can't be capped.
-	whyNoCap string
 }
 
 var podSecurity = sync.OnceValue(func() psapolicy.Evaluator {
@@ -61,7 +52,7 @@ func (p *policy) guestOf(pod *v1.Pod) guest {
 	if g.trusted {
 		return g
 	}
-	level := psa.LevelVersion{Level: p.PodSecurity, Version: psa.LatestVersion()}
+	level := psa.LevelVersion{Level: p.securityLevel(), Version: psa.LatestVersion()}
 	for _, result := range podSecurity().EvaluatePod(level, &pod.ObjectMeta, &pod.Spec) {
 		switch {
 		case result.Allowed:
@@ -72,12 +63,16 @@ func (p *policy) guestOf(pod *v1.Pod) guest {
 		}
 	}
 	g.unlimited = !limitsMemory(pod)
-	g.lacksMemoryLimit = g.unlimited && p.RequireMemoryLimit
-	g.bestEffort = g.unlimited && qos.GetPodQOS(kube.ClampPod(pod)) == v1.PodQOSBestEffort
-	if g.unlimited {
-		g.whyNoCap = p.whyNoCap(pod, g.size)
-	}
 	return g
+}
+
+func limitsMemory(pod *v1.Pod) bool {
+	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
+		if container.Resources.Limits.Memory().IsZero() {
+			return pod.Spec.Resources != nil && !pod.Spec.Resources.Limits.Memory().IsZero()
+		}
+	}
+	return true
 }
 
 // guestOf remembers the last pod, since a cycle asks for its signature and again for its terms.
@@ -94,52 +89,35 @@ func (p *policy) toleratesControlPlane(toleration v1.Toleration) bool {
 	return keyless || slices.Contains(p.LiftTaints, toleration.Key) || slices.Contains(rules.DefaultControlPlane().Taints, toleration.Key)
 }
 
-// vets reports whether podSecurity applies on a node. The only scheduler of a cluster with no workers has nowhere else to
-// send a pod, so it refuses only one that needs a taint lifted.
-func (p *policy) vets(node *v1.Node, hasWorkers bool) bool {
-	return !p.bootsCluster || hasWorkers || slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return p.controlPlane.Lifts(node, &taint) })
+// checksPodSecurity reports whether podSecurity applies to the pod on a node. With no workers and no such arg, it applies
+// only to a pod that needs a taint lifted. A toleration with no key does not show that a pod is meant for the control plane.
+func (p *policy) checksPodSecurity(pod *v1.Pod, node *v1.Node) bool {
+	if p.hasWorkers || p.PodSecurity != "" {
+		return true
+	}
+	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool {
+		return p.controlPlane.Lifts(node, &taint) && !slices.ContainsFunc(rules.OwnTolerations(pod), func(t v1.Toleration) bool {
+			return t.Key != "" && t.ToleratesTaint(klog.Background(), &taint, false)
+		})
+	})
 }
 
 // terms is how the rule applies to one guest in the cluster as it now is. It is the same for every node.
 type terms struct {
 	guest
-	hasWorkers bool
+	policy *policy
 	// degraded is a node that is out of order, where that closes the control plane.
 	degraded    *v1.Node
 	localClaims []*v1.PersistentVolumeClaim
-	needsCap    bool
-	// charge includes the cap.
-	charge rules.Amount
-	// lacksRight is set if the pod needs a cap and Berth may not resize pods.
-	lacksRight bool
-	// capErr is the API server's recent refusal of the cap.
-	capErr error
 }
 
 func (pl *controlPlaneHeadroom) termsOf(pod *v1.Pod, roles roles) terms {
-	t := terms{guest: pl.guestOf(pod), hasWorkers: roles.hasWorkers()}
-	t.charge = pl.policy.charge(t.size)
-	if t.trusted {
-		return t
-	}
-	if pl.policy.CloseWhileDegraded.applies(t.hasWorkers) {
+	t := terms{guest: pl.guestOf(pod), policy: pl.policyFor(roles.hasWorkers())}
+	if !t.trusted && t.policy.CloseWhileDegraded.applies(roles.hasWorkers()) {
 		t.degraded = roles.degraded
 	}
-	if pl.policy.RefuseLocalVolumes.applies(t.hasWorkers) {
+	if !t.trusted && t.policy.RefuseLocalVolumes.applies(roles.hasWorkers()) {
 		t.localClaims = pl.localClaims(pod)
-	}
-	t.needsCap = t.unlimited && pl.policy.CapMemory.applies(t.hasWorkers)
-	if t.needsCap {
-		t.charge.Memory = capFor(t.charge.Memory)
-		t.lacksRight = pl.resizeRight.missing.Load()
-		t.capErr, _ = pl.refusedCaps.Get(pod)
-	}
-	// Offline there is no server to ask, but the scheduler has left its answer in the pod.
-	if _, last := podutil.GetPodCondition(&pod.Status, v1.PodScheduled); t.needsCap && pl.static != nil && last != nil {
-		t.lacksRight = strings.Contains(last.Message, reasonNoRight)
-		if strings.Contains(last.Message, reasonCapRefused) {
-			t.capErr = errors.New("the pod's MemoryCapRefused event has the cause")
-		}
 	}
 	return t
 }

@@ -54,10 +54,10 @@ func (o overUse) String() string {
 }
 
 // overCharge returns those of the pods that use more than their charge, furthest above it first.
-func (pl *controlPlaneHeadroom) overCharge(pods []*v1.Pod, name v1.ResourceName) []overUse {
+func (pl *controlPlaneHeadroom) overCharge(account account, pods []*v1.Pod, name v1.ResourceName) []overUse {
 	var over []overUse
 	for _, pod := range pods {
-		o := overUse{pod, name, pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], pl.chargeOfPod(pod)}
+		o := overUse{pod, name, pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], account.chargeOf(pod)}
 		if o.excess() > 0 && pod.DeletionTimestamp == nil {
 			over = append(over, o)
 		}
@@ -81,7 +81,7 @@ func describeExcess(used, limit rules.Amount) (figures string, worst v1.Resource
 // overload goes by the sample alone, without the charges of pods placed since: only what was measured justifies an eviction.
 func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *plugin.Overload {
 	sample := pl.usage.Current()[info.Node().Name]
-	if account.live == nil || account.malformed != nil || !sample.Used.Exceeds(account.limit) {
+	if account.live == nil || account.malformed != nil || !account.measured.Exceeds(account.limit) {
 		return nil
 	}
 	var guests []*v1.Pod
@@ -93,18 +93,18 @@ func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *pl
 	slices.SortFunc(guests, func(a, b *v1.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	figures, worst := describeExcess(sample.Used, account.limit)
+	figures, worst := describeExcess(account.measured, account.limit)
 	overload := &plugin.Overload{Sampled: sample.Stamped, Text: "is over its limit: " + figures}
-	for _, over := range pl.overCharge(guests, worst) {
+	for _, over := range pl.overCharge(account, guests, worst) {
 		overload.Guests = append(overload.Guests, over.pod)
 	}
-	overload.Guests = pl.addOverLent(overload.Guests, guests, account, worst)
+	overload.Guests = addOverLent(overload.Guests, guests, account, worst)
 	overload.EndedBy = func(going []*v1.Pod) bool {
-		used := sample.Used
+		used := account.measured
 		for _, pod := range going {
 			freed, measured := pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}]
 			if !measured {
-				freed = pl.chargeOfPod(pod)
+				freed = account.chargeOf(pod)
 			}
 			used = used.Beyond(freed)
 		}
@@ -114,14 +114,14 @@ func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *pl
 }
 
 // addOverLent adds the largest of the movable guests to those that go, until the charges that stay are within the limit.
-// Charges pass it when something else raises a guest's limit in place, as a vertical autoscaler does.
-func (pl *controlPlaneHeadroom) addOverLent(going, movable []*v1.Pod, account account, worst v1.ResourceName) []*v1.Pod {
+// Charges pass it when something else resizes a guest in place, as a vertical autoscaler does.
+func addOverLent(going, movable []*v1.Pod, account account, worst v1.ResourceName) []*v1.Pod {
 	excess, charges := account.charged().Beyond(account.limit), map[*v1.Pod]rules.Amount{}
 	for _, pod := range going {
-		excess = excess.Beyond(pl.chargeOfPod(pod))
+		excess = excess.Beyond(account.chargeOf(pod))
 	}
 	for _, pod := range movable {
-		charges[pod] = pl.chargeOfPod(pod)
+		charges[pod] = account.chargeOf(pod)
 	}
 	slices.SortStableFunc(movable, func(a, b *v1.Pod) int { return cmp.Compare(charges[b].Of(worst), charges[a].Of(worst)) })
 	for _, pod := range movable {

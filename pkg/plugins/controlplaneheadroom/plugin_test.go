@@ -3,6 +3,7 @@ package controlplaneheadroom_test
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -63,9 +64,7 @@ func TestFilter(t *testing.T) {
 	worker, unsized, stateful := kit.Node("w", "4", "10Gi").Obj(), kit.Pod("p", "", "").Obj(), kit.Pod("p", "1", "").PVC("data").Obj()
 	down, databases := other(v1.NodeReady, v1.ConditionUnknown), kit.Team("databases")
 	databases.Labels[optOut] = "never"
-	lopsided := limited(kit.Pod("p", "", "1Mi"), "3Gi").Obj()
-	lopsided.Spec.Containers = append(lopsided.Spec.Containers, kit.Pod("", "", "2Gi").Spec.Containers...)
-	lopsided.Spec.Containers[1].Name = "second"
+	tooLarge := limited(kit.Pod("p", "", "1Mi"), "7169Mi").Obj()
 	resizing := kit.Pod("p", "1", "").Node("n").Condition(v1.PodResizePending, v1.ConditionTrue, v1.PodReasonDeferred).Obj()
 	asDefault := kit.Options{Profile: "{schedulerName: default-scheduler}"}
 	noBinding := kit.Options{Profile: "{plugins: {multiPoint: {disabled: [{name: VolumeBinding}, {name: VolumeZone}]}}}"}
@@ -75,10 +74,10 @@ func TestFilter(t *testing.T) {
 	claim := func(volume string) runtime.Object {
 		return st.MakePersistentVolumeClaim().Namespace("default").Name("data").StorageClassName(new("local")).VolumeName(volume).Obj()
 	}
-	kit.RunFilterCases(t, plugin.Name, []kit.FilterCase{
+	guard := kit.Ready(kit.Guard("n")).Obj()
+	besideWorkers := []kit.FilterCase{
 		{Name: "exactly the headroom", Objects: with(master().Obj()), Pod: kit.Pod("p", "2700m", "7Gi").Obj()},
 		{Name: "a millicore more", Objects: with(master().Obj()), Pod: kit.Pod("p", "2701m", "").Obj(), WantCode: never, WantReason: "headroom"},
-		{Name: "a limit beyond it", Objects: with(master().Obj()), Pod: limited(kit.Pod("p", "", "1Mi"), "7169Mi").Obj(), WantCode: never, WantReason: "headroom"},
 		{Name: "a worker has no headroom rule", Objects: with(kit.Node("n", "4", "10Gi").Obj()), Pod: privileged(kit.Pod("p", "4", "")).Obj()},
 		{Name: "known by any label value", Objects: with(kit.Node("n", "4", "10Gi").Label("node-role.kubernetes.io/etcd", "false").Obj()),
 			Pod: kit.Pod("p", "4", "").Obj(), WantCode: never, WantReason: "control-plane"},
@@ -102,8 +101,7 @@ func TestFilter(t *testing.T) {
 		{Name: "a limit required", Args: "requireMemoryLimit: true", Objects: with(master().Obj()), Pod: small, WantCode: never, WantReason: "memory limit"},
 
 		{Name: "Never", Args: "use: Never", Objects: with(master().Obj()), Pod: kit.Pod("p", "", "").Tolerations(everywhere).Obj(), WantCode: never, WantReason: "control-plane"},
-		{Name: "NoWorkers with none", Args: "use: NoWorkers", Objects: with(master().Obj()), Pod: small},
-		{Name: "NoWorkers with one", Args: "use: NoWorkers", Objects: with(master().Obj(), kit.Node("w", "0", "0").Unschedulable(true).Obj()), Pod: small, WantCode: never, WantReason: "control-plane"},
+		{Name: "NoWorkers with one", Args: "use: NoWorkers", Objects: with(master().Obj()), Pod: small, WantCode: never, WantReason: "control-plane"},
 
 		{Name: "known by a label's value", Args: "nodeLabels: [role=master]", Objects: with(kit.Node("n", "4", "10Gi").Label("role", "master").Obj()),
 			Pod: kit.Pod("p", "4", "").Obj(), WantCode: never, WantReason: "control-plane"},
@@ -115,44 +113,27 @@ func TestFilter(t *testing.T) {
 		{Name: "a namespace labelled never", Objects: with(master().Obj(), databases), Pod: kit.Pod("p", "", "").Namespace("databases").Obj(), WantCode: never, WantReason: "labelled"},
 		{Name: "a namespace not yet seen", Objects: with(master().Obj()), Pod: kit.Pod("p", "", "").Namespace("databases").Obj(), WantCode: never, WantReason: "namespace"},
 
-		{Name: "BestEffort beside workers", Objects: with(master().Obj(), worker), Pod: unsized, WantCode: never, WantReason: "memory request"},
-		{Name: "BestEffort with none", Objects: with(master().Obj()), Pod: unsized},
-		{Name: "BestEffort, always capped", Args: "capMemory: Always", Objects: with(master().Obj()), Pod: unsized, WantCode: never, WantReason: "memory request"},
-		{Name: "BestEffort, never capped", Args: "capMemory: Never", Objects: with(master().Obj(), worker), Pod: unsized},
-		{Name: "BestEffort and trusted", Objects: with(master().Obj(), worker), Pod: kit.Pod("p", "", "").Namespace("kube-system").Obj()},
-		{Name: "a CPU request is enough for a cap", Objects: with(master().Obj(), worker), Pod: small},
-		{Name: "a cap that fills the headroom", Objects: with(master().Obj(), worker, placed("1", 0)), Pod: kit.Pod("p", "", "4645Mi").Obj()},
-		{Name: "a cap beyond it", Objects: with(master().Obj(), worker, placed("1", 0)), Pod: kit.Pod("p", "", "4646Mi").Obj(), WantCode: notNow, WantReason: "headroom"},
-		{Name: "a nominee is charged its cap", Objects: with(master().Obj(), worker), Nominated: kit.Pod("next", "", "4Gi").Obj(),
-			Pod: limited(kit.Pod("p", "", "1Mi"), "1025Mi").Obj(), WantCode: notNow, WantReason: "headroom"},
-		{Name: "Kueue's pod", Objects: with(master().Obj(), worker), Pod: kit.Pod("p", "1", "").Label("kueue.x-k8s.io/managed", "true").Obj(), WantCode: never, WantReason: "memory limit"},
-		{Name: "Kueue's pod with a limit", Objects: with(master().Obj(), worker), Pod: limited(kit.Pod("p", "1", ""), "1Gi").Label("kueue.x-k8s.io/managed", "true").Obj()},
-		{Name: "no room for a cap", Objects: with(master().Obj(), worker), Pod: lopsided, WantCode: never, WantReason: "memory limit"},
+		{Name: "a master is down", Objects: with(master().Obj(), down), Pod: small, WantCode: never, WantReason: "is down"},
+		{Name: "a master has no vote", Objects: with(master().Obj(), other("EtcdIsVoter", v1.ConditionFalse)), Pod: small, WantCode: never, WantReason: "is down"},
+		{Name: "a master is Ready", Objects: with(master().Obj(), other(v1.NodeReady, v1.ConditionTrue)), Pod: small},
+		{Name: "down, and the pod trusted", Objects: with(master().Obj(), down), Pod: kit.Pod("p", "1", "").Namespace("kube-system").Obj()},
+		{Name: "down, and never closed", Args: "closeWhileDegraded: Never", Objects: with(master().Obj(), down), Pod: small},
 
-		{Name: "a master is down", Objects: with(master().Obj(), worker, down), Pod: small, WantCode: never, WantReason: "is down"},
-		{Name: "a master has no vote", Objects: with(master().Obj(), worker, other("EtcdIsVoter", v1.ConditionFalse)), Pod: small, WantCode: never, WantReason: "is down"},
-		{Name: "a master is Ready", Objects: with(master().Obj(), worker, other(v1.NodeReady, v1.ConditionTrue)), Pod: small},
-		{Name: "down with no workers", Objects: with(master().Obj(), down), Pod: small},
-		{Name: "down, and the pod trusted", Objects: with(master().Obj(), worker, down), Pod: kit.Pod("p", "1", "").Namespace("kube-system").Obj()},
-		{Name: "down, and never closed", Args: "closeWhileDegraded: Never", Objects: with(master().Obj(), worker, down), Pod: small},
+		{Name: "a local claim", Options: noBinding, Objects: with(master().Obj(), class("rancher.io/local-path"), claim("")), Pod: stateful, WantCode: never, WantReason: "local volume"},
+		{Name: "one that is bound", Options: noBinding, Objects: with(master().Obj(), class("rancher.io/local-path"), claim("pv")), Pod: stateful},
+		{Name: "a claim that can move", Options: noBinding, Objects: with(master().Obj(), class("driver.longhorn.io"), claim("")), Pod: stateful},
 
-		{Name: "a local claim", Options: noBinding, Objects: with(master().Obj(), worker, class("rancher.io/local-path"), claim("")), Pod: stateful, WantCode: never, WantReason: "local volume"},
-		{Name: "one that is bound", Options: noBinding, Objects: with(master().Obj(), worker, class("rancher.io/local-path"), claim("pv")), Pod: stateful},
-		{Name: "one with no workers", Options: noBinding, Objects: with(master().Obj(), class("rancher.io/local-path"), claim("")), Pod: stateful},
-		{Name: "a claim that can move", Options: noBinding, Objects: with(master().Obj(), worker, class("driver.longhorn.io"), claim("")), Pod: stateful},
-
-		{Name: "the default scheduler boots a critical pod", Options: asDefault, Objects: with(master().Obj(), worker), Pod: privileged(kit.Pod("p", "4", "")).Priority(2e9).Obj()},
+		{Name: "the default scheduler boots a critical pod", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "4", "")).Priority(2e9).Obj()},
 		{Name: "Berth's own profile does not", Objects: with(master().Obj()), Pod: kit.Pod("p", "4", "").Priority(2e9).Obj(), WantCode: never, WantReason: "headroom"},
-		{Name: "the default scheduler trusts a toleration by key", Options: asDefault, Objects: with(master().Obj(), worker),
+		{Name: "the default scheduler trusts a toleration by key", Options: asDefault, Objects: with(master().Obj()),
 			Pod: privileged(kit.Pod("p", "", "")).Toleration(kit.ControlPlane).Obj()},
 		{Name: "within the headroom", Options: asDefault, Objects: with(master().Obj()), Pod: kit.Pod("p", "4", "").Toleration(kit.ControlPlane).Obj(), WantCode: never, WantReason: "headroom"},
 		{Name: "or one with no key", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Tolerations(everywhere).Obj()},
 		{Name: "and no other", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Toleration("gpu").Obj(), WantCode: never, WantReason: "pod security"},
 		{Name: "nor one that Berth added", Options: asDefault, Objects: with(master().Obj()), WantCode: never, WantReason: "pod security",
 			Pod: privileged(kit.Pod("p", "", "")).Annotation(rules.LiftedAnnotation, kit.ControlPlane+":NoSchedule").Tolerations(kit.Tolerating(kit.ControlPlane + ":NoSchedule")).Obj()},
-		{Name: "with no workers, an untainted master takes any pod", Options: asDefault, Objects: with(master().Taints(nil).Obj()), Pod: privileged(kit.Pod("p", "", "")).Obj()},
-		{Name: "with workers it does not", Options: asDefault, Objects: with(master().Taints(nil).Obj(), worker), Pod: privileged(kit.Pod("p", "", "")).Obj(), WantCode: never, WantReason: "pod security"},
-		{Name: "but for a pod that maintains it", Options: asDefault, Objects: with(master().Taints(nil).Obj(), worker),
+		{Name: "with workers it does not", Options: asDefault, Objects: with(master().Taints(nil).Obj()), Pod: privileged(kit.Pod("p", "", "")).Obj(), WantCode: never, WantReason: "pod security"},
+		{Name: "but for a pod that maintains it", Options: asDefault, Objects: with(master().Taints(nil).Obj()),
 			Pod: privileged(kit.Pod("p", "", "")).SchedulerName(v1.DefaultSchedulerName).NodeSelector(map[string]string{v1.LabelHostname: "n"}).Obj()},
 
 		{Name: "a deferred resize is not a new pod", Args: "use: Never", Objects: with(master().Obj()), Pod: resizing},
@@ -167,7 +148,51 @@ func TestFilter(t *testing.T) {
 		{Name: "a pod in the sample counts once", Objects: with(sampled(3000, time.Minute), master().Obj(), placed("1", time.Hour)), Pod: small},
 		{Name: "a pod placed since is added", Objects: with(sampled(3000, time.Minute), master().Obj(), placed("1", time.Second)), Pod: small, WantCode: notNow, WantReason: "headroom"},
 		{Name: "so is a nominated one", Objects: with(sampled(3000, 0), master().Obj()), Nominated: kit.Pod("next", "1", "").Obj(), Pod: small, WantCode: notNow, WantReason: "headroom"},
-	})
+
+		{Name: "a guarded master charges no limit", Objects: with(master().Obj(), limited(kit.Pod("g", "", "1Mi"), "9Gi").Node("n").Obj()), Pod: limited(kit.Pod("p", "", "1Mi"), "9Gi").Obj()},
+		{Name: "and takes a pod that states nothing", Objects: with(master().Obj()), Pod: unsized},
+		{Name: "for a charge", Objects: with(master().Obj(), placed("2601m", 0)), Pod: unsized, WantCode: notNow, WantReason: "headroom"},
+		{Name: "a required limit is charged", Args: "requireMemoryLimit: true", Objects: with(master().Obj()), Pod: tooLarge, WantCode: never, WantReason: "headroom"},
+		{Name: "a dry run that evicts the guard changes nothing", Objects: with(master().Obj()), Pod: small, Evicted: []string{guard.Name}},
+	}
+	for i := range besideWorkers {
+		besideWorkers[i].Objects = append(besideWorkers[i].Objects, worker, guard)
+	}
+	terminating := kit.Ready(kit.Guard("n")).Terminating().Obj()
+	unguarded := []kit.FilterCase{
+		{Name: "no guard and no limit", Objects: with(master().Obj(), worker), Pod: small, WantCode: never, WantReason: "memory limit"},
+		{Name: "a guard that is not Ready", Objects: with(master().Obj(), worker, kit.Guard("n").Obj()), Pod: small, WantCode: never, WantReason: "berth-guard"},
+		{Name: "a guard that is terminating", Objects: with(master().Obj(), worker, terminating), Pod: small, WantCode: never, WantReason: "berth-guard"},
+		{Name: "a guard outside kube-system", Objects: with(master().Obj(), worker, kit.Ready(kit.Guard("n")).Namespace("default").Obj()), Pod: small, WantCode: never, WantReason: "berth-guard"},
+		{Name: "no guard and a limit", Objects: with(master().Obj(), worker), Pod: limited(kit.Pod("p", "", "1Mi"), "7Gi").Obj()},
+		{Name: "no guard and too high a limit", Objects: with(master().Obj(), worker), Pod: tooLarge, WantCode: never, WantReason: "headroom"},
+		{Name: "no guard and a trusted pod", Objects: with(master().Obj(), worker), Pod: kit.Pod("p", "", "").Namespace("kube-system").Obj()},
+		{Name: "no guard and capMemory: Never", Args: "capMemory: Never", Objects: with(master().Obj(), worker), Pod: unsized},
+	}
+	untainted := master().Taints(nil).Obj()
+	withNoWorkers := []kit.FilterCase{
+		{Name: "NoWorkers with none", Args: "use: NoWorkers", Objects: with(master().Obj()), Pod: small},
+		{Name: "down with no workers", Objects: with(master().Obj(), down), Pod: small},
+		{Name: "one with no workers", Options: noBinding, Objects: with(master().Obj(), class("rancher.io/local-path"), claim("")), Pod: stateful},
+		{Name: "with no workers, an untainted master takes any pod", Options: asDefault, Objects: with(master().Taints(nil).Obj()), Pod: privileged(kit.Pod("p", "", "")).Obj()},
+		{Name: "all but the baseline", Objects: with(untainted), Pod: limited(kit.Pod("p", "3500m", "9Gi"), "20Gi").Obj()},
+		{Name: "the baseline is kept", Objects: with(untainted), Pod: kit.Pod("p", "3501m", "").Obj(), WantCode: never, WantReason: "headroom"},
+		{Name: "a pod that states nothing is free, even on a full node", Objects: with(untainted, placed("4", 0)), Pod: unsized},
+		{Name: "a privileged pod that needs no taint lifted", Objects: with(untainted), Pod: privileged(kit.Pod("p", "", "")).Obj()},
+		{Name: "one that needs it", Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Obj(), WantCode: never, WantReason: "pod security"},
+		{Name: "one that tolerates it by name", Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Toleration(kit.ControlPlane).Obj()},
+		{Name: "measured CPU refuses nothing", Objects: with(untainted, sampled(4000, 0)), Pod: small},
+		{Name: "measured memory does", Objects: with(untainted, kit.Usage("n", "1", "9Gi", 0)), Pod: kit.Pod("p", "", "2Gi").Obj(), WantCode: notNow, WantReason: "headroom"},
+		{Name: "a percentage that is set holds", Args: "maxUtilizationPercent: 80", Objects: with(untainted), Pod: kit.Pod("p", "2701m", "").Obj(), WantCode: never, WantReason: "headroom"},
+		{Name: "so does unsizedPod", Args: "unsizedPod: {cpu: 100m}", Objects: with(untainted, placed("3500m", 0)), Pod: unsized, WantCode: notNow, WantReason: "headroom"},
+		{Name: "and podSecurity", Args: "podSecurity: baseline", Objects: with(untainted), Pod: privileged(kit.Pod("p", "", "")).Obj(), WantCode: never, WantReason: "pod security"},
+		{Name: "and capMemory", Args: "capMemory: Always", Objects: with(untainted), Pod: small, WantCode: never, WantReason: "memory limit"},
+	}
+	cases := slices.Concat(besideWorkers, unguarded, withNoWorkers)
+	for i := range cases {
+		cases[i].Options.RealGuards = true
+	}
+	kit.RunFilterCases(t, plugin.Name, cases)
 }
 
 func TestHints(t *testing.T) {
@@ -185,6 +210,7 @@ func TestHints(t *testing.T) {
 		{"pressure ends", "", pressured(v1.NodeDiskPressure), master().Obj(), true},
 		{"an unrelated label", "", master().Obj(), master().Label("a", "b").Obj(), false},
 		{"no longer a master", "", master().Obj(), kit.Node("n", "4", "10Gi").Obj(), true},
+		{"its taint goes", "", master().Obj(), master().Taints(nil).Obj(), true},
 		{"a worker goes", "", worker, nil, false},
 		{"a master comes back", "", other(v1.NodeReady, v1.ConditionUnknown), other(v1.NodeReady, v1.ConditionTrue), true},
 		{"a master that is down is deleted", "", other(v1.NodeReady, v1.ConditionUnknown), nil, true},

@@ -1,14 +1,18 @@
 package controlplaneheadroom
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	psa "k8s.io/pod-security-admission/api"
+
+	"berth.dev/berth/internal/plugin"
 
 	"berth.dev/berth/internal/rules"
 )
@@ -16,24 +20,34 @@ import (
 // percentAnnotation overrides maxUtilizationPercent on one node.
 const percentAnnotation = "berth.dev/max-utilization-percent"
 
-// policy is the args, made ready to evaluate.
+// policy is the args, made ready to evaluate for a cluster with workers, or for one with none.
 type policy struct {
 	*args
+	hasWorkers           bool
 	controlPlane         rules.ControlPlane
 	baseline, unsizedPod rules.Amount
-	// These are set from Kubernetes 1.36, whose API server can resize init containers and pod-level resources.
-	capsInitContainers, capsPodLevel bool
 	// bootsCluster is set in the default scheduler's profile, which has to place the cluster's own pods.
 	bootsCluster bool
 }
 
-func newPolicy(a *args) *policy {
-	return &policy{
-		args: a, controlPlane: rules.ControlPlane{Labels: a.NodeLabels, Taints: a.LiftTaints},
-		baseline: a.Baseline.amount(), unsizedPod: a.UnsizedPod.amount(),
-		capsInitContainers: utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodVerticalScalingInitContainers),
-		capsPodLevel:       utilfeature.DefaultFeatureGate.Enabled(features.InPlacePodLevelResourcesVerticalScaling),
+// newPolicy reads the args over the defaults for that kind of cluster, so an arg that is set holds in both.
+func newPolicy(raw runtime.Object, profile string, hasWorkers bool) (*policy, error) {
+	a := defaultArgs()
+	if !hasWorkers {
+		a = defaultArgsWithNoWorkers()
 	}
+	err := plugin.ParseArgs(field.NewPath("args"), raw, a)
+	return &policy{
+		args: a, hasWorkers: hasWorkers, controlPlane: rules.ControlPlane{Labels: a.NodeLabels, Taints: a.LiftTaints},
+		baseline: a.Baseline.amount(), unsizedPod: a.UnsizedPod.amount(), bootsCluster: profile == v1.DefaultSchedulerName,
+	}, err
+}
+
+func (p *policy) securityLevel() psa.Level { return cmp.Or(p.PodSecurity, psa.LevelBaseline) }
+
+// boundsByLimits reports whether memory limits are all that protects a node: guests then need one, and are charged it.
+func (p *policy) boundsByLimits(guarded bool) bool {
+	return p.RequireMemoryLimit || (!guarded && p.CapMemory.applies(p.hasWorkers))
 }
 
 // Class makes the policy a plugin.Classifier.

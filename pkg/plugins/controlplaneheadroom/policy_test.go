@@ -20,7 +20,15 @@ func decode[T v1.Pod | v1.Node](t *testing.T, text string) *T {
 	return &object
 }
 
-func TestCharge(t *testing.T) {
+func defaultPolicy(t *testing.T) *policy {
+	p, err := newPolicy(nil, "berth", true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestChargeByLimits(t *testing.T) {
 	for _, tc := range []struct {
 		name, pod string
 		want      rules.Amount
@@ -47,11 +55,9 @@ func TestCharge(t *testing.T) {
 		{"a huge size does not wrap round", `spec: {containers: [{resources: {requests: {cpu: 7E}, limits: {memory: 7E}}}]}`, rules.Amount{MilliCPU: 1 << 50, Memory: 1 << 50}},
 		{"nor does an absurd one, which would take hours to add",
 			`spec: {containers: [{resources: {limits: {memory: "1e2000000000"}}}, {resources: {limits: {memory: 0}}}]}`, rules.Amount{MilliCPU: 100, Memory: 1e15}},
-		{"no annotation lowers a charge",
-			`{metadata: {annotations: {berth.dev/memory-burst: 819Mi}}, spec: {containers: [{resources: {requests: {memory: 1Mi}, limits: {memory: 820Mi}}}]}}`, rules.Amount{MilliCPU: 100, Memory: 820 * mi}},
 	} {
-		p := newPolicy(defaultArgs())
-		if got := p.charge(sizeOf(decode[v1.Pod](t, tc.pod))); got != tc.want {
+		p := defaultPolicy(t)
+		if got := p.charge(sizeOf(decode[v1.Pod](t, tc.pod)), true); got != tc.want {
 			t.Errorf("%s: got %+v, want %+v", tc.name, got, tc.want)
 		}
 	}
@@ -59,7 +65,7 @@ func TestCharge(t *testing.T) {
 
 func TestLimit(t *testing.T) {
 	node := decode[v1.Node](t, `status: {allocatable: {cpu: 4, memory: 1000Mi}}`)
-	if got, err := newPolicy(defaultArgs()).limit(node); err != nil || got != (rules.Amount{MilliCPU: 3200, Memory: 800 * mi}) {
+	if got, err := defaultPolicy(t).limit(node); err != nil || got != (rules.Amount{MilliCPU: 3200, Memory: 800 * mi}) {
 		t.Errorf("with no annotation: got %+v, %v", got, err)
 	}
 	for text, want := range map[string]rules.Amount{
@@ -67,15 +73,14 @@ func TestLimit(t *testing.T) {
 		"0": {}, "101": {}, "-5": {}, "": {}, "50%": {}, "50.5": {}, "half": {},
 	} {
 		node.Annotations = map[string]string{percentAnnotation: text}
-		if got, err := newPolicy(defaultArgs()).limit(node); got != want || (err != nil) != (want == rules.Amount{}) {
+		if got, err := defaultPolicy(t).limit(node); got != want || (err != nil) != (want == rules.Amount{}) {
 			t.Errorf("with %q: got %+v, %v; want %+v", text, got, err, want)
 		}
 	}
 }
 
-func TestRequireMemoryLimit(t *testing.T) {
-	policy := newPolicy(defaultArgs())
-	policy.RequireMemoryLimit = true
+func TestUnlimited(t *testing.T) {
+	policy := defaultPolicy(t)
 	for pod, wantLacks := range map[string]bool{
 		`spec: {containers: [{resources: {limits: {memory: 1Mi}}}]}`:                       false,
 		`spec: {containers: [{resources: {limits: {memory: 1Mi}}}, {}]}`:                   true,
@@ -84,7 +89,7 @@ func TestRequireMemoryLimit(t *testing.T) {
 		`spec: {resources: {limits: {memory: 1Mi}}, containers: [{}]}`:                     false,
 		`{metadata: {namespace: kube-system}, spec: {containers: [{}]}}`:                   false,
 	} {
-		if got := policy.guestOf(decode[v1.Pod](t, pod)).lacksMemoryLimit; got != wantLacks {
+		if got := policy.guestOf(decode[v1.Pod](t, pod)).unlimited; got != wantLacks {
 			t.Errorf("%s: lacks a limit is %v, want %v", pod, got, wantLacks)
 		}
 	}

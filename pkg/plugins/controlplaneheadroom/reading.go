@@ -17,8 +17,7 @@ var (
 	memoryLent   = nodeGauge("berth_control_plane_headroom_lent_memory_bytes", "Memory that the pods on a control-plane node count for, static pods apart.")
 	liveUsage    = nodeGauge("berth_control_plane_live_usage", "1 while a fresh metrics.k8s.io sample guards the node, 0 while the formula alone does.")
 	overflowPods = nodeGauge("berth_control_plane_overflow_pods", "Pods that are on a control-plane node because no other node had room.")
-
-	mayResizePods = &plugin.Gauge{Name: "berth_control_plane_may_cap_memory", Help: "0 while Berth lacks the right to resize pods, and so refuses pods with no memory limit."}
+	guarded      = nodeGauge("berth_control_plane_may_cap_memory", "1 while berth-guard is Ready on a control-plane node.")
 )
 
 func nodeGauge(name, help string) *plugin.Gauge {
@@ -29,12 +28,13 @@ func (pl *controlPlaneHeadroom) ReadNode(_ context.Context, info fwk.NodeInfo) p
 	if pl.isWorker(info) {
 		return plugin.Reading{}
 	}
-	node, account := info.Node().Name, pl.accountOf(info, info, pl.usage.Current())
-	reading := plugin.Reading{Usage: map[v1.ResourceName]plugin.Usage{}, Err: account.malformed, Overload: pl.overload(info, account), Samples: []plugin.Sample{
+	node, account := info.Node().Name, pl.currentAccount(info)
+	reading := plugin.Reading{Usage: map[v1.ResourceName]plugin.Usage{}, Err: account.malformed, Guarded: account.guarded, Overload: pl.overload(info, account), Samples: []plugin.Sample{
 		cpuLeft.Sample(float64(account.left().MilliCPU)/1000, node),
 		memoryLeft.Sample(float64(account.left().Memory), node),
 		cpuLent.Sample(float64(account.lent.MilliCPU)/1000, node),
 		memoryLent.Sample(float64(account.lent.Memory), node),
+		guarded.OneIf(account.guarded, node),
 		liveUsage.OneIf(account.live != nil, node),
 		overflowPods.Sample(float64(pl.countOverflow(info)), node),
 	}}
@@ -58,5 +58,5 @@ func (pl *controlPlaneHeadroom) countOverflow(info fwk.NodeInfo) (count int) {
 }
 
 func (pl *controlPlaneHeadroom) ReadCluster(context.Context) plugin.ClusterReading {
-	return plugin.ClusterReading{ControlPlane: &pl.policy.controlPlane, Samples: []plugin.Sample{mayResizePods.OneIf(!pl.resizeRight.missing.Load())}}
+	return plugin.ClusterReading{ControlPlane: &pl.policy.controlPlane}
 }

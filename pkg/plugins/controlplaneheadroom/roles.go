@@ -3,7 +3,6 @@ package controlplaneheadroom
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -53,18 +52,13 @@ type rolesCache struct {
 	mu    sync.Mutex
 	nodes []*v1.Node
 	roles roles
-	// noWorkers is what the last cycle found.
-	noWorkers atomic.Bool
 }
-
-func (c *rolesCache) hadWorkers() bool { return !c.noWorkers.Load() }
 
 func (c *rolesCache) get(p *policy, nodes []fwk.NodeInfo) roles {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !slices.EqualFunc(c.nodes, nodes, func(node *v1.Node, info fwk.NodeInfo) bool { return node == info.Node() }) {
 		c.nodes, c.roles = c.nodes[:0], p.rolesOf(nodes)
-		c.noWorkers.Store(!c.roles.hasWorkers())
 		for _, info := range nodes {
 			c.nodes = append(c.nodes, info.Node())
 		}

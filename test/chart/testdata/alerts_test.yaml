@@ -28,7 +28,7 @@ tests:
       - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="error"}', values: 0+0x10 1+0x50}
       - {series: 'berth_pool_spilled_pods{job="berth-scheduler", profile="berth", pool="search"}', values: 2+0x30 0+0x30}
       - {series: 'berth_control_plane_overflow_pods{job="berth-scheduler", profile="berth", node="m"}', values: 0+0x60}
-      - {series: 'berth_control_plane_may_cap_memory{job="berth-scheduler", profile="berth"}', values: 1+0x60}
+      - {series: 'berth_control_plane_may_cap_memory{job="berth-scheduler", profile="berth", node="m"}', values: 1+0x60}
       - {series: 'scheduler_pending_pods{job="kube-scheduler", queue="unschedulable"}', values: 7+0x60}
     promql_expr_test:
       - {expr: 'count by (alertname) (ALERTS)', eval_time: 45m, exp_samples: []}
@@ -92,7 +92,7 @@ tests:
       - {series: 'berth_controller_pool_enforced{job="berth-controller", pool="gpu"}', values: 1+0x60}
       - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="idle"}', values: 4+0x60}
       - {series: 'berth_rebalance_rounds_total{job="berth-controller", result="error"}', values: 0+1x60}
-      - {series: 'berth_control_plane_may_cap_memory{job="berth-scheduler", profile="berth"}', values: 0+0x60}
+      - {series: 'berth_control_plane_may_cap_memory{job="berth-scheduler", profile="berth", node="m"}', values: 0+0x60}
       - {series: 'scheduler_pending_pods{job="berth-scheduler", queue="unschedulable"}', values: 7+0x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,15 +18,29 @@ import (
 	"berth.dev/berth/test/expect"
 )
 
-// InstallChart installs the chart. Its pods go to Worker, so that the master's memory and Narrow's addresses are left
+// InstallChart installs the chart. Its Deployments go to Worker, so that the master's memory and Narrow's addresses are left
 // to the tests.
 func (c *Cluster) InstallChart(t testing.TB, values string) {
 	t.Helper()
-	c.Worker.loadBerth(t)
+	for _, node := range c.Nodes() {
+		node.loadBerth(t)
+	}
 	_, err := chart.Helm(t, values, "install", "berth", chart.Dir(t), "--kubeconfig", c.Kubeconfig,
 		"--namespace", chart.Namespace, "--create-namespace", "--wait", "--timeout=4m",
 		"--values=-", `--set=nodeSelector.kubernetes\.io/hostname=`+c.Worker.Name)
 	expect.Must(t, err)
+}
+
+// WaitForGuards waits until the guard is Ready on this many nodes.
+func (c *Cluster) WaitForGuards(t testing.TB, count int32) {
+	t.Helper()
+	expect.Eventually(t, func() error {
+		set, err := c.Client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(t.Context(), "berth-guard", metav1.GetOptions{})
+		if err == nil && set.Status.NumberReady != count {
+			return fmt.Errorf("%d guards are Ready, want %d", set.Status.NumberReady, count)
+		}
+		return err
+	})
 }
 
 // InstallMetricsServer applies the manifests of the pinned metrics-server, for Berth to place on the master. It does

@@ -57,7 +57,7 @@ func Start(t testing.TB, opts Options) *Cluster {
 		t.Skip("a test on real nodes: run it with `make test-real`")
 	}
 	c := &Cluster{Options: opts, number: byte(started.Add(1))}
-	c.Master = &Node{Name: "master", Address: c.address(10), PodCIDR: netip.MustParsePrefix("10.244.0.0/24"), memory: 3 << 30}
+	c.Master = &Node{Name: "master", Address: c.address(10), PodCIDR: netip.MustParsePrefix("10.244.0.0/24"), memory: 3 << 30, controlPlane: true}
 	c.Worker = &Node{Name: "worker", Address: c.address(11), PodCIDR: netip.MustParsePrefix("10.244.1.0/24"), memory: 2 << 30}
 	c.Narrow = &Node{Name: "narrow", Address: c.address(12), PodCIDR: netip.MustParsePrefix("10.244.2.0/29"), memory: 2 << 30}
 	c.Master.start(t, released("kubeadm"))

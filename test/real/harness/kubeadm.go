@@ -61,16 +61,21 @@ func (c *Cluster) bootstrap(t testing.TB) {
 	expect.Must(t, err)
 	expect.Eventually(t, func() error { return c.Client.CoreV1().RESTClient().Get().AbsPath("/readyz").Do(t.Context()).Error() })
 
-	ca, err := os.ReadFile(master.Path("/etc/kubernetes/pki/ca.crt"))
-	expect.Must(t, err)
-	for _, worker := range []*Node{c.Worker, c.Narrow} {
-		worker.WriteFile(t, "/etc/kubernetes/pki/ca.crt", string(ca))
-		worker.WriteFile(t, "/etc/kubernetes/kubelet.conf", c.kubeadm(t, "kubeconfig user --org=system:nodes --client-name=system:node:"+worker.Name))
-	}
+	c.authorize(t, c.Worker)
+	c.authorize(t, c.Narrow)
 	for _, node := range c.Nodes() {
 		c.register(t, node)
 	}
 	c.WaitForNodes(t)
+}
+
+// authorize gives a node's kubelet its credentials.
+func (c *Cluster) authorize(t testing.TB, n *Node) {
+	t.Helper()
+	ca, err := os.ReadFile(c.Master.Path("/etc/kubernetes/pki/ca.crt"))
+	expect.Must(t, err)
+	n.WriteFile(t, "/etc/kubernetes/pki/ca.crt", string(ca))
+	n.WriteFile(t, "/etc/kubernetes/kubelet.conf", c.kubeadm(t, "kubeconfig user --org=system:nodes --client-name=system:node:"+n.Name))
 }
 
 func (c *Cluster) loadComponent(t testing.TB, name string) {
@@ -101,7 +106,7 @@ func (c *Cluster) register(t testing.TB, n *Node) {
 			return err
 		}
 		node.Spec.PodCIDR, node.Spec.PodCIDRs = n.PodCIDR.String(), []string{n.PodCIDR.String()}
-		if n == c.Master {
+		if n.controlPlane {
 			node.Labels[role] = ""
 			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: role, Effect: corev1.TaintEffectNoSchedule})
 		}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -32,8 +33,9 @@ type Node struct {
 	Address netip.Addr
 	PodCIDR netip.Prefix
 
-	memory int
-	root   string
+	controlPlane bool
+	memory       int
+	root         string
 	// pid is the node's init.
 	pid int
 }
@@ -44,17 +46,13 @@ func nodeEnv() []string {
 	return []string{"PATH=/opt/bin:/usr/sbin:/usr/bin:/sbin:/bin", dirVariable + "=" + os.Getenv(dirVariable)}
 }
 
-// start returns once containerd answers. The node gets a copy of the programs, beside those that every node has.
-func (n *Node) start(t testing.TB, programs ...string) {
+// configure writes the node's /etc.
+func (n *Node) configure(t testing.TB) {
 	t.Helper()
-	var err error
-	n.root, err = os.MkdirTemp(os.Getenv(dirVariable), n.Name+"-")
-	expect.Must(t, err)
 	for _, dir := range []string{"/etc/kubernetes/manifests", "/var/log", "/tmp"} {
 		expect.Must(t, os.MkdirAll(n.Path(dir), 0o755))
 	}
 	expect.Must(t, os.Chmod(n.root, 0o755))
-	expect.Must(t, os.Symlink("../run", n.Path("/var/run")))
 	for path, content := range map[string]string{
 		"/etc/hostname":                n.Name,
 		"/etc/hosts":                   fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", n.Address, n.Name),
@@ -67,11 +65,26 @@ func (n *Node) start(t testing.TB, programs ...string) {
 	} {
 		n.WriteFile(t, path, content)
 	}
+}
 
-	args := append([]string{"node", n.root, strconv.Itoa(n.memory), released("kubelet")}, programs...)
+// nodePrograms returns the paths of the programs that every node has.
+func nodePrograms() []string {
+	paths := []string{released("kubelet")}
 	for _, program := range []string{"containerd", "containerd-shim-runc-v2", "ctr", "runc", "bridge", "host-local", "loopback"} {
-		args = append(args, tool(program))
+		paths = append(paths, tool(program))
 	}
+	return paths
+}
+
+// start returns once containerd answers. The node gets a copy of the programs, beside those that every node has.
+func (n *Node) start(t testing.TB, programs ...string) {
+	t.Helper()
+	var err error
+	n.root, err = os.MkdirTemp(os.Getenv(dirVariable), n.Name+"-")
+	expect.Must(t, err)
+	n.configure(t)
+	expect.Must(t, os.Symlink("../run", n.Path("/var/run")))
+	args := slices.Concat([]string{"node", n.root, strconv.Itoa(n.memory)}, nodePrograms(), programs)
 	cmd := exec.Command(rig(t), args...)
 	cmd.Env, cmd.Stderr = nodeEnv(), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{
@@ -141,7 +154,7 @@ func (n *Node) run(t testing.TB, stdin io.Reader, argv ...string) (string, error
 func (n *Node) RestartKubelet(t testing.TB) {
 	t.Helper()
 	old := n.kubeletPID(t)
-	n.signalKubelet(t, "KILL")
+	n.Signal(t, "kubelet", "KILL")
 	expect.Eventually(t, func() error {
 		if pid := n.kubeletPID(t); pid == old || pid == "" {
 			return fmt.Errorf("%s has no new kubelet", n.Name)
@@ -150,18 +163,25 @@ func (n *Node) RestartKubelet(t testing.TB) {
 	})
 }
 
-// PauseKubelet freezes the kubelet, as an overloaded node does, until resume is called or the test ends.
-func (n *Node) PauseKubelet(t testing.TB) (resume func()) {
+// Pause freezes a program, as an overloaded node does, until resume is called or the test ends.
+func (n *Node) Pause(t testing.TB, program string) (resume func()) {
 	t.Helper()
-	n.signalKubelet(t, "STOP")
-	resume = func() { n.signalKubelet(t, "CONT") }
+	n.Signal(t, program, "STOP")
+	resume = func() { n.Signal(t, program, "CONT") }
 	t.Cleanup(resume)
 	return resume
 }
 
-func (n *Node) signalKubelet(t testing.TB, signal string) {
+// Signal sends a signal to one of the node's programs.
+func (n *Node) Signal(t testing.TB, program, signal string) {
 	t.Helper()
-	n.Run(t, "sh", "-c", "kill -"+signal+" "+n.kubeletPID(t))
+	n.Run(t, "sh", "-c", "kill -"+signal+" "+n.PID(t, program))
+}
+
+// PID returns that of the oldest process of a program, in the node's own PID namespace.
+func (n *Node) PID(t testing.TB, program string) string {
+	t.Helper()
+	return strings.TrimSpace(n.Run(t, "pgrep", "--oldest", "--exact", program))
 }
 
 // kubeletPID is a PID of the node's namespace.

@@ -16,7 +16,8 @@ const usage = `usage: rig COMMAND
   node ROOT BYTES PROGRAM...  under isolate: be the init of a node with that much memory
   enter PID PROGRAM [ARG...]  run a program in the node whose init is PID
   idle [DURATION]             do nothing
-  hog MIB_PER_SECOND MIB      take memory, and then hold it`
+  hog MIB_PER_SECOND MIB      take memory, and then hold it
+  fill FILE MIB               write a file at 100 MiB a second unless it exists, and then do nothing`
 
 // Namespaces belong to a thread, and /proc/PID/ns shows the first thread's.
 func init() { runtime.LockOSThread() }
@@ -47,6 +48,8 @@ func run(args []string) error {
 		return idle(args[1:])
 	case is("hog", 2):
 		return hog(args[1], args[2])
+	case is("fill", 2):
+		return fill(args[1], args[2])
 	}
 	return fmt.Errorf("got %q\n%s", args, usage)
 }

@@ -72,3 +72,20 @@ func hog(rateArg, totalArg string) error {
 	<-ctx.Done()
 	return nil
 }
+
+func fill(path, totalArg string) error {
+	total, err := strconv.Atoi(totalArg)
+	if err != nil || total > hogMaxMiB {
+		return fmt.Errorf("a file's size must be at most %d MiB, not %s", hogMaxMiB, totalArg)
+	}
+	if file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600); err == nil {
+		block, pace := make([]byte, 1<<20), time.Tick(time.Second/100)
+		for range total {
+			if _, err := file.Write(block); err != nil {
+				return err
+			}
+			<-pace
+		}
+	}
+	return idle([]string{hogMaxLife.String()})
+}

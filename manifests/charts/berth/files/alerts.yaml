@@ -90,12 +90,12 @@ groups:
           summary: Members of a pool are still outside it.
           description: Pool {{ $labels.pool }} has {{ $value }} of its members elsewhere. Run kubectl berth rebalance.
       - alert: BerthGuestsUncapped
-        expr: min by (profile) (berth_control_plane_may_cap_memory{job="berth-scheduler"}) == 0
+        expr: min by (node) (berth_control_plane_may_cap_memory{job="berth-scheduler"}) == 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Control-plane nodes refuse pods with no memory limit.
-          description: Berth may not resize pods, so it can't cap their memory. Grant it pods/resize.
+          summary: A control-plane node has no Ready berth-guard.
+          description: One leaking pod can stall the API server on {{ $labels.node }}. Run kubectl berth audit.
       - alert: BerthLiveUsageLost
         expr: |
           max by (profile, node) (berth_control_plane_live_usage{job="berth-scheduler"}) == 0

@@ -27,12 +27,6 @@
   verbs:
   - list
 - apiGroups:
-  - ""
-  resources:
-  - pods/resize
-  verbs:
-  - patch
-- apiGroups:
   - cilium.io
   resources:
   - ciliumnodes

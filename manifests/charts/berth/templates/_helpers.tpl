@@ -97,3 +97,16 @@ securityContext:
 {{- end -}}
 {{- toYaml $config -}}
 {{- end }}
+
+{{/* The control-plane labels that the scheduler's args set, as a JSON list. The controller and the guard must agree with them. Takes $. */}}
+{{- define "berth.controlPlaneLabels" -}}
+{{- $labels := list -}}
+{{- range (include "berth.schedulerConfig" . | fromYaml).profiles -}}
+{{- range .pluginConfig -}}
+{{- if and (eq .name "ControlPlaneHeadroom") .args -}}
+{{- $labels = concat $labels (.args.nodeLabels | default list) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- uniq $labels | toJson -}}
+{{- end }}

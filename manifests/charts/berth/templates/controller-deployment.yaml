@@ -2,15 +2,7 @@
 {{- $self := dict "root" $ "component" "controller" }}
 {{- $values := .Values.controller }}
 {{- $rebalance := $values.rebalance | default dict }}
-{{- /* The scheduler and the controller must agree on which nodes are control plane. */}}
-{{- $nodeLabels := list }}
-{{- range (include "berth.schedulerConfig" $ | fromYaml).profiles }}
-{{- range .pluginConfig }}
-{{- if and (eq .name "ControlPlaneHeadroom") .args }}
-{{- $nodeLabels = concat $nodeLabels (.args.nodeLabels | default list) }}
-{{- end }}
-{{- end }}
-{{- end -}}
+{{- $nodeLabels := include "berth.controlPlaneLabels" $ | fromJsonArray -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -43,7 +35,7 @@ spec:
             - --metrics-bind-address=:8080
             - {{ append ($values.exemptNamespaces | default list) .Release.Namespace | uniq | join "," | printf "--exempt-namespaces=%s" | quote }}
             {{- with $nodeLabels }}
-            - {{ uniq . | join "," | printf "--control-plane-labels=%s" | quote }}
+            - {{ join "," . | printf "--control-plane-labels=%s" | quote }}
             {{- end }}
             {{- if $values.managePolicies }}
             - --owner-cluster-role=berth-controller

@@ -1,6 +1,7 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $values := .Values.prometheusRule }}
 {{- $disabled := $values.disabledAlerts | default list }}
+{{- if not (dig "enabled" true (.Values.guard | default dict)) }}{{ $disabled = append $disabled "BerthGuestsUncapped" }}{{ end }}
 {{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
 {{- $controlled := and .Values.controller.enabled (gt (int .Values.controller.replicas) 0) }}
 {{- $names := list }}
