@@ -22,7 +22,7 @@ if [ ! -e "$prefix/complete" ]; then
 		find root -type f -name busybox -path '*/bin/*' -exec cp {} .. \;
 		# Each module is numbered to load after those that it needs.
 		number=10
-		for module in virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk failover net_failover virtio_net overlay llc stp bridge veth; do
+		for module in virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk failover net_failover virtio_net overlay llc stp bridge veth; do
 			number=$((number + 1))
 			find root -name "$module.ko*" -exec cp {} "../modules/$number-$module.ko" \;
 		done

@@ -65,7 +65,7 @@ func testFixes(l lab) {
 		{"cordon", []string{node("n1", "", "unschedulable: true")}, app("", ""), explain.NotNow, kinds{explain.Uncordon}},
 		{"request", []string{worker, pod("other", "nodeName: n1", `resources: {requests: {cpu: "3"}}`)}, app("", `resources: {requests: {cpu: "2"}}`), explain.NotNow, kinds{explain.LowerResources}},
 		{"limit on a master", []string{master, closed}, pod("app", "schedulerName: strict", "resources: {requests: {memory: 1Gi}, limits: {memory: 6Gi}}"), explain.Never, kinds{explain.LowerResources}},
-		{"headroom", []string{master, closed}, app(withBerth, "resources: {limits: {memory: 6Gi}}"), explain.Never, kinds{"RaiseHeadroom"}},
+		{"headroom", []string{node("n1", masterLabel+`, annotations: {berth.dev/max-utilization-percent: "80"}`, masterTaint)}, app(withBerth, "resources: {limits: {memory: 6Gi}}"), explain.Never, kinds{"RaiseHeadroom"}},
 		{"memory limit", []string{master}, app("schedulerName: strict", ""), explain.Never, kinds{"SetMemoryLimit"}},
 		{"annotation", []string{node("n1", "annotations: {berth.dev/pod-ips: many}", "")}, app(withBerth, ""), explain.Never, kinds{"RemoveAnnotation"}},
 		{"join by namespace", []string{pooled, pool("p", "members: [{namespaceSelector: {matchLabels: {team: $NS}}}]")}, app(withBerth, ""), explain.Never, kinds{"JoinPool"}},

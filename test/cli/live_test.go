@@ -140,7 +140,7 @@ func testRebalance(l lab) {
 	l.create(ns, node("master", masterLabel, masterTaint), node("full", "", "podCIDR: 10.0.0.0/31"), controller("Deployment", "api", 1, berth, "resources: {requests: {memory: 64Mi}}"))
 	l.awaitRunning(ns, map[string]int{"master": 1})
 	wrong := filepath.Join(l.TempDir(), "config.yaml")
-	expect.Must(l.T, os.WriteFile(wrong, []byte(strings.Replace(liveConfig, "berth\n", "berth\n  pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}]\n", 1)), 0o600))
+	expect.Must(l.T, os.WriteFile(wrong, []byte(strings.Replace(liveConfig, "pluginConfig: [", "pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}, ", 1)), 0o600))
 	if out := l.run("rebalance", "--apply", "--config", wrong); out.code != 1 || !strings.Contains(out.stdout, "Stopped after evicting 1 pod:") {
 		l.Errorf("with the wrong config: %+v", out)
 	}

@@ -1,13 +1,13 @@
 #!/bin/busybox sh
 # The init of the virtual machine. It runs first from the initrd, to load the drivers, and then from the disk.
 export PATH=/opt/bin:/bin
-busybox --install -s /bin
+/bin/busybox --install -s /bin
 if [ -d /modules ]; then
 	for module in /modules/*; do insmod "$module"; done
 	mkdir -p /dev /disk
 	mount -t devtmpfs dev /dev
 	until [ -e /dev/vda ]; do sleep 0.2; done
-	mount /dev/vda /disk
+	mount -t ext4 /dev/vda /disk
 	exec switch_root /disk /init
 fi
 mkdir -p /proc /sys /dev /run /tmp /var/log
