@@ -1265,6 +1265,8 @@ spec:
           type: "spc_t"
         seccompProfile:
           type: RuntimeDefault
+      # The pod is Ready only after the init container has set a limit, and the guard exits if it later can't. A probe would
+      # need a port, or an exec that a busy or read-only node may refuse.
       containers:
         - name: guard
           image: "localhost/berth:0.3.0"
@@ -1283,13 +1285,31 @@ spec:
             - name: POD_UID
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.uid}
-          # After its start, a guard that can't set a limit exits. A readiness probe would cost more than the guard does.
-          startupProbe:
-            exec:
-              command: [/berth-guard, --check]
-            periodSeconds: 2
-            timeoutSeconds: 30
-            failureThreshold: 15
+          resources:
+            requests:
+              cpu: 50m
+              memory: 32Mi
+          volumeMounts:
+            - {name: cgroup, mountPath: /host/cgroup}
+      initContainers:
+        - name: check
+          image: "localhost/berth:0.3.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          command: [/berth-guard]
+          args: [--check]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+            - name: POD_UID
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.uid}
           resources:
             requests:
               cpu: 50m

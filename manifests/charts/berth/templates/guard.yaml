@@ -84,12 +84,17 @@ spec:
           type: {{ $values.seLinuxType | default "spc_t" | quote }}
         seccompProfile:
           type: RuntimeDefault
-      containers:
-        - name: guard
+      # The pod is Ready only after the init container has set a limit, and the guard exits if it later can't. A probe would
+      # need a port, or an exec that a busy or read-only node may refuse.
+      {{- range $field, $name := dict "initContainers" "check" "containers" "guard" }}
+      {{ $field }}:
+        - name: {{ $name }}
           {{- include "berth.container" $ | nindent 10 }}
           command: [/berth-guard]
-          {{- with $values.reserve }}
-          args: [{{ printf "--reserve=%s" . | quote }}]
+          {{- if eq $name "check" }}
+          args: [--check]
+          {{- else if $values.reserve }}
+          args: [{{ printf "--reserve=%s" $values.reserve | quote }}]
           {{- end }}
           env:
             - name: NODE_NAME
@@ -98,17 +103,11 @@ spec:
             - name: POD_UID
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.uid}
-          # After its start, a guard that can't set a limit exits. A readiness probe would cost more than the guard does.
-          startupProbe:
-            exec:
-              command: [/berth-guard, --check]
-            periodSeconds: 2
-            timeoutSeconds: 30
-            failureThreshold: 15
           resources:
             {{- $values.resources | default (dict "requests" (dict "cpu" "50m" "memory" "32Mi")) | toYaml | nindent 12 }}
           volumeMounts:
             - {name: cgroup, mountPath: /host/cgroup}
+      {{- end }}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
