@@ -97,7 +97,7 @@ type rebalancer struct {
 	outOfPlace bool
 	// started is the move in the journal, if this process began it.
 	started *rebalance.Move
-	shifts  rebalance.Shifts
+	recent  rebalance.RecentMoves
 	// lastStaying and told keep a round from repeating what the last one said.
 	lastStaying string
 	told        sets.Set[types.UID]
@@ -139,7 +139,7 @@ func (r *rebalancer) round(ctx context.Context) error {
 	}
 	defer func() { rebalanceBackoffs.Set(float64(j.backedOff().Len())) }()
 	mover := &rebalance.Mover{
-		Client: r.clientset, EvictionTimeout: evictionTimeout, Timeout: r.Timeout, Unattended: true,
+		Client: r.clientset, EvictionTimeout: evictionTimeout, Timeout: r.Timeout,
 		Progress: func(line string) { klog.FromContext(ctx).V(2).Info(strings.TrimSpace(line)) },
 	}
 	// skipped holds the workloads that have changed or refused in this round. The next round tries them again.
@@ -185,7 +185,7 @@ func (r *rebalancer) finishAndPlan(ctx context.Context, j *journal, mover *rebal
 	}
 	options := rebalance.Options{
 		Max: 1, MinAge: r.MinAge, LocalData: r.DeleteLocalData, TiersOnly: r.TiersOnly,
-		Unattended: true, BackedOff: j.backedOff().Union(skipped), Shifts: r.shifts,
+		Unattended: true, BackedOff: j.backedOff().Union(skipped), Recent: r.recent,
 	}
 	if move := r.overloads.Relieve(s, options); move != nil {
 		r.outOfPlace = true
@@ -208,7 +208,7 @@ func (r *rebalancer) reportStaying(ctx context.Context, plan rebalance.Plan) {
 	}
 	told := sets.New[types.UID]()
 	for _, move := range plan.Spared {
-		if move.Reason != rebalance.LocalData {
+		if move.Reason != simulator.LocalData {
 			continue
 		}
 		if told.Insert(move.Pod().UID); !r.told.Has(move.Pod().UID) {
@@ -224,10 +224,8 @@ func (r *rebalancer) read(ctx context.Context) (*simulator.Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, gap := range state.Gaps {
-		if !strings.HasSuffix(gap.Resource, ".metrics.k8s.io") {
-			return nil, errors.New("part of the cluster could not be read: " + gap.Text)
-		}
+	if err := rebalance.CheckView(state); err != nil {
+		return nil, err
 	}
 	if cached, _ := r.watcher.pools(ctx); len(cached) > 0 && len(cluster.All[*v1alpha1.DedicatedPool](state)) == 0 {
 		return nil, errors.New("the API server listed no DedicatedPool, though the controller is watching some")
@@ -285,7 +283,7 @@ func (r *rebalancer) finish(ctx context.Context, j *journal, s *simulator.Schedu
 		result, eventType, reason, note = "no-better", v1.EventTypeWarning, "RebalanceFailed", note+", which is no better"
 	}
 	if moveErr == nil && replacement != nil && r.started != nil {
-		r.shifts, r.started = r.shifts.With(*r.started, replacement), nil
+		r.recent, r.started = r.recent.With(*r.started, replacement), nil
 	}
 	// A pod that overloaded one node may do the same to the next, so such a move always backs off.
 	if result == "helped" && record.Cause != rebalance.Overload && record.Cause != rebalance.Hot {

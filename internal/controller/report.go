@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/text"
@@ -138,7 +139,7 @@ func (r *report) fill(status *v1alpha1.DedicatedPoolStatus, pods []*v1.Pod) {
 	if r.view.synced(nodeKind) {
 		status.Nodes, status.ReadyNodes = new(int32(len(r.nodes))), new(int32(0))
 		for _, node := range r.nodes {
-			if isReady(node) {
+			if nodeutil.IsNodeReady(node) {
 				*status.ReadyNodes++
 			}
 		}

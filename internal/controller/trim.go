@@ -1,12 +1,11 @@
 package controller
 
 import (
-	"slices"
-
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
@@ -47,14 +46,10 @@ func trimNode(object any) (any, error) {
 		return object, nil
 	}
 	status := v1.NodeStatus{Allocatable: node.Status.Allocatable}
-	if isReady(node) {
+	if nodeutil.IsNodeReady(node) {
 		status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 	}
 	node.Status, node.ManagedFields = status, nil
 	kube.ClampQuantities(node)
 	return node, nil
-}
-
-func isReady(node *v1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue })
 }

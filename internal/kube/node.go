@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	nodeutil "k8s.io/component-helpers/node/util"
+	kubenode "k8s.io/kubernetes/pkg/util/node"
 )
 
 const defaultMaxPods = 110
@@ -18,7 +19,7 @@ const defaultMaxPods = 110
 // them, goes by its taints.
 func IsNotReady(node *corev1.Node) bool {
 	if _, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady); ready != nil {
-		return ready.Status != corev1.ConditionTrue
+		return !kubenode.IsNodeReady(node)
 	}
 	return slices.ContainsFunc(node.Spec.Taints, isNotReadyTaint)
 }

@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,4 +14,13 @@ func ControllerUID(pod *corev1.Pod) types.UID {
 		return owner.UID
 	}
 	return ""
+}
+
+// TrimManagedFields keeps only what tools have set by server-side apply, which tells the changes that they would fight. The rest
+// can double an object's size.
+func TrimManagedFields(object metav1.Object) {
+	applied := slices.DeleteFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Operation != metav1.ManagedFieldsOperationApply || entry.Subresource != "" || entry.FieldsV1 == nil
+	})
+	object.SetManagedFields(append([]metav1.ManagedFieldsEntry(nil), applied...))
 }

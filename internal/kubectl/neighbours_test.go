@@ -160,13 +160,33 @@ func TestMovePlan(t *testing.T) {
 	cronJob := object("batch/v1", "CronJob", "name: backup", "spec: {schedule: '@daily', jobTemplate: {spec: {template: {spec: "+
 		podSpec("restartPolicy: Never, schedulerName: berth", requests("memory: 64Mi"))+"}}}}")
 	system := app{kind: "Deployment", name: "dns", metadata: "namespace: kube-system"}
+	onHost := deployment(1, "volumes: [{name: data, hostPath: {path: /data}}]", "")
+	large, halfMoved := deployment(1, "schedulerName: berth", requests("cpu: 3")), deployment(1, "", requests("cpu: 3"))
+	applied := func(fields string) app {
+		helm := guest
+		helm.metadata = `labels: {app.kubernetes.io/managed-by: Helm}, managedFields: [{manager: helm, operation: Apply, fieldsV1: {"f:spec": {"f:template": {"f:spec": ` + fields + `}}}}]`
+		return helm
+	}
 	checkSituations(t, []situation{
 		{name: "in", command: in, fine: true, objects: []string{workers(2), stock.String(), stock.revision("new", "w1", "w2"), system.String()},
 			says: patterns{`deployment/web +its pods restart`, `managed by Helm`, `1 workload would move`}, never: patterns{`dns`}},
 		{name: "an idle CronJob", command: back, fine: true, objects: []string{workers(1), cronJob}, says: patterns{`cronjob/backup +its next pods go to default-scheduler`}},
-		{name: "a guest would be stranded", command: back, objects: []string{master, guest.String(), guest.revision("new", "master")}, says: patterns{`stays: a pod would be left\s+Pending`}},
-		{name: "so would its next pod", command: back, objects: []string{master, cronJob}, says: patterns{`stays: its next pod would be left\s+Pending`}},
-		{name: "a bare pod", command: in, objects: []string{workers(1), hog("w1", "1")}, says: patterns{`stays: a pod's scheduler is fixed`}},
+		{name: "a guest would be stranded", command: back, objects: []string{master, guest.String(), guest.revision("new", "master")}, says: patterns{`Stays: default/deployment/web: a pod would be left Pending`}},
+		{name: "so would its next pod", command: back, objects: []string{master, cronJob}, says: patterns{`its next pod would be left Pending`}},
+		{name: "a bare pod", command: in, objects: []string{workers(1), hog("w1", "1")}, says: patterns{`a pod's scheduler is fixed`}},
+		{name: "one line for a reason", command: in, objects: []string{workers(2), hog("w1", "1"), hog("w2", "1")}, says: patterns{`Stay: default/pod/\S+ and default/pod/\S+\. For the first`}},
+		{name: "a hostPath", command: in, objects: []string{workers(2), onHost.String(), onHost.revision("new", "w1")}, says: patterns{`lose the data in volume data: --delete-local-data`}},
+		{name: "with the flag", command: in + " --delete-local-data", fine: true, objects: []string{workers(2), onHost.String(), onHost.revision("new", "w1")},
+			says: patterns{`Caution: default/web restarts, and it would lose the data`}},
+		{name: "a hostPath on the only node", command: in, fine: true, objects: []string{workers(1), onHost.String(), onHost.revision("new", "w1")}, says: patterns{`restart on w1`}},
+		{name: "no room for a second", command: back, objects: []string{workers(1), large.String(), large.revision("new", "w1")},
+			says: patterns{`no room for a new pod beside the old`, `patch deployment/web .*"maxUnavailable":1`, `is then down`}},
+		{name: "a rollout that hangs", command: back, objects: []string{workers(1), halfMoved.String(), large.revision("old", "w1"), halfMoved.revision("new", "")},
+			says: patterns{`no room for a new pod beside the old`}},
+		{name: "Helm applied the field", command: back, objects: []string{workers(2), applied(`{"f:schedulerName": {}}`).String(), guest.revision("new", "w1")},
+			says: patterns{`helm sets its schedulerName`}},
+		{name: "Helm applied only others", command: back, fine: true, objects: []string{workers(2), applied(`{"f:hostname": {}}`).String(), guest.revision("new", "w1")},
+			says: patterns{`1 workload would move`}, never: patterns{`(?i)helm`}},
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -84,23 +83,12 @@ func (o *policiesOptions) run(ctx context.Context) error {
 
 // completeSettings follows the installed controller, which takes policies built from other settings to be out of date.
 func (o *policiesOptions) completeSettings(state *cluster.State) error {
-	installed := admission.DefaultSettings(admission.DefaultNamespace)
-	found := cluster.Where(state, func(d *appsv1.Deployment) bool { return d.Labels["app.kubernetes.io/name"] == "berth" })
-	if len(found) > 0 {
-		installed = admission.DefaultSettings(found[0].Namespace)
-	} else if state.Hides(deploymentsResource) {
-		o.env.Warn("you may not look for berth-controller's Deployment, so its settings are taken to be the defaults")
+	installed, err := state.PolicySettings()
+	if err != nil {
+		return err
 	}
-	for _, deployment := range found {
-		if deployment.Labels["app.kubernetes.io/component"] != "controller" || len(deployment.Spec.Template.Spec.Containers) == 0 {
-			continue
-		}
-		flags := pflag.NewFlagSet(deployment.Name, pflag.ContinueOnError)
-		flags.ParseErrorsAllowlist.UnknownFlags = true
-		installed.AddFlags(flags)
-		if err := flags.Parse(deployment.Spec.Template.Spec.Containers[0].Args); err != nil {
-			return fmt.Errorf("reading the arguments of Deployment %s: %w", cluster.NameOf(deployment), err)
-		}
+	if state.Hides(deploymentsResource) {
+		o.env.Warn("you may not look for berth-controller's Deployment, so its settings are taken to be the defaults")
 	}
 	if !o.flags.Changed(admission.ExemptNamespacesFlag) {
 		o.settings.ExemptNamespaces = installed.ExemptNamespaces

@@ -163,7 +163,7 @@ func (o *simulateOptions) play(ctx context.Context, scenario *simulate.Scenario,
 	if changes {
 		report.Runs = append(report.Runs, scenario.Run(scheduler, by, o.kubectl()))
 	} else {
-		simulate.Settle(scheduler)
+		scheduler.Settle()
 	}
 	switch {
 	case o.eachNode:

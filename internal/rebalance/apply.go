@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -21,17 +23,23 @@ const (
 	maxChanges = 5
 )
 
+// Reader returns the cluster as it is now. The scheduler is not used once ctx ends.
+type Reader func(ctx context.Context) (*simulator.Scheduler, error)
+
 // Applier carries plans out, one move at a time.
 type Applier struct {
 	Mover
-	// Read returns the cluster as it is now. The scheduler is not used once ctx ends.
-	Read    func(ctx context.Context) (*simulator.Scheduler, error)
+	Read    Reader
 	Options Options
+	// Show is given the first plan, before anything changes.
+	Show func(Plan)
 
+	// exhausted holds the UIDs of the disruption budgets that allowed no eviction when the run began. It is nil until then.
+	exhausted sets.Set[types.UID]
 	// unverified is the moves that were made since the cluster was last read.
 	unverified []madeMove
 	changes    int
-	shifts     Shifts
+	recent     RecentMoves
 }
 
 type madeMove struct {
@@ -49,7 +57,7 @@ type Result struct {
 // Apply moves pods until a fresh plan is empty. It stops at the first replacement that does not come up, or that is
 // no better placed, so it can't loop. With an error too, the result holds the moves that were made.
 func (a *Applier) Apply(ctx context.Context) (Result, error) {
-	result := Result{Plan: Plan{Moves: []Move{}, Spared: []Move{}, WaitingPods: []Move{}}}
+	result := Result{Plan: emptyPlan()}
 	err := a.apply(ctx, &result)
 	if err != nil {
 		result.Stopped = err.Error()
@@ -73,7 +81,7 @@ func (a *Applier) apply(ctx context.Context, result *Result) error {
 		result.Spared, result.Waiting, result.WaitingPods = plan.Spared, plan.Waiting, plan.WaitingPods
 		if a.Options.Max > 0 && options.Max == 0 {
 			for _, move := range plan.Moves {
-				move.Reason, move.Obstacle = MaxReached, maxReached
+				move.block(MaxReached, maxReached)
 				result.Spared = append(result.Spared, move)
 			}
 			return nil
@@ -81,11 +89,9 @@ func (a *Applier) apply(ctx context.Context, result *Result) error {
 		if len(plan.Moves) == 0 {
 			return nil
 		}
-		options.held = sets.New[types.UID]()
-		for _, spared := range plan.Spared {
-			if spared.budgeted {
-				options.held.Insert(spared.pod.UID)
-			}
+		if a.Show != nil {
+			a.Show(plan)
+			a.Show = nil
 		}
 		if err := a.follow(ctx, plan.Moves, result); err != nil {
 			return err
@@ -100,17 +106,45 @@ func (a *Applier) plan(ctx context.Context, options Options) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	if s.State.Hides("pods", "namespaces", "dedicatedpools.berth.dev", "daemonsets.apps", "persistentvolumeclaims", "persistentvolumes") {
-		return Plan{}, errors.New("RBAC hides too much of the cluster to evict safely: the notes say what")
-	}
 	for _, made := range a.unverified {
 		if !Helped(s, made.record, made.replacement) {
 			return Plan{}, StopError(fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the plan",
 				cluster.NameOf(made.replacement), made.replacement.Spec.NodeName))
 		}
 	}
-	a.unverified, options.Shifts = nil, a.shifts
+	a.unverified, options.Recent = nil, a.recent
+	a.restoreBudgets(s)
 	return MakePlan(s, options), nil
+}
+
+// CheckView fails if a part of the cluster that decides a move could not be read. Only measured use may be missing, since no pod is
+// then moved for load, and what only explains, such as events.
+func CheckView(state *cluster.State) error {
+	for _, gap := range state.Gaps {
+		if !strings.HasSuffix(gap.Resource, ".metrics.k8s.io") && gap.Resource != "events" && gap.Resource != "leases.coordination.k8s.io" {
+			return errors.New("part of the cluster could not be read, so nothing is moved: " + gap.Text)
+		}
+	}
+	return nil
+}
+
+// restoreBudgets undoes the dip that this run's own evictions leave in a budget's status for a moment. The Eviction API still
+// guards such a budget.
+func (a *Applier) restoreBudgets(s *simulator.Scheduler) {
+	spent := cluster.Where(s.State, func(budget *policyv1.PodDisruptionBudget) bool { return budget.Status.DisruptionsAllowed == 0 })
+	first := a.exhausted == nil
+	if first {
+		a.exhausted = sets.New[types.UID]()
+	}
+	for _, budget := range spent {
+		if first {
+			a.exhausted.Insert(budget.UID)
+		} else if !a.exhausted.Has(budget.UID) {
+			budget = new(*budget)
+			budget.Status.DisruptionsAllowed = 1
+			s.Put(budget)
+		}
+	}
 }
 
 // follow makes moves for as long as they go as planned.
@@ -125,7 +159,7 @@ func (a *Applier) follow(ctx context.Context, moves []Move, result *Result) erro
 		moved.Insert(move.pod.UID)
 		a.Progress(fmt.Sprintf("[%d/%d] %s", len(result.Moves)+1, total, move.Action()))
 		if move.Warning != "" {
-			a.Progress("      warning: " + move.Warning)
+			a.Progress("      warning: " + move.Warning) // A later plan's moves have not been shown.
 		}
 		record, err := a.Prepare(ctx, move)
 		if err == nil {
@@ -149,19 +183,11 @@ func (a *Applier) follow(ctx context.Context, moves []Move, result *Result) erro
 		if err != nil {
 			return err
 		}
-		a.unverified, a.shifts = append(a.unverified, madeMove{record, replacement}), a.shifts.With(move, replacement)
+		a.unverified, a.recent = append(a.unverified, madeMove{record, replacement}), a.recent.With(move, replacement)
 		a.Progress(fmt.Sprintf("      %s has replaced it on %s", replacement.Name, move.To))
 		if move.To != record.To || len(move.Reclaims) > 0 {
 			return nil
 		}
 	}
 	return nil
-}
-
-// Action says what Start does, and why.
-func (m Move) Action() string {
-	if m.restart != nil {
-		return fmt.Sprintf("restarting %s to move %s from %s (%s)", cluster.Ref(m.restart), cluster.NameOf(m.pod), m.From, m.Why)
-	}
-	return fmt.Sprintf("evicting %s from %s (%s)", cluster.NameOf(m.pod), m.From, m.Why)
 }

@@ -17,13 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/kubectl/pkg/polymorphichelpers"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
-	"berth.dev/berth/internal/simulator/workload"
 )
 
 const (
@@ -32,6 +32,8 @@ const (
 	startGrace = 10 * time.Second
 	// restartedAt is the annotation that kubectl rollout restart sets.
 	restartedAt = "kubectl.kubernetes.io/restartedAt"
+	// fieldManager must not start with "kubectl". Flux removes the fields of every such manager, which would restart the pods again.
+	fieldManager = "berth"
 )
 
 // ErrChanged means that a move was not made, because its pod or workload is no longer as the plan saw it.
@@ -54,22 +56,25 @@ type Record struct {
 	To string `json:"to,omitempty"`
 	// Restart is set for a rolling restart, whose replacement has another controller.
 	Restart bool `json:"restart,omitempty"`
-	// WasReady is set if the replacement must become Ready, and not only be bound.
-	WasReady bool `json:"wasReady,omitempty"`
+	// WasReady is set if the replacement must be Ready for MinReadySeconds, and not only be bound.
+	WasReady        bool  `json:"wasReady,omitempty"`
+	MinReadySeconds int32 `json:"minReadySeconds,omitempty"`
 	// Selector and Controller find the workload's pods, of which Before existed before the move.
 	Selector   string      `json:"selector"`
 	Controller types.UID   `json:"controller"`
 	Before     []types.UID `json:"before"`
 }
 
-// Mover moves one pod: Prepare, Start, then Await.
+func (r Record) isAvailable(pod *v1.Pod) bool {
+	return pod.DeletionTimestamp == nil && podutil.IsPodAvailable(pod, r.MinReadySeconds, metav1.Now())
+}
+
+// Mover makes every change to a live cluster. To move one pod, call Prepare, Start and then Await.
 type Mover struct {
 	Client kubernetes.Interface
 	// EvictionTimeout bounds the wait for an eviction to be allowed, and Timeout that for the replacement.
 	EvictionTimeout, Timeout time.Duration
-	// Unattended is as in Options.
-	Unattended bool
-	Progress   func(line string)
+	Progress                 func(line string)
 }
 
 func referenceTo(object cluster.Object) v1.ObjectReference {
@@ -81,26 +86,34 @@ func referenceTo(object cluster.Object) v1.ObjectReference {
 func (m *Mover) Prepare(ctx context.Context, move Move) (Record, error) {
 	record := Record{
 		Pod: referenceTo(move.pod), Workload: referenceTo(move.owner), Cause: move.cause, From: move.From, FromTier: move.fromTier, To: move.To,
-		Restart: move.restart != nil, Selector: selectorOf(move.owner), Controller: kube.ControllerUID(move.pod),
+		Restart: move.Restart != "", MinReadySeconds: move.others.MinReadySeconds, Selector: selectorOf(move.owner), Controller: kube.ControllerUID(move.pod),
 	}
 	replicas, err := m.replicas(ctx, record)
 	if err != nil {
 		return record, err
 	}
-	i := slices.IndexFunc(replicas, func(pod *v1.Pod) bool { return pod.UID == move.pod.UID })
-	if i < 0 || replicas[i].DeletionTimestamp != nil || protected(replicas[i]) != "" || unavailable(move, replicas, m.Unattended) != "" {
+	var current *v1.Pod
+	available := 0
+	for _, pod := range replicas {
+		if record.Before = append(record.Before, pod.UID); pod.UID == move.pod.UID {
+			current = pod
+		} else if record.isAvailable(pod) {
+			available++
+		}
+	}
+	if current == nil || current.DeletionTimestamp != nil || rules.Protected(current) != "" || available < move.others.Available {
 		return record, ErrChanged
 	}
-	record.WasReady = isReady(replicas[i])
-	for _, pod := range replicas {
-		record.Before = append(record.Before, pod.UID)
-	}
+	record.WasReady = podutil.IsPodReady(current)
 	return record, nil
 }
 
 // dryRun has the server admit a replacement, which brings in its webhooks and policies. Without the right to create pods, the
 // plan's own admission has to do.
 func (m *Mover) dryRun(ctx context.Context, move Move) error {
+	if move.template == nil || move.To == "" {
+		return nil
+	}
 	review, err := m.Client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: move.Namespace, Verb: "create", Resource: "pods"}},
 	}, metav1.CreateOptions{})
@@ -120,7 +133,7 @@ func (m *Mover) dryRun(ctx context.Context, move Move) error {
 	}
 	_, err = m.Client.CoreV1().Pods(move.Namespace).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	// An evicted pod gives its quota back, which the plan has counted.
-	if err == nil || (move.restart == nil && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")) {
+	if err == nil || (move.Restart == "" && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")) {
 		return nil
 	}
 	return StopError(fmt.Sprintf("the replacement of %s could not be created: %v", cluster.NameOf(move.pod), err))
@@ -128,12 +141,8 @@ func (m *Mover) dryRun(ctx context.Context, move Move) error {
 
 // selectorOf spares the server a list of the whole namespace.
 func selectorOf(owner cluster.Object) string {
-	selector := &metav1.LabelSelector{MatchLabels: workload.Template(owner).Labels}
-	if deployment, ok := owner.(*appsv1.Deployment); ok {
-		selector = deployment.Spec.Selector
-	}
-	if converted, err := metav1.LabelSelectorAsSelector(selector); err == nil {
-		return converted.String()
+	if _, selector, err := polymorphichelpers.SelectorsForObject(owner); err == nil {
+		return selector.String()
 	}
 	return ""
 }
@@ -161,16 +170,13 @@ func (m *Mover) Start(ctx context.Context, move Move) error {
 	if err := m.dryRun(ctx, move); err != nil {
 		return err
 	}
-	// No budget guards a rollout, so the Eviction API is asked first whether the pod may be disrupted.
-	err := m.evict(ctx, move.pod, move.restart != nil)
-	if err == nil && move.restart != nil {
+	var err error
+	if move.Restart == "" {
+		err = m.evict(ctx, move.pod)
+	} else {
 		// The resource version keeps this from acting on a strategy or a replica count that the plan has not seen.
-		patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`,
-			move.restart.ResourceVersion, restartedAt, time.Now().UTC().Format(time.RFC3339Nano))
-		_, err = m.Client.AppsV1().Deployments(move.Namespace).Patch(ctx, move.Restart, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
-		if err != nil {
-			err = fmt.Errorf("restarting Deployment %s: %w", cluster.NameOf(move.restart), err)
-		}
+		err = m.Patch(ctx, move.owner, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`,
+			move.owner.GetResourceVersion(), restartedAt, time.Now().UTC().Format(time.RFC3339Nano)))
 	}
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return ErrChanged
@@ -178,11 +184,11 @@ func (m *Mover) Start(ctx context.Context, move Move) error {
 	return err
 }
 
-func (m *Mover) evict(ctx context.Context, pod *v1.Pod, dryRun bool) error {
+func (m *Mover) evict(ctx context.Context, pod *v1.Pod) error {
 	var refusal string
 	err := wait.PollUntilContextTimeout(ctx, 2*pollInterval, m.EvictionTimeout, true, func(context.Context) (bool, error) {
 		// The request outlives the wait, so that it is known whether the pod was evicted.
-		err := kube.Evict(ctx, m.Client, pod, dryRun)
+		err := kube.Evict(ctx, m.Client, pod, false)
 		if !apierrors.IsTooManyRequests(err) {
 			return true, err
 		}
@@ -207,12 +213,12 @@ func (m *Mover) evict(ctx context.Context, pod *v1.Pod, dryRun bool) error {
 	}
 }
 
-// Await waits for the old pod to go, since the next move may need its room, and for its replacement to come up. It
+// Await waits for the old pod to go, since the next move may need its room, and for its replacement to be available. It
 // returns the replacement if it has seen one, and ErrChanged if the move turns out never to have started.
 func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, err error) {
 	began := time.Now()
 	var listErr error
-	err = wait.PollUntilContextTimeout(ctx, pollInterval, m.Timeout, true, func(polling context.Context) (bool, error) {
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, m.Timeout+time.Duration(record.MinReadySeconds)*time.Second, true, func(polling context.Context) (bool, error) {
 		replicas, err := m.replicas(polling, record)
 		if polling.Err() == nil {
 			listErr = err
@@ -232,7 +238,7 @@ func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, 
 		if old != nil && old.DeletionTimestamp == nil && !record.Restart && time.Since(began) > startGrace {
 			return false, ErrChanged
 		}
-		up := replacement != nil && replacement.Spec.NodeName != "" && (isReady(replacement) || !record.WasReady)
+		up := replacement != nil && replacement.Spec.NodeName != "" && (record.isAvailable(replacement) || !record.WasReady)
 		return old == nil && (up || record.To == ""), nil
 	})
 	switch {
@@ -241,13 +247,13 @@ func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, 
 	case listErr != nil:
 		return replacement, listErr
 	default:
-		return replacement, StopError(fmt.Sprintf("%s/%s was not replaced by a Ready pod within %s", record.Pod.Namespace, record.Pod.Name, m.Timeout))
+		return replacement, StopError(fmt.Sprintf("%s/%s was not replaced by an available pod within %s", record.Pod.Namespace, record.Pod.Name, m.Timeout))
 	}
 }
 
 // Helped reports whether the replacement is better placed than the old pod was. s must have been read after the move.
 func Helped(s *simulator.Scheduler, record Record, replacement *v1.Pod) bool {
-	if record.Cause == Overload || record.Cause.withinTier() {
+	if !record.Cause.changesTier() {
 		return replacement == nil || replacement.Spec.NodeName != record.From
 	}
 	node := cluster.Get[*v1.Node](s.State, "", replacement.Spec.NodeName)

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 )
@@ -115,13 +116,13 @@ func TestALaterFailureKeepsTheMovesMade(t *testing.T) {
 func TestPrepareSeesWhatChangedSinceThePlan(t *testing.T) {
 	for name, change := range map[string]func(pods []v1.Pod){
 		"the other replica is no longer Ready": func(pods []v1.Pod) { pods[1].Status.Conditions = nil },
-		"the pod has been pinned":              func(pods []v1.Pod) { pods[0].Annotations = map[string]string{doNotDisrupt: "true"} },
+		"the pod has been pinned":              func(pods []v1.Pod) { pods[0].Annotations = map[string]string{rules.DoNotDisrupt: "true"} },
 		"the pod is terminating":               func(pods []v1.Pod) { pods[0].DeletionTimestamp = new(metav1.Now()) },
 	} {
 		w := newWorkload("web", 2, "master")
 		pods := []v1.Pod{*w.pods[0].DeepCopy(), *w.pods[1].DeepCopy()}
 		change(pods)
-		mover := Mover{Unattended: true, Client: clientOf(t, func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, &v1.PodList{Items: pods}) })}
+		mover := Mover{Client: clientOf(t, func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, &v1.PodList{Items: pods}) })}
 		move := plan(t, Options{Unattended: true, Max: 1}, append(w.objects(), []cluster.Object{master(), worker("worker", "4")}...)...).Moves[0]
 		if _, err := mover.Prepare(t.Context(), move); !errors.Is(err, ErrChanged) {
 			t.Errorf("%s: got %v", name, err)

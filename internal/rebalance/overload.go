@@ -10,7 +10,6 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator"
-	"berth.dev/berth/internal/simulator/workload"
 )
 
 // samplesToEvict keeps one spike from costing a pod.
@@ -57,10 +56,9 @@ func (o *Overloads) Relieve(s *simulator.Scheduler, options Options) *Move {
 			}
 		}
 	}
+	options.Recent = nil // Only the plan that follows may correct the samples, or they would be corrected twice.
 	for _, node := range due {
-		workload.SettleQuotas(s.State)
-		p := &planner{Scheduler: s, Options: options, replicas: replicasByController(s.State)}
-		if move := p.relieve(node, overloads[node.Name]); move != nil {
+		if move := newPlanner(s, options).relieve(node, overloads[node.Name]); move != nil {
 			o.streaks[node.Name] = streak{relieved: true}
 			return move
 		}
@@ -72,14 +70,12 @@ func (p *planner) relieve(node *v1.Node, overload *plugin.Overload) *Move {
 	var first *Move
 	var going []*v1.Pod
 	for _, pod := range overload.Guests {
-		move := p.newMove(pod, node, Overload, node.Name+" "+overload.Text)
-		p.chooseMethod(&move)
-		outcome := p.tryMove(move)
-		move.To = outcome.Node
-		p.judge(&move, outcome.Victims)
-		// An eviction helps even if the replacement must wait. A rolling restart would then keep the old pod. A workload
-		// is left alone after one such move.
-		if move.Obstacle != "" || (move.To == "" && move.restart != nil) ||
+		move, trial := p.newMove(pod, Overload, node.Name+" "+overload.Text), p.Try()
+		p.attempt(&move)
+		trial.Undo()
+		// An eviction helps even if the replacement must wait, but a rolling restart would then keep the old pod. A workload
+		// is left alone after one move, so a second replica does not count.
+		if move.Obstacle != "" || (move.To == "" && move.Restart != "") ||
 			slices.ContainsFunc(going, func(other *v1.Pod) bool { return kube.ControllerUID(other) == kube.ControllerUID(pod) }) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
@@ -32,10 +33,10 @@ func TestOverloads(t *testing.T) {
 		"a move starts the count again": {replicas: 2, looks: append(twice("evicting default/web-1"),
 			look{3, over, ""}, look{4, over, ""}, look{5, over, "evicting default/web-1"})},
 		"a bystander can't end the excess": {replicas: 2, looks: twice(""), change: func(w *testWorkload) {
-			w.pods[1].Annotations = map[string]string{doNotDisrupt: "true"}
+			w.pods[1].Annotations = map[string]string{rules.DoNotDisrupt: "true"}
 		}},
 		"the worst guest must stay": {replicas: 2, looks: []look{{1, "29Gi", ""}, {2, "29Gi", "evicting default/web-0"}}, change: func(w *testWorkload) {
-			w.pods[1].Annotations = map[string]string{doNotDisrupt: "true"}
+			w.pods[1].Annotations = map[string]string{rules.DoNotDisrupt: "true"}
 		}},
 		"a lone replica with nowhere to go": {replicas: 1, looks: twice("")},
 		"a lone replica with room elsewhere": {replicas: 1, looks: []look{{1, "29Gi", ""}, {2, "29Gi", "restarting deployment/web"}}, change: func(w *testWorkload) {

@@ -21,6 +21,7 @@ import (
 
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/rules"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -66,7 +67,7 @@ func newWorkload(name string, replicas int, node string) *testWorkload {
 	for i := range replicas {
 		pod := &v1.Pod{ObjectMeta: meta(fmt.Sprint(name, "-", i), "ReplicaSet", w.set), Spec: *w.set.Spec.Template.Spec.DeepCopy()}
 		pod.Labels, pod.Spec.NodeName, pod.CreationTimestamp = labels.Merge(selector.MatchLabels, nil), node, metav1.NewTime(time.Now().Add(-time.Hour))
-		pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+		pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue, LastTransitionTime: pod.CreationTimestamp}}}
 		w.pods = append(w.pods, pod)
 	}
 	return w
@@ -74,10 +75,23 @@ func newWorkload(name string, replicas int, node string) *testWorkload {
 
 // specs changes the template and every pod alike.
 func (w *testWorkload) specs(change func(*v1.PodSpec)) {
+	change(&w.deployment.Spec.Template.Spec)
 	change(&w.set.Spec.Template.Spec)
 	for _, pod := range w.pods {
 		change(&pod.Spec)
 	}
+}
+
+// mount gives the pods a claim that is bound to such a volume.
+func (w *testWorkload) mount(source v1.PersistentVolumeSource, mode v1.PersistentVolumeAccessMode) {
+	name := w.deployment.Name
+	w.specs(func(spec *v1.PodSpec) {
+		spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
+	})
+	w.others = append(w.others, &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.PersistentVolumeSpec{PersistentVolumeSource: source}}, &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: name, Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
+		Spec:       v1.PersistentVolumeClaimSpec{VolumeName: name, AccessModes: []v1.PersistentVolumeAccessMode{mode}},
+	})
 }
 
 func (w *testWorkload) objects() []cluster.Object {
@@ -86,6 +100,11 @@ func (w *testWorkload) objects() []cluster.Object {
 		objects = append(objects, pod)
 	}
 	return append(objects, w.others...)
+}
+
+func optInPolicy(name string) []cluster.Object {
+	meta := metav1.ObjectMeta{Name: name}
+	return []cluster.Object{&admissionv1.MutatingAdmissionPolicy{ObjectMeta: meta}, &admissionv1.MutatingAdmissionPolicyBinding{ObjectMeta: meta}}
 }
 
 func stateOf(objects ...cluster.Object) *cluster.State {
@@ -153,53 +172,64 @@ func TestPlan(t *testing.T) {
 		})
 	}
 	const (
-		restarts = "web-0 to worker: it is the only replica of deployment/web, so a rolling restart moves it"
-		goesDown = "web-0 to worker: it is the only replica of deployment/web, which is down until the replacement is Ready"
-		last     = "web-0: it is its workload's last replica"
+		restarts   = "web-0 to worker: it is the only replica of deployment/web, so a rolling restart moves it"
+		goesDown   = "web-0 to worker: it is the only replica of deployment/web, which is down until a replacement is available"
+		last       = "web-0: it is the only replica of deployment/web"
+		notOptedIn = "web-0: default-scheduler could put it back: set schedulerName: berth in its template"
 	)
 	both, unattended := []string{"web-0 to worker", "web-1 to worker"}, Options{Unattended: true}
 	for name, test := range map[string]struct {
-		replicas int
-		change   func(*testWorkload)
-		options  Options
+		replicas      int
+		change        func(*testWorkload)
+		options       Options
+		listsPolicies bool
 		// want is the moves, then the pods that stay, then those that wait.
 		want []string
 	}{
-		"room for both":       {replicas: 2, want: both},
-		"room for two":        {replicas: 3, want: append(both, "web-2: worker: Insufficient cpu")},
-		"opted in":            {replicas: 2, change: optedIn("true"), want: both},
-		"no longer opted in":  {replicas: 1, change: optedIn("false"), want: []string{"web-0: its replacement would go to default-scheduler, which could put it back: set schedulerName: berth in its template"}},
-		"--max":               {replicas: 2, options: Options{Max: 1}, want: []string{"web-0 to worker", "web-1: " + maxReached}},
-		"--node":              {replicas: 2, options: Options{From: "worker"}},
-		"-l":                  {replicas: 2, change: func(w *testWorkload) { w.pods[1].Labels["a"] = "b" }, options: Options{Selector: labels.Set{"a": "b"}.AsSelector()}, want: both[1:]},
-		"not safe to evict":   {replicas: 1, change: annotate(safeToEvict, "false"), want: []string{"web-0: it is annotated " + safeToEvict + "=false"}},
-		"do not disrupt":      {replicas: 1, change: annotate(doNotDisrupt, "true"), want: []string{"web-0: it is annotated " + doNotDisrupt}},
-		"emptyDir in memory":  {replicas: 2, change: volume(v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}}), want: both},
-		"too young":           {replicas: 1, options: Options{MinAge: 2 * time.Hour}, want: []string{"web-0: it is less than 2h0m0s old"}},
-		"backed off":          {replicas: 1, options: Options{BackedOff: sets.New[types.UID]("web")}, want: []string{"web-0: the last move of its workload did not help"}},
-		"one replica":         {replicas: 1, options: unattended, want: []string{restarts}},
-		"Recreate, by hand":   {replicas: 1, change: recreate, want: []string{goesDown}},
-		"Recreate":            {replicas: 1, change: recreate, options: unattended, want: []string{last}},
-		"a paused Deployment": {replicas: 1, change: func(w *testWorkload) { w.deployment.Spec.Paused = true }, options: unattended, want: []string{last}},
+		"room for both":                       {replicas: 2, want: both},
+		"room for two":                        {replicas: 3, want: append(both, "web-2: worker: Insufficient cpu")},
+		"opted in":                            {replicas: 2, change: optedIn("true"), want: both},
+		"no longer opted in":                  {replicas: 1, change: optedIn("false"), options: unattended, want: []string{notOptedIn}},
+		"kube-scheduler's, by hand":           {replicas: 1, change: optedIn("false"), want: []string{restarts}},
+		"a label that no policy gives effect": {replicas: 1, change: optedIn("true"), options: unattended, listsPolicies: true, want: []string{notOptedIn}},
+		"--max":                               {replicas: 2, options: Options{Max: 1}, want: []string{"web-0 to worker", "web-1: " + maxReached}},
+		"--node":                              {replicas: 2, options: Options{From: "worker"}},
+		"-l":                                  {replicas: 2, change: func(w *testWorkload) { w.pods[1].Labels["a"] = "b" }, options: Options{Selector: labels.Set{"a": "b"}.AsSelector()}, want: both[1:]},
+		"not safe to evict":                   {replicas: 1, change: annotate(rules.SafeToEvict, "false"), want: []string{"web-0: it is annotated " + rules.SafeToEvict + "=false"}},
+		"do not disrupt":                      {replicas: 1, change: annotate(rules.DoNotDisrupt, "true"), want: []string{"web-0: it is annotated " + rules.DoNotDisrupt}},
+		"emptyDir in memory":                  {replicas: 2, change: volume(v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{Medium: v1.StorageMediumMemory}}), want: both},
+		"too young":                           {replicas: 1, options: Options{MinAge: 2 * time.Hour}, want: []string{"web-0: it is less than 2h0m0s old"}},
+		"backed off":                          {replicas: 1, options: Options{BackedOff: sets.New[types.UID]("web")}, want: []string{"web-0: the last move of its workload did not help"}},
+		"one replica":                         {replicas: 1, options: unattended, want: []string{restarts}},
+		"Recreate, by hand":                   {replicas: 1, change: recreate, want: []string{last + ": --allow-downtime allows that"}},
+		"Recreate, with downtime":             {replicas: 1, change: recreate, options: Options{Downtime: true}, want: []string{goesDown}},
+		"Recreate":                            {replicas: 1, change: recreate, options: unattended, want: []string{last}},
+		"a paused Deployment":                 {replicas: 1, change: func(w *testWorkload) { w.deployment.Spec.Paused = true }, options: unattended, want: []string{last}},
 		"maxUnavailable: 1": {replicas: 1, options: unattended, want: []string{last}, change: func(w *testWorkload) {
 			w.deployment.Spec.Strategy.RollingUpdate.MaxUnavailable = new(intstr.FromInt32(1))
 		}},
 		"a volume for one node": {replicas: 1, options: unattended, want: []string{last}, change: func(w *testWorkload) {
-			volume(v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}})(w)
-			w.others = append(w.others, &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "data"}}, &v1.PersistentVolumeClaim{
-				ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "data", Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
-				Spec:       v1.PersistentVolumeClaimSpec{VolumeName: "data", AccessModes: []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}},
-			})
+			w.mount(v1.PersistentVolumeSource{}, v1.ReadWriteOnce)
 		}},
-		"the last Ready of two": {replicas: 2, options: unattended, want: []string{"web-1 to worker", last}, change: func(w *testWorkload) { w.pods[1].Status.Conditions = nil }},
+		"the last Ready of two": {replicas: 2, options: unattended, want: []string{"web-1 to worker", "web-0 to worker"}, change: func(w *testWorkload) {
+			w.pods[1].Status.Conditions[0].Status = v1.ConditionFalse
+		}},
+		"the other is Ready, but not for long enough": {replicas: 2, options: Options{Unattended: true, Selector: labels.Set{"a": "b"}.AsSelector()},
+			want: []string{"web-0: it is the last available replica of deployment/web"}, change: func(w *testWorkload) {
+				w.deployment.Spec.MinReadySeconds, w.pods[0].Labels["a"], w.pods[1].Status.Conditions[0].LastTransitionTime = 60, "b", metav1.Now()
+			}},
+		"a hostPath behind a claim": {replicas: 1, want: []string{"web-0: it would lose the data in volume data: --delete-local-data allows that"}, change: func(w *testWorkload) {
+			w.mount(v1.PersistentVolumeSource{HostPath: &v1.HostPathVolumeSource{Path: "/data"}}, v1.ReadWriteMany)
+		}},
 		"in mid-rollout": {replicas: 1, want: []string{"web-0: deployment/web is in the middle of a rollout"}, change: func(w *testWorkload) {
 			w.deployment.Status = appsv1.DeploymentStatus{ObservedGeneration: 1, Replicas: 2, UpdatedReplicas: 1}
 		}},
 		"emptyDir on disk": {replicas: 2, want: []string{"web-0 to worker", "web-1: it would lose the data in volume data: --delete-local-data allows that"}, change: func(w *testWorkload) {
 			volume(v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}})(w)
-			annotate(safeToEvict, "true")(w)
+			annotate(rules.SafeToEvict, "true")(w)
 		}},
-		"a spent budget": {replicas: 1, want: []string{"web-0: PodDisruptionBudget a allows no disruption"}, change: func(w *testWorkload) {
+		"a budget that a restart satisfies": {replicas: 1, want: []string{restarts}, change: func(w *testWorkload) { w.others = append(w.others, budget("a", 0)) }},
+		"a spent budget": {replicas: 1, options: unattended, want: []string{"web-0: PodDisruptionBudget a allows no disruption"}, change: func(w *testWorkload) {
 			w.others = append(w.others, budget("a", 0))
 		}},
 		"two budgets": {replicas: 1, want: []string{"web-0: the Eviction API refuses a pod with more than one disruption budget: a and b"}, change: func(w *testWorkload) {
@@ -212,17 +242,18 @@ func TestPlan(t *testing.T) {
 			want: []string{"web-0: its workload has only 2 of its 3 replicas", "web-1: its workload has only 2 of its 3 replicas"}},
 		"a full quota, under a restart": {replicas: 1, change: quota,
 			want: []string{"web-0: its replacement could not be created: ResourceQuota q has too little left: pods: needs 1, with 0 left of 1"}},
-		"a full quota, under an eviction": {replicas: 1, change: func(w *testWorkload) { quota(w); recreate(w) }, want: []string{goesDown}},
-		"system-critical": {replicas: 1, want: []string{"web-0: it is system-critical"}, change: func(w *testWorkload) {
+		"a full quota, under an eviction": {replicas: 1, change: func(w *testWorkload) { quota(w); recreate(w) }, options: Options{Downtime: true}, want: []string{goesDown}},
+		"a full quota, with downtime":     {replicas: 1, change: quota, options: Options{Downtime: true}, want: []string{goesDown}},
+		"system-critical": {replicas: 1, options: unattended, want: []string{"web-0: it is system-critical"}, change: func(w *testWorkload) {
 			w.specs(func(spec *v1.PodSpec) { spec.PriorityClassName = "system-cluster-critical" })
 		}},
-		"the whole cluster is opted in": {replicas: 2, want: both, change: func(w *testWorkload) {
+		"the whole cluster is opted in": {replicas: 2, options: unattended, want: both, change: func(w *testWorkload) {
 			w.set.Spec.Template.Spec.SchedulerName = v1.DefaultSchedulerName
-			w.others = append(w.others, &admissionv1.MutatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: admission.OptInAllName}})
+			w.others = append(w.others, optInPolicy(admission.OptInAllName)...)
 		}},
 		"a lone replica that is not Ready": {replicas: 1, options: unattended, want: []string{last}, change: func(w *testWorkload) {
 			recreate(w)
-			w.pods[0].Status.Conditions = nil
+			w.pods[0].Status.Conditions[0].Status = v1.ConditionFalse
 		}},
 		"resized up":   {replicas: 1, want: []string{restarts}, change: func(w *testWorkload) { w.pods[0].Spec.Containers[0].Resources.Requests = cpu("3") }},
 		"resized down": {replicas: 1, want: []string{"web-0: worker: Insufficient cpu"}, change: func(w *testWorkload) { w.set.Spec.Template.Spec.Containers[0].Resources.Requests = cpu("3") }},
@@ -245,7 +276,11 @@ func TestPlan(t *testing.T) {
 			if test.change != nil {
 				test.change(w)
 			}
-			got := plan(t, test.options, append([]cluster.Object{master(), worker("worker", "2")}, w.objects()...)...)
+			state := stateOf(append([]cluster.Object{master(), worker("worker", "2")}, w.objects()...)...)
+			if test.listsPolicies {
+				state.Listed = []string{"mutatingadmissionpolicies.admissionregistration.k8s.io", "mutatingadmissionpolicybindings.admissionregistration.k8s.io"}
+			}
+			got := MakePlan(schedulerOn(t, state), test.options)
 			if diff := cmp.Diff(test.want, summary(slices.Concat(got.Moves, got.Spared, got.WaitingPods))); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}

@@ -12,7 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	kit "berth.dev/berth/internal/scheduler/schedtest"
@@ -62,7 +64,7 @@ func (w *world) addWorkload() {
 	added.specs(func(spec *v1.PodSpec) { spec.Containers[0].Resources.Requests, spec.Priority = cpu(size), &priority })
 	if w.random.IntN(4) == 0 {
 		for _, pod := range added.pods {
-			pod.Annotations = map[string]string{doNotDisrupt: "true"}
+			pod.Annotations = map[string]string{rules.DoNotDisrupt: "true"}
 		}
 	}
 	if w.random.IntN(3) == 0 {
@@ -71,15 +73,34 @@ func (w *world) addWorkload() {
 			Spec:       policyv1.PodDisruptionBudgetSpec{Selector: added.set.Spec.Selector, MinAvailable: new(intstr.FromInt(len(added.pods) - w.random.IntN(2)))},
 		})
 	}
+	switch w.random.IntN(10) {
+	case 0:
+		added.mount(v1.PersistentVolumeSource{HostPath: &v1.HostPathVolumeSource{Path: "/data"}}, v1.ReadWriteMany)
+	case 1:
+		source := pick(w, v1.VolumeSource{HostPath: &v1.HostPathVolumeSource{Path: "/data"}}, v1.VolumeSource{EmptyDir: &v1.EmptyDirVolumeSource{}})
+		added.specs(func(spec *v1.PodSpec) { spec.Volumes = []v1.Volume{{Name: "data", VolumeSource: source}} })
+	case 2, 3:
+		// Its pods have only just become Ready, whenever they are placed.
+		added.deployment.Spec.MinReadySeconds = 3600
+	case 4:
+		added.deployment.Spec.Strategy = appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+	}
+	// Team c has opted in, and its running pods may be older than that.
+	if w.random.IntN(3) == 0 {
+		added.specs(func(spec *v1.PodSpec) { spec.SchedulerName = v1.DefaultSchedulerName })
+	}
 	for _, object := range added.objects() {
-		object.SetNamespace(team)
+		if cluster.KindOf(object).Namespaced {
+			object.SetNamespace(team)
+		}
 		w.Put(object)
 	}
 }
 
 // recreate adds the Pending pod that a ReplicaSet would make in place of this one.
 func (w *world) recreate(pod *v1.Pod) *v1.Pod {
-	pod = workload.Replacement(pod)
+	pod = workload.Unbound(pod)
+	pod.Spec.SchedulerName = w.SchedulerOf(pod)
 	pod.Name = w.name("p")
 	pod.UID = types.UID(pod.Name)
 	w.Put(pod)
@@ -88,9 +109,9 @@ func (w *world) recreate(pod *v1.Pod) *v1.Pod {
 
 // syncStatus plays the kubelets and the disruption controller.
 func (w *world) syncStatus() {
-	for _, pod := range cluster.Where(w.State, func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && !isReady(pod) }) {
+	for _, pod := range cluster.Where(w.State, func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && !podutil.IsPodReady(pod) }) {
 		pod = pod.DeepCopy()
-		pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+		pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue, LastTransitionTime: metav1.Now()}}}
 		w.Put(pod)
 	}
 	for _, budget := range cluster.All[*policyv1.PodDisruptionBudget](w.State) {
@@ -103,7 +124,9 @@ func (w *world) syncStatus() {
 
 // covered counts the budget's Ready pods.
 func (w *world) covered(budget *policyv1.PodDisruptionBudget) int {
-	return len(cluster.Where(w.State, func(pod *v1.Pod) bool { return rules.Covers(budget, pod) && pod.Spec.NodeName != "" && isReady(pod) }))
+	return len(cluster.Where(w.State, func(pod *v1.Pod) bool {
+		return rules.Covers(budget, pod) && pod.Spec.NodeName != "" && podutil.IsPodReady(pod)
+	}))
 }
 
 // checkHarmless holds the pods that one move takes down to what the loop promises. before is the cluster as the move began.
@@ -111,12 +134,16 @@ func (w *world) checkHarmless(before *cluster.State, gone []*v1.Pod) {
 	for _, pod := range gone {
 		lost := len(slices.DeleteFunc(slices.Clone(gone), func(other *v1.Pod) bool { return kube.ControllerUID(other) != kube.ControllerUID(pod) }))
 		ready := len(cluster.Where(before, func(other *v1.Pod) bool {
-			return kube.ControllerUID(other) == kube.ControllerUID(pod) && other.Spec.NodeName != "" && isReady(other)
+			return kube.ControllerUID(other) == kube.ControllerUID(pod) && other.Spec.NodeName != "" && podutil.IsPodReady(other)
 		}))
 		budget := cluster.Get[*policyv1.PodDisruptionBudget](before, pod.Namespace, pod.Labels["app"])
 		switch left := ready - lost; {
-		case pod.Annotations[doNotDisrupt] != "":
+		case pod.Annotations[rules.DoNotDisrupt] != "":
 			w.Errorf("%s is protected", pod.Name)
+		case len(pod.Spec.Volumes) > 0:
+			w.Errorf("%s leaves its data behind", pod.Name)
+		case workload.Owner(before, pod).(*appsv1.Deployment).Spec.MinReadySeconds > 0:
+			w.Errorf("the workload of %s has no other replica that is available", pod.Name)
 		case left == 0 || left < workload.Replicas(workload.Controller(before, pod))-1:
 			w.Errorf("the workload of %s is left with %d replicas", pod.Name, left)
 		case budget != nil && left < budget.Spec.MinAvailable.IntValue():
@@ -171,8 +198,11 @@ func (w *world) rebalance() {
 		if outcome.Node == "" {
 			w.Fatalf("the replacement has no node: %+v", moves[0])
 		}
-		if tier := w.Ranking(replacement).Tier(w.Node(outcome.Node).Node()); tier > moves[0].fromTier || (tier == moves[0].fromTier && !moves[0].cause.withinTier()) {
+		if tier := w.Ranking(replacement).Tier(w.Node(outcome.Node).Node()); tier > moves[0].fromTier || (tier == moves[0].fromTier && !moves[0].cause.evensOut()) {
 			w.Fatalf("the replacement went to %s, which is no better: %+v", outcome.Node, moves[0])
+		}
+		if replacement.Spec.SchedulerName != "berth" {
+			w.Errorf("the replacement is not Berth's: %+v", moves[0])
 		}
 		w.checkHarmless(before, append([]*v1.Pod{moves[0].pod}, outcome.Victims...))
 		for _, victim := range outcome.Victims {
@@ -187,11 +217,18 @@ func (w *world) rebalance() {
 	w.Fatalf("%d pods are still moving after %d moves", pods, 3*pods)
 }
 
-func TestReclaimingAndRebalancingSettle(t *testing.T) {
+func teamNamespace(name string) *v1.Namespace {
+	namespace := kit.Team(name)
+	namespace.Labels[admission.ScheduleLabel] = fmt.Sprint(name == "c")
+	return namespace
+}
+
+// Churn makes random changes to seeded clusters, and rebalances each after every change. It then gives visit a copy of the cluster.
+func Churn(t *testing.T, visit func(*testing.T, *simulator.Scheduler)) {
 	var moves, reclaims, refused int
-	for seed := range uint64(20) {
+	for seed := range uint64(32) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			w := &world{T: t, Scheduler: schedulerOn(t, stateOf(kit.Team("a"), kit.Team("b"), kit.Team("c"))), random: rand.New(rand.NewPCG(seed, 13))}
+			w := &world{T: t, Scheduler: schedulerOn(t, stateOf(append(optInPolicy(admission.OptInName), teamNamespace("a"), teamNamespace("b"), teamNamespace("c"))...)), random: rand.New(rand.NewPCG(seed, 13))}
 			w.putPool("a")
 			w.putPool("b")
 			w.Put(kit.Master("master", "8", "32Gi").Obj())
@@ -206,7 +243,7 @@ func TestReclaimingAndRebalancingSettle(t *testing.T) {
 					w.addNode()
 				case roll < 8:
 					w.putPool(pick(w, teams[:2]...))
-					team := kit.Team(pick(w, teams...))
+					team := teamNamespace(pick(w, teams...))
 					if w.random.IntN(2) == 0 {
 						team.Labels[enforceLabel] = "restricted"
 					}
@@ -224,6 +261,7 @@ func TestReclaimingAndRebalancingSettle(t *testing.T) {
 				w.schedule()
 				w.rebalance()
 			}
+			visit(t, schedulerOn(t, w.State.Clone()))
 			moves, reclaims, refused = moves+w.moves, reclaims+w.reclaims, refused+w.refused
 		})
 	}

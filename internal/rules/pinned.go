@@ -24,6 +24,14 @@ var storageEngines = []struct{ label, engine string }{
 
 // Pinned says why no one should be told to move the pod off its node, as in "it is system-critical", or returns "".
 func (c ControlPlane) Pinned(pod *v1.Pod) string {
+	if why := c.MeantForNode(pod); why != "" || !IsCritical(pod) {
+		return why
+	}
+	return "it is system-critical"
+}
+
+// MeantForNode is Pinned for every reason but the pod's priority.
+func (c ControlPlane) MeantForNode(pod *v1.Pod) string {
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
 	case IsStatic(pod):
 		return "it is a static pod"
@@ -31,8 +39,6 @@ func (c ControlPlane) Pinned(pod *v1.Pod) string {
 		return "DaemonSet " + owner.Name + " runs it on each node"
 	case IsBerthsOwn(pod.Labels):
 		return "it is one of Berth's own pods, which Berth can't be left to place"
-	case IsCritical(pod):
-		return "it is system-critical"
 	case c.SelectedBy(&pod.Spec):
 		return "it selects control-plane nodes"
 	case requires(&pod.Spec, namesOneNode):
@@ -44,6 +50,23 @@ func (c ControlPlane) Pinned(pod *v1.Pod) string {
 		if _, has := pod.Labels[known.label]; has {
 			return fmt.Sprintf("it serves %s's volumes from that node", known.engine)
 		}
+	}
+	return ""
+}
+
+// The annotations by which autoscalers are told whether they may evict a pod.
+const (
+	SafeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	DoNotDisrupt = "karpenter.sh/do-not-disrupt"
+)
+
+// Protected says which annotation forbids the pod's eviction, or returns "".
+func Protected(pod *v1.Pod) string {
+	if pod.Annotations[SafeToEvict] == "false" {
+		return "it is annotated " + SafeToEvict + "=false"
+	}
+	if value := pod.Annotations[DoNotDisrupt]; value != "" && value != "false" {
+		return "it is annotated " + DoNotDisrupt
 	}
 	return ""
 }

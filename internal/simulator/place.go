@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 
@@ -31,43 +30,72 @@ type Outcome struct {
 }
 
 // Place schedules a pod and, if a node has room, binds it there in place of any pod of its name. A pool's
-// member makes room by evicting borrowers, if the pool's terms allow it.
-func (s *Scheduler) Place(pod *v1.Pod) (string, Undo) {
-	outcome, undo := s.PlaceOrReclaim(pod)
-	return outcome.Node, undo
+// member makes room by evicting borrowers, if the pool's terms allow it. With no node, nothing changes.
+func (s *Scheduler) Place(pod *v1.Pod) Outcome {
+	outcome, _ := s.placeOrReclaim(pod, framework.NewCycleState())
+	return outcome
 }
 
-func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, Undo, *framework.FitError) {
+func (s *Scheduler) placeOrReclaim(pod *v1.Pod, state *framework.CycleState) (Outcome, *framework.FitError) {
+	node, unfit := s.place(pod, state)
+	if plan := plugin.ReclaimOf(state); plan != nil && plan.Node != "" {
+		return s.displace(pod, Outcome{Node: plan.Node, Victims: plan.Victims, Reclaimed: true}), nil
+	}
+	return Outcome{Node: node}, unfit
+}
+
+// displace takes the victims off their node, and places the pod with that node nominated.
+func (s *Scheduler) displace(pod *v1.Pod, outcome Outcome) Outcome {
+	trial := s.Try()
+	defer trial.Undo()
+	for _, victim := range outcome.Victims {
+		if outcome.Reclaimed {
+			s.SpendBudget(victim)
+		}
+		s.Remove(victim)
+	}
+	pod = new(*pod)
+	pod.Status.NominatedNodeName = outcome.Node
+	if outcome.Node, _ = s.place(pod, framework.NewCycleState()); outcome.Node == "" {
+		return Outcome{}
+	}
+	trial.Keep()
+	return outcome
+}
+
+func (s *Scheduler) place(pod *v1.Pod, state *framework.CycleState) (string, *framework.FitError) {
 	if workload.RefusalOf(pod) != nil {
-		return "", Nothing, nil
+		return "", nil
 	}
 	if name := pod.Spec.NodeName; name != "" {
 		if s.Node(name) == nil {
-			return "", Nothing, nil
+			return "", nil
 		}
-		return name, s.Put(bound(pod, name)), nil
+		s.Put(bound(pod, name))
+		return name, nil
 	}
 	profile, seen := s.ProfileOf(pod), s.visible(pod)
 	info, err := framework.NewPodInfo(seen)
 	if err != nil || len(s.holds(profile, seen)) > 0 {
-		return "", Nothing, nil
+		return "", nil
 	}
 	s.refresh()
 	result, err := s.search.SchedulePod(s.ctx, profile.framework, state, &framework.QueuedPodInfo{PodInfo: info})
 	if err != nil {
 		// A plugin's error leaves the pod Pending too, and Diagnose reports it.
 		unfit, _ := errors.AsType[*framework.FitError](err)
-		return "", Nothing, unfit
+		return "", unfit
 	}
 	// Reserving takes the pod's volumes and devices out of the next pod's reach.
 	node := result.SuggestedHost
-	unreserve := Undo(func() { profile.framework.RunReservePluginsUnreserve(s.ctx, state, seen, node) })
+	unreserve := func() { profile.framework.RunReservePluginsUnreserve(s.ctx, state, seen, node) }
 	if !profile.framework.RunReservePluginsReserve(s.ctx, state, seen, node).IsSuccess() {
 		unreserve()
-		return "", Nothing, nil
+		return "", nil
 	}
-	s.journal.record(unreserve)
-	return node, unreserve.Then(s.Put(bound(pod, node))), nil
+	s.State.OnUndo(unreserve)
+	s.Put(bound(pod, node))
+	return node, nil
 }
 
 func bound(pod *v1.Pod, node string) *v1.Pod {
@@ -77,7 +105,7 @@ func bound(pod *v1.Pod, node string) *v1.Pod {
 	return pod
 }
 
-// PlaceAll schedules pods for good, as the queue would: by priority, then in the order given, preempting where
+// PlaceAll schedules pods as the queue would: by priority, then in the order given, preempting where
 // it must, and trying again while that helps. It returns an Outcome for each.
 func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 	waiting := slices.Clone(pods)
@@ -92,7 +120,7 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 			if refused.Has(likeness) {
 				return false
 			}
-			outcomes[pod], _ = s.PlaceOrPreempt(pod)
+			outcomes[pod] = s.PlaceOrPreempt(pod)
 			if outcomes[pod].Node == "" {
 				refused.Insert(likeness)
 				return false
@@ -104,30 +132,52 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 	return outcomes
 }
 
-// PlaceOrPreempt is Place, and takes other pods off a node if that is the only way.
-func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) (Outcome, Undo) {
+// PlaceOrPreempt is Place, and takes pods of lower priority off a node if that is the only way.
+func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) Outcome {
 	state := framework.NewCycleState()
-	outcome, undo, unfit := s.placeOrReclaim(pod, state)
-	if unfit == nil {
-		return outcome, undo
+	outcome, unfit := s.placeOrReclaim(pod, state)
+	if unfit != nil {
+		if nominated, victims := s.victims(unfit, state); len(victims) > 0 {
+			return s.displace(pod, Outcome{Node: nominated, Victims: victims})
+		}
 	}
-	nominated, victims := s.victims(unfit, state)
-	if len(victims) == 0 {
-		return Outcome{}, Nothing
-	}
-	restore := Nothing
-	for _, victim := range victims {
-		restore = restore.Then(s.Remove(victim))
-	}
-	pod = pod.DeepCopy()
-	pod.Status.NominatedNodeName = nominated
-	node, undo := s.Place(pod)
-	if node == "" {
-		restore()
-		return Outcome{}, Nothing
-	}
-	return Outcome{Node: node, Victims: victims}, restore.Then(undo)
+	return outcome
 }
+
+// Settle places the Pending pods that some scheduler would take up, and starts those that can. It returns the pods that got a node.
+func (s *Scheduler) Settle() []*v1.Pod {
+	pods := s.Served(cluster.Where(s.State, workload.Waiting))
+	outcomes := s.PlaceAll(pods)
+	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+		s.Start(pod)
+		return outcomes[pod].Node == ""
+	})
+}
+
+// Starts reports whether the state's pod of this name has a node, and can start there. kube-scheduler asks only the first.
+func (s *Scheduler) Starts(like *v1.Pod) bool {
+	pod, found := s.State.Find(like).(*v1.Pod)
+	if !found || s.Node(pod.Spec.NodeName) == nil {
+		return false
+	}
+	_, refusal := s.WhyNoStart(pod)
+	return refusal == nil
+}
+
+// Start plays the kubelet: if the state's pod of this name Starts, it becomes Ready, and has been for long enough to be available.
+func (s *Scheduler) Start(like *v1.Pod) bool {
+	if !s.Starts(like) {
+		return false
+	}
+	pod := new(*s.State.Find(like).(*v1.Pod))
+	pod.Status.Phase = v1.PodRunning
+	pod.Status.Conditions = append(slices.Clip(pod.Status.Conditions), v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue, LastTransitionTime: LongAgo})
+	s.Put(pod)
+	return true
+}
+
+// LongAgo is a time before any sample, and longer ago than any minReadySeconds.
+var LongAgo = metav1.Unix(1, 0)
 
 // victims is DefaultPreemption's choice, without its evictions.
 func (s *Scheduler) victims(unfit *framework.FitError, state fwk.CycleState) (string, []*v1.Pod) {
@@ -139,9 +189,7 @@ func (s *Scheduler) victims(unfit *framework.FitError, state fwk.CycleState) (st
 	statuses, nominated := unfit.Diagnosis.NodeToStatus, pod.Status.NominatedNodeName
 	if eligible, _ := stock.PodEligibleToPreemptOthers(s.ctx, pod, statuses.Get(nominated)); !eligible {
 		// If it has preempted already, its victims are on their way out.
-		return nominated, cluster.Where(s.State, func(other *v1.Pod) bool {
-			return nominated != "" && other.Spec.NodeName == nominated && other.DeletionTimestamp != nil && !podutil.IsPodTerminal(other)
-		})
+		return nominated, slices.DeleteFunc(s.PodsOn(nominated), func(other *v1.Pod) bool { return other.DeletionTimestamp == nil })
 	}
 	nodes, err := statuses.NodesForStatusCode(s.snapshot.NodeInfos(), fwk.Unschedulable)
 	if err != nil {

@@ -61,9 +61,6 @@ func (s *Scheduler) WhyNoStart(pod *v1.Pod) (rule string, refusal *plugin.Refusa
 	if info == nil {
 		return "", nil
 	}
-	if len(pod.Spec.Volumes) > 0 {
-		s.refresh() // Who has a volume is read from the snapshot.
-	}
 	for _, checker := range s.Berth.startCheckers {
 		if refusal := checker.WhyNoStart(s.ctx, pod, info); refusal != nil {
 			return checker.Name(), refusal
@@ -107,16 +104,21 @@ func (s *Scheduler) Ranking(pod *v1.Pod) *plugin.Ranking {
 	return plugin.RankingOf(state)
 }
 
-// OrdinaryPods returns a node's pods other than DaemonSet and static pods, in order of namespace and name.
-func (s *Scheduler) OrdinaryPods(info fwk.NodeInfo) []*v1.Pod {
+// PodsOn returns the pods on a node that have not ended, in order of namespace and name.
+func (s *Scheduler) PodsOn(node string) []*v1.Pod {
 	var pods []*v1.Pod
-	for _, resident := range info.GetPods() {
-		if pod := resident.GetPod(); !s.IsDaemonOrStatic(pod) {
-			pods = append(pods, pod)
+	if info := s.Node(node); info != nil {
+		for _, resident := range info.GetPods() {
+			pods = append(pods, resident.GetPod())
 		}
 	}
 	slices.SortFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
 	return pods
+}
+
+// OrdinaryPods is PodsOn less the DaemonSet and static pods.
+func (s *Scheduler) OrdinaryPods(info fwk.NodeInfo) []*v1.Pod {
+	return slices.DeleteFunc(s.PodsOn(info.Node().Name), s.IsDaemonOrStatic)
 }
 
 // Command returns a kubectl command line on one object.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
@@ -39,8 +40,9 @@ import (
 
 // Scheduler answers questions about one State. It is not safe for concurrent use.
 type Scheduler struct {
-	// State is the cluster as it stands. Change it only through Put and Remove.
+	// State is the cluster as it stands. The scheduler follows each change to it.
 	State *cluster.State
+	*workload.Creator
 	// Pools is the compiled DedicatedPool objects.
 	Pools *pools.Set
 	// ControlPlane is how Berth's config marks control-plane nodes.
@@ -61,7 +63,8 @@ type Scheduler struct {
 	search    *search.Search
 
 	assumeRunning bool
-	journal       journal
+	// budgets is nil until it is first needed.
+	budgets budgetIndex
 }
 
 // New builds a scheduler that takes over the state, and works until ctx ends.
@@ -88,7 +91,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 
 	ctx, feeds := feed.WithStatic(ctx)
 	s := &Scheduler{
-		State: state, Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, AssumesGuards: assumesGuards, ctx: ctx, feeds: feeds,
+		State: state, Creator: workload.NewCreator(state), Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, AssumesGuards: assumesGuards, ctx: ctx, feeds: feeds,
 		profiles: map[string]*Profile{}, informers: map[reflect.Type]*informer{}, snapshot: cache.NewEmptySnapshot(),
 	}
 	factory := informers.NewSharedInformerFactory(client, 0)
@@ -129,6 +132,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 			s.inform(nil, object)
 		}
 	}
+	state.Watch(s.observe)
 	return s, nil
 }
 
@@ -182,50 +186,23 @@ func (n nominations) NominatedPodsForNode(node string) []fwk.PodInfo {
 	})
 }
 
-// Undo reverses a change. Undo several in the opposite order to that in which they were made.
-type Undo func()
-
-// Then returns an Undo of both this change and a later one.
-func (u Undo) Then(later Undo) Undo {
-	return func() {
-		later()
-		u()
-	}
-}
-
-// Nothing is the Undo of no change.
-var Nothing Undo = func() {}
-
 // Put adds or replaces an object.
-func (s *Scheduler) Put(object cluster.Object) Undo {
-	before := s.State.Put(object)
-	s.announce(before, object)
-	if before == nil {
-		return func() { s.Remove(object) }
-	}
-	return func() { s.Put(before) }
-}
+func (s *Scheduler) Put(object cluster.Object) { s.State.Put(object) }
 
 // Remove drops an object.
-func (s *Scheduler) Remove(object cluster.Object) Undo {
-	before := s.State.Remove(object)
-	if before == nil {
-		return Nothing
-	}
-	s.announce(before, nil)
-	return func() { s.Put(before) }
-}
+func (s *Scheduler) Remove(object cluster.Object) { s.State.Remove(object) }
 
-func (s *Scheduler) announce(before, after cluster.Object) {
-	s.journal.record(func() {
-		if before == nil {
-			s.Remove(after)
-		} else {
-			s.Put(before)
-		}
-	})
-	if _, isPool := cmp.Or(before, after).(*v1alpha1.DedicatedPool); isPool {
+// Try starts a run of changes that can be undone together.
+func (s *Scheduler) Try() *cluster.Trial { return s.State.Try() }
+
+func (s *Scheduler) observe(before, after cluster.Object) {
+	switch object := cmp.Or(after, before).(type) {
+	case *v1alpha1.DedicatedPool:
 		s.Pools = s.State.Pools()
+	case *policyv1.PodDisruptionBudget:
+		if old, had := before.(*policyv1.PodDisruptionBudget); !had || after == nil || old.Spec.Selector != object.Spec.Selector {
+			s.budgets = nil
+		}
 	}
 	s.inform(before, after)
 }
@@ -253,11 +230,12 @@ func (s *Scheduler) inform(before, after cluster.Object) {
 	}
 }
 
-// SampleThinly has few nodes scored in a large cluster until it is undone. It is for questions that place very many pods, and ask
-// only whether they fit.
-func (s *Scheduler) SampleThinly() Undo {
+// SampleThinly has few nodes scored in a large cluster, until the current trial is undone. It is for questions that place very
+// many pods, and ask only whether they fit.
+func (s *Scheduler) SampleThinly() {
+	was := s.search.MostScored
 	s.search.MostScored = 20
-	return func() { s.search.MostScored = 0 }
+	s.State.OnUndo(func() { s.search.MostScored = was })
 }
 
 // Context returns the context that the plugins run in.

@@ -2,11 +2,13 @@ package simulator
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
@@ -53,9 +55,31 @@ func (s *Scheduler) Unserved(pod *v1.Pod) string {
 	return fmt.Sprintf("schedulerName is %q, and no scheduler seems to serve it: the known names are %s", name, text.List(append(known, v1.DefaultSchedulerName)))
 }
 
+// Served returns the pods that have a node, or that some scheduler would take up. Unserved may search the whole cluster, so
+// it is asked once for pods that are alike.
+func (s *Scheduler) Served(pods []*v1.Pod) []*v1.Pod {
+	type key struct {
+		scheduler string
+		created   metav1.Time
+	}
+	unserved := map[key]bool{}
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool {
+		k := key{pod.Spec.SchedulerName, pod.CreationTimestamp}
+		if _, asked := unserved[k]; !asked {
+			unserved[k] = s.Unserved(pod) != ""
+		}
+		return pod.Spec.NodeName == "" && unserved[k]
+	})
+}
+
+// BerthRuns reports whether Berth seems to run in the cluster. Plain files show nothing against it, and count as true.
+func (s *Scheduler) BerthRuns() bool {
+	return s.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: s.Berth.Name}}) == ""
+}
+
 // AssumeRunning has Unserved take Berth to be running, for questions about what it would do.
 func (s *Scheduler) AssumeRunning() {
-	if why := s.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: s.Berth.Name}}); why != "" {
+	if !s.BerthRuns() {
 		s.State.Notef("Berth was not seen running in this cluster, so this is what it would do if it were")
 	}
 	s.assumeRunning = true

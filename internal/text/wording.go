@@ -78,3 +78,18 @@ func Resource(name v1.ResourceName) string {
 	}
 	return string(name)
 }
+
+// GroupBy gathers the items that share a key, so that they can be told of together. It keeps
+// the order in which the groups and their items first appear.
+func GroupBy[T any](items []T, key func(T) string) [][]T {
+	var groups [][]T
+	index := map[string]int{}
+	for _, item := range items {
+		k := key(item)
+		if _, known := index[k]; !known {
+			index[k], groups = len(groups), append(groups, nil)
+		}
+		groups[index[k]] = append(groups[index[k]], item)
+	}
+	return groups
+}

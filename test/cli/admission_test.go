@@ -39,13 +39,17 @@ func TestAdmitAgreesWithTheAPIServer(t *testing.T) {
 	state, err := cluster.FromServer(t.Context(), l.Config, metav1.NamespaceDefault)
 	expect.Must(l.T, err)
 
+	server := admit.New(state)
 	d, outcomes := dice{rand.New(rand.NewPCG(0, 0))}, map[admit.Rule]int{}
 	for range 300 {
 		text := d.newPod()
 		contents, err := objectfile.Read([]string{"-"}, strings.NewReader(text))
 		expect.Must(l.T, err)
 		written := contents.Objects[0].Value.(*v1.Pod)
-		ours, refusal := admit.New(state).Create(written)
+		ours, refusal := server.Prepare(written)
+		if refusal == nil {
+			refusal = server.CheckQuotas(ours)
+		}
 		// The server's caches and policies take a moment to catch up.
 		expect.Eventually(t, func() error {
 			theirs, err := l.Client.CoreV1().Pods(written.Namespace).Create(t.Context(), written, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

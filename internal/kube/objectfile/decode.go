@@ -220,7 +220,7 @@ func (d *decoder) decodeObject(it *item, data []byte, kind metav1.TypeMeta) erro
 		it.notes = append(it.notes, fmt.Sprintf("%s: ignored %s", kind.Kind, listIndex.ReplaceAllString(field.Error(), "[]")))
 	}
 	value.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
-	value.SetManagedFields(nil) // They can double an object's size, and say nothing about it.
+	kube.TrimManagedFields(value)
 	if kube.ClampQuantities(value) {
 		it.notes = append(it.notes, kube.ClampedNote)
 	}

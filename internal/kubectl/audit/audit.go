@@ -57,8 +57,8 @@ func find(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Findin
 func Only(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Finding) bool) []Finding {
 	found := find(s, kubectl, wanted)
 	// Each fix is made in memory and left there, so that no two are promised the same room.
-	a := &auditor{Scheduler: s, kubectl: kubectl, undo: simulator.Nothing, tolerated: sets.New[types.UID]()}
-	defer func() { a.undo() }()
+	a := &auditor{Scheduler: s, kubectl: kubectl, berthRuns: s.BerthRuns(), tolerated: sets.New[types.UID]()}
+	defer s.Try().Undo()
 	findings := make([]Finding, len(found))
 	for i, from := range found {
 		f := &findings[i]
@@ -98,7 +98,8 @@ func withoutHarmless(s *simulator.Scheduler, found []plugin.Finding) []plugin.Fi
 type auditor struct {
 	*simulator.Scheduler
 	kubectl fix.Kubectl
-	undo    simulator.Undo
+	// berthRuns is found before any fix is made in memory, since a pod that Berth placed there would pass for a sign of it.
+	berthRuns bool
 	// tolerated holds the workloads that an earlier finding has given a toleration.
 	tolerated sets.Set[types.UID]
 }
@@ -126,6 +127,7 @@ func (a *auditor) patch(f *Finding, before, after cluster.Object) {
 		f.caution(err.Error())
 		return
 	}
-	f.Changes, a.undo = append(f.Changes, change), a.undo.Then(a.Put(after))
-	f.caution(fix.Ownership(before))
+	a.Put(after)
+	f.Changes = append(f.Changes, change)
+	f.caution(fix.Ownership(before, after))
 }

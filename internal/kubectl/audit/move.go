@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
@@ -16,7 +19,7 @@ import (
 )
 
 // move has Berth place the pods again, and says where they would go. It gives no command for a pod that is pinned to its
-// node, or that would be left Pending.
+// node, that is annotated to stay, that would leave data behind, or that would be left Pending.
 func (a *auditor) move(f *Finding, pods []*v1.Pod) {
 	var sentences, nodes []string
 	var moved, stranded, earlier []*v1.Pod
@@ -25,7 +28,11 @@ func (a *auditor) move(f *Finding, pods []*v1.Pod) {
 	for _, pod := range pods {
 		f.Objects = append(f.Objects, "pod/"+cluster.NameOf(pod).String())
 		now, owner := cluster.Get[*v1.Pod](a.State, pod.Namespace, pod.Name), workload.Owner(a.State, pod).GetUID()
-		switch why := a.ControlPlane.Pinned(pod); {
+		why := cmp.Or(a.ControlPlane.Pinned(pod), rules.Protected(pod))
+		if kind, data := a.DataLeftBehind(pod); kind == simulator.LocalData {
+			why = cmp.Or(why, data)
+		}
+		switch {
 		case why != "":
 			sentences = append(sentences, fmt.Sprintf("Leave %s where it is: %s", cluster.NameOf(pod), why))
 		case now == nil || now.Spec.NodeName != pod.Spec.NodeName:
@@ -50,9 +57,6 @@ func (a *auditor) move(f *Finding, pods []*v1.Pod) {
 	if len(moved) > 0 {
 		slices.Sort(nodes)
 		lead = append(lead, fmt.Sprintf("Have Berth move %s to %s", names(moved), text.List(slices.Compact(nodes))))
-		if a.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: a.Berth.Name}}) != "" {
-			f.caution("this needs Berth, which was not seen running in this cluster")
-		}
 	}
 	if len(earlier) > 0 {
 		lead = append(lead, fmt.Sprintf("A fix above moves %s already", names(earlier)))
@@ -71,18 +75,21 @@ func (a *auditor) moveTogether(f *Finding, pods []*v1.Pod) []string {
 	} else if template := workload.Template(plan.Owner); template != nil && template.Spec.NodeName != "" {
 		plan.Edits = []workload.PodEdit{workload.UseScheduler(name)}
 	}
-	result, undo := rollout.Run(a.Scheduler, plan)
+	trial := a.Try()
+	defer trial.Undo()
+	result := rollout.Run(a.Scheduler, plan)
 	commands, err := a.kubectl.Rollout(result)
 	if err != nil || !result.Finished() || result.Placed == 0 {
-		undo()
 		return nil
 	}
-	a.undo, f.Changes = a.undo.Then(undo), append(f.Changes, commands.Changes...)
+	trial.Keep()
+	f.Changes = append(f.Changes, commands.Changes...)
 	f.caution(commands.Cautions...)
-	for _, pod := range pods {
-		if i := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.EmptyDir != nil || v.HostPath != nil }); i >= 0 {
-			f.caution(fmt.Sprintf("the data in volume %s of %s stays behind", pod.Spec.Volumes[i].Name, cluster.Ref(plan.Owner)))
-		}
+	if !a.berthRuns {
+		f.caution("this needs Berth, which was not seen running in this cluster: install it first, or the new pods stay Pending")
+	}
+	if _, data := a.DataLeftBehind(pods[0]); data != "" {
+		f.caution(fmt.Sprintf("%s restarts, and %s", cluster.Ref(plan.Owner), data))
 	}
 	return result.Nodes
 }

@@ -12,8 +12,7 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/simulator/admit"
-	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
@@ -63,14 +62,12 @@ func (a *auditor) mayTaint(f *Finding, before, after *v1.Node) bool {
 // shutOutBy returns the node's pods whose replacements a taint would keep off it, in order of name.
 func (a *auditor) shutOutBy(taint v1.Taint, node *v1.Node) []*v1.Pod {
 	var pods []*v1.Pod
-	server := admit.New(a.State)
-	for _, resident := range a.Node(node.Name).GetPods() {
-		pod := resident.GetPod()
+	for _, pod := range a.PodsOn(node.Name) {
 		if rules.IsStatic(pod) || pod.DeletionTimestamp != nil || tolerates(pod.Spec.Tolerations, taint) {
 			continue
 		}
 		// Admission may give a new pod a toleration or another scheduler, and its template may have changed.
-		next, _ := server.Prepare(workload.Replacement(pod))
+		next := a.NextPod(pod)
 		owner := workload.Owner(a.State, pod)
 		if template := workload.Template(owner); template != nil && !a.tolerated.Has(owner.GetUID()) {
 			next.Spec.Tolerations = append(next.Spec.Tolerations, template.Spec.Tolerations...)
@@ -81,7 +78,6 @@ func (a *auditor) shutOutBy(taint v1.Taint, node *v1.Node) []*v1.Pod {
 			pods = append(pods, pod)
 		}
 	}
-	slices.SortFunc(pods, func(x, y *v1.Pod) int { return cluster.ByName(x, y) })
 	return pods
 }
 
@@ -92,25 +88,14 @@ func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
 // belongsOn reports whether a pod is meant for the node: it is pinned there by more than its priority, or is a member of
 // the node's pool.
 func (a *auditor) belongsOn(pod *v1.Pod, node *v1.Node) bool {
-	ordinary := *pod
-	ordinary.Spec.Priority, ordinary.Spec.PriorityClassName = nil, ""
-	return a.ControlPlane.Pinned(&ordinary) != "" || slices.ContainsFunc(a.Membership(pod).Own, func(pool *pools.Pool) bool { return pool.Selects(node) })
+	return a.ControlPlane.MeantForNode(pod) != "" || slices.ContainsFunc(a.Membership(pod).Own, func(pool *pools.Pool) bool { return pool.Selects(node) })
 }
 
 // withNowhereElse returns the pods that would be Pending if they were all made again once the node is tainted.
 func (a *auditor) withNowhereElse(pods []*v1.Pod, tainted *v1.Node) []*v1.Pod {
-	undo := a.Put(tainted)
-	defer func() { undo() }()
-	var stranded []*v1.Pod
-	for _, pod := range pods {
-		undo = undo.Then(a.Remove(pod))
-		node, unplace := a.Place(workload.Replacement(pod))
-		undo = undo.Then(unplace)
-		if node == "" {
-			stranded = append(stranded, pod)
-		}
-	}
-	return stranded
+	defer a.Try().Undo()
+	a.Put(tainted)
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return a.Replace(pod, a.NextPod(pod), simulator.Evict).Node != "" })
 }
 
 // addToleration adds the command that lets a pod's workload past a taint, unless an earlier finding has it.

@@ -109,14 +109,14 @@ func (c *checker) stuck() {
 
 // gains has Berth try the pods that kube-scheduler has left waiting.
 func (c *checker) gains() {
-	undo := c.Trial()
+	trial := c.Try()
 	var started []string
 	for _, pod := range cluster.Where(c.State, func(pod *v1.Pod) bool { return workload.Waiting(pod) && simulate.MayMoveToBerth(c.Scheduler, pod) }) {
-		if node, _ := c.Place(workload.Edited(pod, workload.UseScheduler(c.Berth.Name))); node != "" {
+		if c.Place(workload.Edited(pod, workload.UseScheduler(c.Berth.Name))).Node != "" {
 			started = append(started, named(pod.Namespace, cluster.Ref(workload.Owner(c.State, pod))))
 		}
 	}
-	if undo(); len(started) > 0 {
+	if trial.Undo(); len(started) > 0 {
 		c.add(Gain, c.kubectl.Berth("simulate", "--compare"), "Berth would start %s, of %s", text.Count(len(started), "Pending pod"), text.List(slices.Compact(started)))
 	}
 	var room rules.Amount

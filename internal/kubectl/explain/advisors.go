@@ -11,7 +11,6 @@ import (
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
 )
 
@@ -70,7 +69,7 @@ func (e *Explainer) borrowersInTheWay(pod *v1.Pod, node *v1.Node) []string {
 	if len(e.Membership(pod).Own) == 0 || e.Ranking(pod).Tier(node) == rules.TierOwnPool {
 		return nil
 	}
-	t := e.diagnose(workload.Replacement(pod))
+	t := e.diagnose(e.NextPod(pod))
 	for _, info := range e.Nodes() {
 		if advice := t.advice(info); len(advice) > 0 && len(t.diagnosis.Refusals(info)) > 0 {
 			hint := fmt.Sprintf("In its pool, %s %s.", info.Node().Name, advice[0].Text)

@@ -15,7 +15,6 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -79,17 +78,6 @@ func releaseClaim(claim *v1.PersistentVolumeClaim, cost float64) plugin.Remedy {
 	return plugin.Editing(plugin.Remedy{
 		Kind: ReleaseClaim, Subject: claim.Name, Cost: cost, Summary: fmt.Sprintf("remove annotation %s from claim %s", volume.AnnSelectedNode, claim.Name),
 	}, claim, func(c *v1.PersistentVolumeClaim) { delete(c.Annotations, volume.AnnSelectedNode) })
-}
-
-// putEdited is Put, and gives a claim the volume that it would then get at once.
-func (e *Explainer) putEdited(object cluster.Object) simulator.Undo {
-	claim, isClaim := object.(*v1.PersistentVolumeClaim)
-	if !isClaim || claim.Spec.VolumeName != "" {
-		return e.Put(object)
-	}
-	undo := simulator.Nothing
-	admit.New(e.State).Claim(claim, func(object cluster.Object) { undo = undo.Then(e.Put(object)) })
-	return undo
 }
 
 func (e *Explainer) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {

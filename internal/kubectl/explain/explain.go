@@ -143,7 +143,7 @@ func New(scheduler *simulator.Scheduler, kubectl fix.Kubectl) *Explainer {
 // Explain schedules the pods together, leaves those that fit in place, and explains them all.
 func (e *Explainer) Explain(pods []*v1.Pod) []Explanation {
 	var queue []*v1.Pod
-	for _, alike := range groupBy(pods, workload.Likeness) {
+	for _, alike := range text.GroupBy(pods, workload.Likeness) {
 		if e.Unserved(alike[0]) == "" {
 			queue = append(queue, slices.DeleteFunc(alike, func(pod *v1.Pod) bool { return !workload.Waiting(pod) || len(e.unbindableClaims(pod)) > 0 })...)
 		}
@@ -167,7 +167,7 @@ func (e *Explainer) Outcomes(pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outc
 			pod.DeletionTimestamp == nil, progress(pod), e.CannotStart(pod), stoppedByGuard(e.State, pod))
 	}
 	var stuck, rest []Explanation
-	for _, alike := range groupBy(pods, outcomeKey) {
+	for _, alike := range text.GroupBy(pods, outcomeKey) {
 		if x := e.explain(alike, outcomes, true); x.Verdict.Stuck() {
 			stuck = append(stuck, x)
 		} else {
@@ -242,14 +242,11 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 			"If it stays Pending, the scheduler has stopped, or runs with a config other than the one used here.")
 	}
 	// Taking the pods off their nodes again shows the nodes as the first found them.
-	var undos []simulator.Undo
+	defer e.Try().Undo()
 	for _, pod := range pods {
-		undos = append(undos, e.Put(pod))
+		e.Put(pod)
 	}
 	x.Nodes = e.groupNodes(pods[:1])
-	for _, undo := range slices.Backward(undos) {
-		undo()
-	}
 }
 
 func (e *Explainer) explainStuck(x *Explanation, pods []*v1.Pod, findFixes bool) {
@@ -313,20 +310,6 @@ func (t *podDiagnosis) verdict(pods []*v1.Pod, blockers []Reason, groups []NodeG
 
 func allTemporary(reasons []Reason) bool {
 	return !slices.ContainsFunc(reasons, func(r Reason) bool { return !r.Temporary })
-}
-
-// groupBy keeps the order in which the groups and their items first appear.
-func groupBy[T any](items []T, key func(T) string) [][]T {
-	var groups [][]T
-	index := map[string]int{}
-	for _, item := range items {
-		k := key(item)
-		if _, known := index[k]; !known {
-			index[k], groups = len(groups), append(groups, nil)
-		}
-		groups[index[k]] = append(groups[index[k]], item)
-	}
-	return groups
 }
 
 // cached returns what a map holds under a key, and works it out if that is nothing yet.

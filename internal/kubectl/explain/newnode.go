@@ -15,8 +15,6 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/simulator"
-	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
@@ -86,9 +84,7 @@ func (e *Explainer) affectsAll(node *v1.Node, ails func(*v1.Node) bool) bool {
 }
 
 // addNodes adds copies of a node, each with what comes with it: volume limits, address ranges, devices and DaemonSets' pods.
-func (e *Explainer) addNodes(like *v1.Node, count int) simulator.Undo {
-	undo := simulator.Nothing
-	put := func(object cluster.Object) { undo = undo.Then(e.Put(object)) }
+func (e *Explainer) addNodes(like *v1.Node, count int) {
 	for i, added := 1, 0; added < count; i++ {
 		name := strings.TrimSuffix(fmt.Sprint("new-node-", i), "-1")
 		if e.Node(name) != nil {
@@ -96,16 +92,15 @@ func (e *Explainer) addNodes(like *v1.Node, count int) simulator.Undo {
 		}
 		added++
 		node := e.copyOf(like, name)
-		put(node)
+		e.Put(node)
 		for _, companion := range e.companionsOf(like.Name, name) {
 			workload.MarkMadeUp(companion)
-			put(companion)
+			e.Put(companion)
 		}
 		for _, pod := range e.daemonsFor(like, node) {
-			put(pod)
+			e.Put(pod)
 		}
 	}
-	return undo
 }
 
 // companionsOf returns copies, for a new node, of the objects that describe an old one.
@@ -140,13 +135,12 @@ func (e *Explainer) daemonsFor(like, node *v1.Node) []*v1.Pod {
 		}
 		pods = append(pods, pod)
 	}
-	server := admit.New(e.State)
 	for _, set := range cluster.All[*appsv1.DaemonSet](e.State) {
 		if len(set.Spec.Template.Spec.Containers) == 0 || !rules.DaemonShouldRun(klog.Background(), set, node) {
 			continue
 		}
 		// A DaemonSet that is Ready nowhere would not be Ready there.
-		if pod, refusal := server.Prepare(workload.NewMaker(e.State, set, &set.Spec.Template).On(node.Name)); refusal == nil {
+		if pod, refusal := e.Prepare(workload.NewMaker(e.State, set, &set.Spec.Template).On(node.Name)); refusal == nil {
 			start(pod, set.Status.NumberReady > 0 || e.servingDaemons().Has(set.UID))
 		}
 	}

@@ -92,9 +92,9 @@ func (s *search) proveAll() []Fix {
 func (s *search) roll(steps []plugin.Remedy) *proof {
 	// Asked afterwards, a pod that the rollout has placed would pass for a sign of its scheduler.
 	wasServed := s.Unserved(s.pods[0]) == ""
-	undo := s.changeCluster(steps)
-	result, restore := rollout.Run(s.Scheduler, s.plan(steps))
-	defer undo.Then(restore)()
+	defer s.Try().Undo()
+	s.changeCluster(steps)
+	result := rollout.Run(s.Scheduler, s.plan(steps))
 	p := &proof{Result: result, steps: steps}
 	p.served = wasServed || has(steps, UseScheduler) || result.First == nil || result.First.Spec.SchedulerName != s.pods[0].Spec.SchedulerName
 	if !p.Finished() {
@@ -184,7 +184,7 @@ func (s *search) trim(p *proof) *proof {
 func (s *search) isUnsafe(p *proof) bool {
 	pod := s.pods[0]
 	unpins := has(p.steps, DropSelector) || has(p.steps, LabelNode) || (pod.Spec.NodeName != "" && !slices.Equal(p.Nodes, []string{pod.Spec.NodeName}) && s.namesNode())
-	return (unpins && rules.MountsHost(&pod.Spec) && rules.DaemonSetRef(pod) == nil) || slices.ContainsFunc(p.steps, func(step plugin.Remedy) bool {
+	return (unpins && s.HasHostData(pod) && rules.DaemonSetRef(pod) == nil) || slices.ContainsFunc(p.steps, func(step plugin.Remedy) bool {
 		node, isNode := step.Object.(*v1.Node)
 		return slices.Contains(s.Without, step.Kind) || (isNode && step.Kind == LabelNode && s.ControlPlane.Has(node))
 	})
@@ -255,12 +255,13 @@ func (s *search) write(f *Fix, p *proof) bool {
 		if before == nil {
 			return false // It came with the rollout.
 		}
-		made, err := change(before, workload.Changed(before, step.EditObject))
+		after := workload.Changed(before, step.EditObject)
+		made, err := change(before, after)
 		if err != nil || workload.IsMadeUp(before) {
 			return false
 		}
 		f.Changes = append(f.Changes, made)
-		f.caution(fix.Ownership(before))
+		f.caution(fix.Ownership(before, after))
 	}
 	// What admission added to the pod is not in its template, and would be added again.
 	plan := s.plan(p.steps)

@@ -48,7 +48,7 @@ func (s *search) best(fixes []Fix) []Fix {
 
 // berthSeen reports whether the cluster shows that Berth is running. Plain files show nothing, and count as false.
 func (e *Explainer) berthSeen() bool {
-	return (e.State.Observed || e.State.Berth.Deployment != nil) && e.Unserved(&v1.Pod{Spec: v1.PodSpec{SchedulerName: e.Berth.Name}}) == ""
+	return (e.State.Observed || e.State.Berth.Deployment != nil) && e.BerthRuns()
 }
 
 func (s *search) toleratesMaster(f Fix) bool {

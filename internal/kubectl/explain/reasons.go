@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // Reason is one thing in a pod's way.
@@ -100,7 +101,7 @@ func (e *Explainer) groupNodes(pods []*v1.Pod) []NodeGroup {
 	slices.SortStableFunc(each, func(a, b NodeGroup) int { return cmp.Compare(a.distance(), b.distance()) })
 
 	var groups []NodeGroup
-	for _, alike := range groupBy(each, NodeGroup.key) {
+	for _, alike := range text.GroupBy(each, NodeGroup.key) {
 		group := alike[0]
 		for _, other := range alike[1:] {
 			group.Names = append(group.Names, other.Names...)

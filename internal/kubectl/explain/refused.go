@@ -190,7 +190,7 @@ func clamp(list v1.ResourceList, bound v1.LimitRangeItem) {
 var firstGuess = v1.ResourceList{v1.ResourceCPU: resource.MustParse("100m"), v1.ResourceMemory: resource.MustParse("256Mi")}
 
 func (t *podDiagnosis) meetQuota() []plugin.Remedy {
-	refusal := admit.New(t.State).Charge(t.pod)
+	refusal := t.CheckQuotas(t.pod)
 	if refusal == nil {
 		return nil
 	}

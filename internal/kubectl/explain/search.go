@@ -7,7 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/plugin"
-	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
@@ -51,9 +50,9 @@ func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 	s.searches[s.owner.GetUID()]++
 
 	if first != nil {
-		pod, undo := s.sample(first)
-		groups = s.groupNodes([]*v1.Pod{pod})
-		undo()
+		trial := s.Try()
+		groups = s.groupNodes([]*v1.Pod{s.sample(first)})
+		trial.Undo()
 	}
 	for _, step := range s.workloadRemedies(groups) {
 		s.found = append(s.found, candidate{steps: with(first, step)})
@@ -85,7 +84,8 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 	if s.trials > maxTrials {
 		return
 	}
-	pod, undo := s.sample(steps)
+	trial := s.Try()
+	pod := s.sample(steps)
 	t := s.diagnose(pod)
 	t.owner, t.remediesOnly = s.owner, true
 	blockers, reasons := t.blockers(), t.reasons(s.Node(node.Name))
@@ -102,7 +102,7 @@ func (s *search) extend(steps []plugin.Remedy, node *v1.Node) {
 		remedies = all[0].remedies()
 	}
 	reserved := t.isReserved(node, has(steps, LabelNode))
-	undo()
+	trial.Undo()
 
 	onlyTypos := !slices.ContainsFunc(steps, func(step plugin.Remedy) bool { return step.Cost > plugin.CostTypo })
 	switch {
@@ -128,24 +128,27 @@ func with(steps []plugin.Remedy, step plugin.Remedy) []plugin.Remedy {
 }
 
 // sample makes the steps in memory, and returns the first pod as it would be made again.
-func (s *search) sample(steps []plugin.Remedy) (*v1.Pod, simulator.Undo) {
-	undo := s.changeCluster(steps)
-	pod, restore := rollout.Sample(s.Scheduler, s.plan(steps))
-	return pod, undo.Then(restore)
+func (s *search) sample(steps []plugin.Remedy) *v1.Pod {
+	s.changeCluster(steps)
+	return rollout.Sample(s.Scheduler, s.plan(steps))
 }
 
 // changeCluster makes the steps that are not about the workload.
-func (s *search) changeCluster(steps []plugin.Remedy) simulator.Undo {
-	undo := simulator.Nothing
+func (s *search) changeCluster(steps []plugin.Remedy) {
 	for _, step := range steps {
-		switch {
-		case step.NodeLike != nil:
-			undo = undo.Then(s.addNodes(step.NodeLike, step.Nodes))
-		case step.Object != nil && !s.editsOwner(step):
-			undo = undo.Then(s.putEdited(workload.Changed(s.State.Find(step.Object), step.EditObject)))
+		if step.NodeLike != nil {
+			s.addNodes(step.NodeLike, step.Nodes)
+		}
+		if step.Object == nil || s.editsOwner(step) {
+			continue
+		}
+		edited := workload.Changed(s.State.Find(step.Object), step.EditObject)
+		if claim, isClaim := edited.(*v1.PersistentVolumeClaim); isClaim && claim.Spec.VolumeName == "" {
+			s.Claim(claim)
+		} else {
+			s.Put(edited)
 		}
 	}
-	return undo
 }
 
 func (s *search) editsOwner(step plugin.Remedy) bool {

@@ -88,8 +88,9 @@ func (e *Explainer) kubeletRefusals(pod *v1.Pod) []Reason {
 	if len(pod.Status.Conditions)+len(pod.Status.ContainerStatuses) > 0 || (template != nil && template.Spec.NodeName == "") || rules.IsStatic(pod) {
 		return nil
 	}
-	defer e.Remove(pod)()
-	unbound := workload.Replacement(pod)
+	defer e.Try().Undo()
+	e.Remove(pod)
+	unbound := workload.Unbound(pod)
 	unbound.Spec.SchedulerName = e.Stock.Framework().ProfileName()
 	return slices.DeleteFunc(e.diagnose(unbound).reasons(e.Node(pod.Spec.NodeName)), func(r Reason) bool {
 		return r.Rule != names.NodeResourcesFit && r.Rule != names.NodePorts && r.Rule != names.NodeAffinity

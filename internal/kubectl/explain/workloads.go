@@ -18,7 +18,6 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
-	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 )
@@ -163,19 +162,17 @@ func (t *podDiagnosis) maxFitLater(pods []*v1.Pod, mayOpen []string) int {
 	if len(mayOpen) >= len(pods) || len(mayOpen) > maxAwaited || runsToEnd(t.pod) {
 		return len(pods)
 	}
-	undo := simulator.Nothing
-	defer func() { undo() }()
+	defer t.Try().Undo()
 	for _, name := range mayOpen {
 		node := t.Node(name).Node().DeepCopy()
 		for _, guest := range slices.DeleteFunc(t.OrdinaryPods(t.Node(name)), t.stays) {
-			undo = undo.Then(t.Remove(guest))
+			t.Remove(guest)
 		}
 		node.Spec.Unschedulable, node.Spec.Taints = false, slices.DeleteFunc(node.Spec.Taints, isConditionTaint)
-		undo = undo.Then(t.Put(node))
+		t.Put(node)
 	}
 	for i, pod := range pods[:min(len(pods), maxAwaited)] {
-		node, unplace := t.Place(pod)
-		undo = undo.Then(unplace)
+		node := t.Place(pod).Node
 		// Fewer than one to a node means that something else is awaited, such as a DaemonSet.
 		if node == "" && i >= len(mayOpen) {
 			return i

@@ -51,6 +51,9 @@ func (k Kubectl) Rollout(r *rollout.Result) (Commands, error) {
 	} else {
 		c.changeWorkload(r)
 	}
+	if r.WentDown {
+		c.caution("%s is down until its new pod is Ready", cluster.Ref(r.Plan.Owner))
+	}
 	for _, claim := range r.Deleted {
 		c.add(k.Delete(claim), nil)
 		c.caution("this deletes claims that have no volume, and so no data, for the StatefulSet to make again")
@@ -67,7 +70,7 @@ func (k Kubectl) Rollout(r *rollout.Result) (Commands, error) {
 func (c *Commands) changePod(r *rollout.Result, pod *v1.Pod) {
 	edited, controller := workload.Edited(pod, r.Plan.Edits...), metav1.GetControllerOfNoCopy(pod)
 	altered := !equality.Semantic.DeepEqual(pod.Labels, edited.Labels) ||
-		!equality.Semantic.DeepEqual(workload.Replacement(pod).Spec, workload.Replacement(edited).Spec)
+		!equality.Semantic.DeepEqual(workload.Unbound(pod).Spec, workload.Unbound(edited).Spec)
 	switch {
 	case !altered && workload.Waiting(pod):
 	case workload.IsMadeUp(pod):
@@ -78,17 +81,14 @@ func (c *Commands) changePod(r *rollout.Result, pod *v1.Pod) {
 		c.caution("the pod does not exist yet, so make the change in its manifest")
 	case r.Updatable(pod) && (controller == nil || r.Plan.InPlace):
 		c.add(c.kubectl.Patch(pod, edited))
-	case controller != nil && Ownership(pod) != "":
+	case controller != nil && operatorOf(pod) != nil:
 		c.caution("the operator of %s %s makes this pod, so make the change there", controller.Kind, controller.Name)
 	case controller != nil:
 		c.caution("%s %s makes this pod, so make the change there", controller.Kind, controller.Name)
 	default:
 		// The API server refuses a new pod that has what it added to the old one.
-		edited = pod.DeepCopy()
-		admit.UnmergeLabelKeys(edited)
-		edited.Spec.Tolerations = rules.OwnTolerations(pod)
-		delete(edited.Annotations, rules.LiftedAnnotation)
-		edited.Spec.NodeName, edited.Spec.EphemeralContainers = "", nil
+		edited = workload.Unbound(pod)
+		edited.CreationTimestamp, edited.DeletionTimestamp, edited.Status = pod.CreationTimestamp, pod.DeletionTimestamp, pod.Status
 		c.add(c.kubectl.Recreate(pod, workload.Edited(edited, r.Plan.Edits...)))
 		c.caution("the pod can't be changed in place, so this saves a new one to %s, checks it, and then evicts the old one", SavedAs(pod))
 	}
@@ -98,7 +98,7 @@ func (c *Commands) changeWorkload(r *rollout.Result) {
 	if equality.Semantic.DeepEqual(r.Subject, r.Edited) {
 		return
 	}
-	c.caution("%s", Ownership(r.Plan.Owner))
+	c.caution("%s", Ownership(r.Plan.Owner, r.Plan.Edit(r.Plan.Owner)))
 	if cronJob, isCronJob := r.Plan.Owner.(*batchv1.CronJob); isCronJob {
 		c.add(c.kubectl.Patch(cronJob, r.Plan.Edit(cronJob)))
 	}

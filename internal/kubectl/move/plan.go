@@ -10,6 +10,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/utils/ptr"
 
@@ -19,7 +20,6 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
-	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
@@ -31,13 +31,31 @@ type Step struct {
 	Namespace string `json:"namespace"`
 	Workload  string `json:"workload"`
 	// Outcome says where its pods go, or why it stays.
-	Outcome  string      `json:"outcome"`
-	Cautions []string    `json:"cautions,omitempty"`
-	Change   *fix.Change `json:"change,omitempty"`
+	Outcome  string   `json:"outcome"`
+	Cautions []string `json:"cautions,omitempty"`
+	// Change moves the workload. For one that stays, it is a change after which the workload can move.
+	Change *fix.Change `json:"change,omitempty"`
 
 	object cluster.Object
 	// rolls is set if its controller replaces its pods.
 	rolls bool
+}
+
+// Options says where workloads go.
+type Options struct {
+	// To is the scheduler's name.
+	To string
+	// LocalData allows a restart that may part a pod from data on its node.
+	LocalData bool
+	Kubectl   fix.Kubectl
+}
+
+// toBerth is false for default-scheduler even where Berth serves that name, since the user is then on the way out.
+func (o Options) toBerth() bool { return o.To != v1.DefaultSchedulerName }
+
+type planner struct {
+	*explain.Explainer
+	Options
 }
 
 // Result is a plan, or the part of it that was carried out.
@@ -50,7 +68,7 @@ type Result struct {
 
 // Workloads returns the workloads of a namespace, or of all, and the running pods that have none. It leaves out kube-system,
 // unless that is the namespace or the move is away from Berth, which would strand its pods there.
-func Workloads(s *simulator.Scheduler, namespace, to string) []cluster.Object {
+func (o Options) Workloads(s *simulator.Scheduler, namespace string) []cluster.Object {
 	var found []cluster.Object
 	for _, kind := range cluster.Kinds {
 		if kind.Name == "Pod" || kind.Name == "ReplicationController" || workload.Template(kind.Example) != nil {
@@ -60,7 +78,7 @@ func Workloads(s *simulator.Scheduler, namespace, to string) []cluster.Object {
 	found = slices.DeleteFunc(found, func(w cluster.Object) bool {
 		pod, isPod := w.(*v1.Pod)
 		_, isJob := w.(*batchv1.Job)
-		return (namespace != "" && w.GetNamespace() != namespace) || (w.GetNamespace() == metav1.NamespaceSystem && namespace == "" && s.IsBerth(to)) ||
+		return (namespace != "" && w.GetNamespace() != namespace) || (w.GetNamespace() == metav1.NamespaceSystem && namespace == "" && o.toBerth()) ||
 			workload.Controller(s.State, w) != nil || workload.IsMadeUp(w) ||
 			(isPod && (podutil.IsPodTerminal(pod) || rules.IsStatic(pod))) || (isJob && workload.IsFinished(w))
 	})
@@ -69,19 +87,19 @@ func Workloads(s *simulator.Scheduler, namespace, to string) []cluster.Object {
 }
 
 // Plan follows each workload's rollout in turn, on the cluster as the earlier ones leave it.
-func Plan(s *simulator.Scheduler, kubectl fix.Kubectl, workloads []cluster.Object, to string) Result {
-	result, explainer := Result{Steps: []Step{}, Stays: []Step{}}, explain.New(s, kubectl)
+func (o Options) Plan(s *simulator.Scheduler, workloads []cluster.Object) Result {
+	result, p := Result{Steps: []Step{}, Stays: []Step{}}, planner{explain.New(s, o.Kubectl), o}
 	for _, w := range workloads {
 		template := workload.Template(w)
 		if pod, isPod := w.(*v1.Pod); isPod {
 			template = &v1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}
 			template.Spec.NodeName = "" // Its binding set that.
 		}
-		if template == nil || !concerns(s, w, template, to) {
+		if template == nil || !p.concerns(w, template) {
 			continue
 		}
 		step := Step{Namespace: w.GetNamespace(), Workload: cluster.Ref(w), object: w}
-		if step.Outcome = whyFixed(s, w, template, to); step.Outcome != "" || !step.try(explainer, kubectl, to) {
+		if step.Outcome = p.whyFixed(w, template); step.Outcome != "" || !p.try(&step) {
 			result.Stays = append(result.Stays, step)
 		} else {
 			result.Steps = append(result.Steps, step)
@@ -90,28 +108,39 @@ func Plan(s *simulator.Scheduler, kubectl fix.Kubectl, workloads []cluster.Objec
 	return result
 }
 
-func optedIn(s *simulator.Scheduler, w cluster.Object, template *v1.PodTemplateSpec) bool {
-	namespace := cluster.Get[*v1.Namespace](s.State, "", w.GetNamespace())
+// optedIn reports whether a policy would give the workload's new pods to Berth, if they named the default scheduler.
+func (p planner) optedIn(w cluster.Object, template *v1.PodTemplateSpec) bool {
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: w.GetNamespace(), Labels: template.Labels}, Spec: template.Spec}
+	pod.Spec.SchedulerName = v1.DefaultSchedulerName
 	_, isDaemonSet := w.(*appsv1.DaemonSet)
-	return namespace != nil && !isDaemonSet && admit.HasOptInPolicy(s.State, namespace) && admission.SchedulerFor("", template.Labels) == admission.SchedulerName
+	return !isDaemonSet && p.SchedulerOf(pod) != v1.DefaultSchedulerName
 }
 
-// concerns leaves out what is there already, a third scheduler's workloads, and those to which Berth would make no difference.
-func concerns(s *simulator.Scheduler, w cluster.Object, template *v1.PodTemplateSpec, to string) bool {
+// concerns leaves out a workload that has arrived, a third scheduler's, and one to which Berth would make no difference. A workload
+// that replaces its own pods has arrived only when they have.
+func (p planner) concerns(w cluster.Object, template *v1.PodTemplateSpec) bool {
+	isElsewhere := func(name string) bool {
+		return (name == v1.DefaultSchedulerName) == p.toBerth() && (p.toBerth() || p.IsBerth(name))
+	}
 	name := cmp.Or(template.Spec.SchedulerName, v1.DefaultSchedulerName)
-	if !s.IsBerth(to) {
-		return s.IsBerth(name) || (name == v1.DefaultSchedulerName && optedIn(s, w, template))
+	if name == v1.DefaultSchedulerName && p.optedIn(w, template) {
+		name = admission.SchedulerName
 	}
 	_, isDaemonSet := w.(*appsv1.DaemonSet)
-	return name == v1.DefaultSchedulerName && !optedIn(s, w, template) && !isDaemonSet && template.Spec.NodeName == "" && !rules.IsBerthsOwn(template.Labels)
+	if p.toBerth() && (isDaemonSet || template.Spec.NodeName != "" || rules.IsBerthsOwn(template.Labels) || p.IsBerth(v1.DefaultSchedulerName)) {
+		return false
+	}
+	return isElsewhere(name) || (name == p.To && rollsByItself(w) && slices.ContainsFunc(workload.PodsOf(p.State, w), func(pod *v1.Pod) bool {
+		return pod.DeletionTimestamp == nil && (isElsewhere(pod.Spec.SchedulerName) || workload.Waiting(pod) && p.RollingOut(pod) != "")
+	}))
 }
 
 // whyFixed says why a change to the workload would not move it, or returns "".
-func whyFixed(s *simulator.Scheduler, w cluster.Object, template *v1.PodTemplateSpec, to string) string {
-	if !s.IsBerth(to) && optedIn(s, w, template) {
+func (p planner) whyFixed(w cluster.Object, template *v1.PodTemplateSpec) string {
+	if !p.toBerth() && p.optedIn(w, template) {
 		return fmt.Sprintf("a policy sends its namespace's pods to Berth: first label the namespace %s=false", admission.ScheduleLabel)
 	}
-	if s.IsBerth(to) && rules.MaintainsNode(&template.Spec) {
+	if p.toBerth() && rules.MaintainsNode(&template.Spec) {
 		return "it maintains its node, and Berth might keep it off"
 	}
 	switch w := w.(type) {
@@ -131,33 +160,102 @@ func whyFixed(s *simulator.Scheduler, w cluster.Object, template *v1.PodTemplate
 }
 
 // try makes the step in memory, or sets its Outcome to why it must not be made.
-func (step *Step) try(e *explain.Explainer, kubectl fix.Kubectl, to string) bool {
-	w, edit := step.object, func(t *v1.PodTemplateSpec) { t.Spec.SchedulerName = to }
-	edited, own := workload.Edited(w, edit), workload.PodsOf(e.State, w)
-	change, err := kubectl.Patch(w, edited)
+func (p planner) try(step *Step) bool {
+	w, edit := step.object, workload.PodEdit(func(t *v1.PodTemplateSpec) { t.Spec.SchedulerName = p.To })
+	edited, own := workload.Edited(w, edit), workload.PodsOf(p.State, w)
+	change, err := p.Kubectl.Patch(w, edited)
 	if err != nil {
 		step.Outcome = err.Error()
 		return false
 	}
+	if applier := fix.Applier(w, edited); applier != "" {
+		step.Outcome = applier + " sets its schedulerName, and would undo a change or fail on it: make the change there"
+		return false
+	}
+	step.Outcome = "its next pods go to " + p.To
 	if step.rolls = len(own) > 0 && rollsByItself(w); step.rolls {
-		result, undo := rollout.Run(e.Scheduler, rollout.Plan{Owner: w, Edits: []workload.PodEdit{edit}})
-		if !result.Finished() || len(result.Victims) > 0 {
-			step.Outcome = "its pods would evict " + text.List(kube.FullNames(result.Victims))
-			if result.Stuck != nil {
-				step.Outcome = "a pod would be left Pending: " + e.Reasons(result.Stuck).Cause()
-			}
-			undo()
+		if !p.roll(step, own, edit) {
 			return false
 		}
-		step.Outcome = "its pods restart on " + text.List(slices.Sorted(slices.Values(result.Nodes)))
-	} else if why := whyNoNextPod(e, edited, own); why != "" && whyNoNextPod(e, w, own) == "" {
+	} else if why := p.whyNoNextPod(edited, own); why != "" && p.whyNoNextPod(w, own) == "" {
 		step.Outcome = "its next pod would be left Pending: " + why
 		return false
-	} else {
-		step.Outcome = "its next pods go to " + to
 	}
-	step.Change, step.Cautions = &change, cautions(w, step.rolls)
+	if edit.Alters(w) {
+		step.Change = &change
+		step.caution(fix.Ownership(w, edited))
+	}
 	return true
+}
+
+func (step *Step) caution(caution string) {
+	if caution != "" && !slices.Contains(step.Cautions, caution) {
+		step.Cautions = append(step.Cautions, caution)
+	}
+}
+
+// roll is try for a workload whose pods restart.
+func (p planner) roll(step *Step, own []*v1.Pod, edit workload.PodEdit) bool {
+	w := step.object
+	name := cluster.NameOf(w).String()
+	for _, pod := range own {
+		kind, data := p.DataLeftBehind(pod)
+		switch why := rules.Protected(pod); {
+		case why != "":
+			step.Outcome = why
+			return false
+		case data == "" || rules.DaemonSetRef(pod) != nil:
+		case kind == simulator.LocalData && !p.LocalData:
+			step.Outcome = data + ": --delete-local-data allows that"
+			return false
+		default:
+			step.caution(fmt.Sprintf("%s restarts, and %s", name, data))
+		}
+	}
+	trial, plan := p.Try(), rollout.Plan{Owner: w, Edits: []workload.PodEdit{edit}}
+	defer trial.Undo()
+	result := rollout.Run(p.Scheduler, plan)
+	switch {
+	case result.Stuck != nil:
+		step.Outcome, step.Cautions = "a pod would be left Pending: "+p.Reasons(result.Stuck).Cause(), nil
+		trial.Undo()
+		p.offerOldPodFirst(step, plan)
+		return false
+	case len(result.Victims) > 0:
+		step.Outcome, step.Cautions = "its pods would evict "+text.List(kube.FullNames(result.Victims)), nil
+		return false
+	case result.OldLeft > 0 || !result.Finished():
+		step.Outcome, step.Cautions = "its rollout would not end", nil
+		return false
+	case len(result.Nodes) == 0:
+		step.Outcome = "its pods still have the old scheduler, until they next restart"
+		return false
+	case result.WentDown:
+		step.caution(name + " is down while its pods restart")
+	}
+	step.Outcome = "its pods restart on " + text.List(slices.Sorted(slices.Values(result.Nodes)))
+	trial.Keep()
+	return true
+}
+
+// offerOldPodFirst adds the way out for a Deployment whose new pod needs the place of an old one.
+func (p planner) offerOldPodFirst(step *Step, plan rollout.Plan) {
+	deployment, isDeployment := step.object.(*appsv1.Deployment)
+	if !isDeployment || deployment.Spec.Strategy.RollingUpdate == nil {
+		return
+	}
+	loosen := func(w cluster.Object) {
+		w.(*appsv1.Deployment).Spec.Strategy.RollingUpdate.MaxUnavailable = new(intstr.FromInt32(1))
+	}
+	change, err := p.Kubectl.Patch(deployment, workload.Changed(deployment, loosen))
+	defer p.Try().Undo()
+	plan.OwnerEdits = append(plan.OwnerEdits, loosen)
+	if result := rollout.Run(p.Scheduler, plan); err == nil && result.Finished() {
+		step.Outcome, step.Change = "it has no room for a new pod beside the old: set maxUnavailable: 1 with the command below, and move it again", &change
+		if result.WentDown {
+			step.caution(cluster.NameOf(deployment).String() + " is then down while its pod restarts")
+		}
+	}
 }
 
 func rollsByItself(w cluster.Object) bool {
@@ -173,31 +271,17 @@ func rollsByItself(w cluster.Object) bool {
 }
 
 // whyNoNextPod tries one pod of a workload in place of those that it has.
-func whyNoNextPod(e *explain.Explainer, w cluster.Object, own []*v1.Pod) string {
+func (p planner) whyNoNextPod(w cluster.Object, own []*v1.Pod) string {
 	if _, isDaemonSet := w.(*appsv1.DaemonSet); isDaemonSet {
 		return ""
 	}
-	defer e.Trial()()
+	defer p.Try().Undo()
 	for _, pod := range own {
-		e.Remove(pod)
+		p.Remove(pod)
 	}
-	e.Put(w)
-	if pod, node, _ := rollout.NewScaler(e.Scheduler, w).Add(); node == "" {
-		return e.Reasons(pod).Cause()
+	p.Put(w)
+	if pod := p.Scaler(w)(); pod.Spec.NodeName == "" {
+		return p.Reasons(pod).Cause()
 	}
 	return ""
-}
-
-func cautions(w cluster.Object, rolls bool) []string {
-	name, template := w.GetNamespace()+"/"+w.GetName(), workload.Template(w)
-	found := []string{fix.Ownership(w)}
-	deployment, isDeployment := w.(*appsv1.Deployment)
-	_, isStatefulSet := w.(*appsv1.StatefulSet)
-	if rolls && ((isDeployment && deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType) || (isStatefulSet && workload.Replicas(w) == 1)) {
-		found = append(found, name+" is down while its pods restart")
-	}
-	if rolls && rules.MountsHost(&template.Spec) && isDeployment {
-		found = append(found, name+" has a hostPath, whose data stays behind if a pod changes node")
-	}
-	return slices.DeleteFunc(found, func(caution string) bool { return caution == "" })
 }

@@ -6,7 +6,6 @@ import (
 
 	"berth.dev/berth/internal/kubectl/check"
 	"berth.dev/berth/internal/kubectl/fix"
-	"berth.dev/berth/internal/kubectl/move"
 	"berth.dev/berth/internal/text"
 )
 
@@ -37,33 +36,5 @@ func (p *Page) Check(items []check.Item) {
 	}
 	if hidden > 0 {
 		p.footnotes([]string{fmt.Sprintf("%d more of these kinds are left out: -o wide lists them.", hidden)})
-	}
-}
-
-// Move writes a plan to change workloads' scheduler, or what came of it.
-func (p *Page) Move(result move.Result, to string, applied bool) {
-	var rows [][]text.Cell
-	for _, step := range result.Steps {
-		rows = append(rows, text.Row(text.Plain, step.Namespace, step.Workload, step.Outcome))
-	}
-	for _, step := range result.Stays {
-		rows = append(rows, text.Row(text.Yellow, step.Namespace, step.Workload, "stays: "+step.Outcome))
-	}
-	if len(rows) > 0 {
-		p.table([]string{"NAMESPACE", "WORKLOAD", "OUTCOME"}, rows)
-		p.gap()
-	}
-	for _, step := range result.Steps {
-		p.advice(0, step.Cautions, nil)
-	}
-	switch count := text.Count(len(result.Steps), "workload"); {
-	case result.Stopped != "":
-		p.Line(text.Red, fmt.Sprintf("Stopped after changing %s: %s.", count, result.Stopped))
-	case len(result.Steps) == 0:
-		p.Line(text.Green, "Nothing to move.")
-	case applied:
-		p.Line(text.Green, fmt.Sprintf("Moved %s to %s.", count, to))
-	default:
-		p.Line(text.Plain, fmt.Sprintf("%s would move to %s. Nothing was changed: --apply moves them, one at a time.", count, to))
 	}
 }

@@ -10,21 +10,22 @@ import (
 
 const stayingShown = 5
 
-// Rebalance writes a plan, or what came of applying one.
-func (p *Page) Rebalance(result rebalance.Result, applied bool) {
-	moves := func(moves []rebalance.Move, last string) {
-		var rows [][]text.Cell
-		for _, move := range moves {
-			rows = append(rows, text.Row(text.Plain, move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), cmp.Or(move.Obstacle, move.Why)))
-		}
-		if len(rows) > 0 {
-			p.gap()
-			p.table([]string{"NAMESPACE", "POD", "FROM", "TO", last}, rows)
-		}
+func (p *Page) moveTable(moves []rebalance.Move, last string) {
+	var rows [][]text.Cell
+	for _, move := range moves {
+		rows = append(rows, text.Row(text.Plain, move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), cmp.Or(move.Obstacle, move.Why)))
 	}
-	moves(result.Moves, "MOVES BECAUSE")
+	if len(rows) > 0 {
+		p.gap()
+		p.table([]string{"NAMESPACE", "POD", "FROM", "TO", last}, rows)
+	}
+}
+
+// Moves writes the pods that move, and what that costs.
+func (p *Page) Moves(moves []rebalance.Move) {
+	p.moveTable(moves, "MOVES BECAUSE")
 	p.gap()
-	for _, move := range result.Moves {
+	for _, move := range moves {
 		if move.Warning != "" {
 			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: %s.", move.Namespace, move.Name, move.Warning))
 		}
@@ -32,6 +33,11 @@ func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: its replacement reclaims %s from %s.", move.Namespace, move.Name, move.To, text.List(move.Reclaims)))
 		}
 	}
+}
+
+// Rebalance writes a plan, or what came of applying one.
+func (p *Page) Rebalance(result rebalance.Result, applied bool) {
+	p.Moves(result.Moves)
 	switch count := text.Count(len(result.Moves), "pod"); {
 	case result.Stopped != "":
 		p.Line(text.Red, fmt.Sprintf("Stopped after evicting %s: %s.", count, result.Stopped))
@@ -44,8 +50,8 @@ func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 	}
 	// A few are listed, since their reasons take no more room than their counts would.
 	if staying := len(result.Spared) + len(result.WaitingPods); p.wide || staying <= stayingShown {
-		moves(result.Spared, "STAYS BECAUSE")
-		moves(result.WaitingPods, "WAITS BECAUSE")
+		p.moveTable(result.Spared, "STAYS BECAUSE")
+		p.moveTable(result.WaitingPods, "WAITS BECAUSE")
 	} else {
 		p.gap()
 		p.Line(text.Plain, fmt.Sprintf("%d pods stay, though they could be better placed. -o wide lists them.", staying))

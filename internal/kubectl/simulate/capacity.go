@@ -14,7 +14,6 @@ import (
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
-	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
 )
 
@@ -81,7 +80,8 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 		owner := workload.Owner(s.State, pod)
 		podsOf[owner] = append(podsOf[owner], pod)
 	}
-	defer s.SampleThinly()()
+	defer s.Try().Undo()
+	s.SampleThinly()
 	most := maxTried
 	if len(workloads) > 1 {
 		most = max(maxTriedInAll/len(workloads), 1)
@@ -93,7 +93,7 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 		c := Capacity{Namespace: w.GetNamespace(), Workload: cluster.Ref(w), MoreByTier: map[string]int{}}
 		hosts := sets.New[string]()
 		for _, pod := range podsOf[w] {
-			if pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod) && starts(s, pod) {
+			if pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod) && s.Starts(pod) {
 				c.Placed++
 				hosts.Insert(pod.Spec.NodeName)
 			}
@@ -107,11 +107,10 @@ func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
 // fill places pods until one does not start. hosts is the nodes that have one.
 func (c *Capacity) fill(explainer *explain.Explainer, w cluster.Object, hosts sets.Set[string], most int) {
 	s := explainer.Scheduler
-	defer s.Trial()()
-	scaler := rollout.NewScaler(s, w)
+	defer s.Try().Undo()
+	addPod := s.Scaler(w)
 	for ; c.More < most; c.More++ {
-		pod, _, _ := scaler.Add()
-		pod = cluster.Get[*v1.Pod](s.State, pod.Namespace, pod.Name)
+		pod := addPod()
 		placement := placementOf(s, pod)
 		if _, refusal := s.WhyNoStart(pod); refusal != nil {
 			c.Limits = []Limit{{What: "pod IPs", Nodes: []string{placement.Node}, Text: refusal.Text}}

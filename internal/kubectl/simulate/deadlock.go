@@ -25,7 +25,8 @@ type Deadlock struct {
 
 // Deadlocks tries a rollout of each Deployment that is running, and leaves the cluster as it was.
 func Deadlocks(s *simulator.Scheduler) []Deadlock {
-	defer s.SampleThinly()()
+	defer s.Try().Undo()
+	s.SampleThinly()
 	var found []Deadlock
 	explainer := explain.New(s, nil)
 	for _, d := range cluster.All[*appsv1.Deployment](s.State) {
@@ -49,13 +50,13 @@ func volumeHeld(s *simulator.Scheduler, pod *v1.Pod) string {
 	if info == nil || len(workload.Claims(pod)) == 0 {
 		return ""
 	}
-	defer s.Trial()()
-	cordoned, next := info.Node().DeepCopy(), workload.Replacement(pod)
+	defer s.Try().Undo()
+	cordoned, next := info.Node().DeepCopy(), s.NextPod(pod)
 	cordoned.Spec.Unschedulable = true
 	next.Name, next.UID, next.Spec.SchedulerName = pod.Name+"-next", pod.UID+"-next", s.Stock.Framework().ProfileName()
 	next.CreationTimestamp = metav1.NewTime(s.State.Now)
 	s.Put(cordoned)
-	if node, _ := s.Place(next); node == "" {
+	if s.Place(next).Node == "" {
 		return ""
 	}
 	if _, refusal := s.WhyNoStart(cluster.Get[*v1.Pod](s.State, next.Namespace, next.Name)); refusal != nil && refusal.Volume && refusal.Advice == "" {
@@ -65,9 +66,9 @@ func volumeHeld(s *simulator.Scheduler, pod *v1.Pod) string {
 }
 
 func noRoomToSurge(s *simulator.Scheduler, explainer *explain.Explainer, d *appsv1.Deployment) string {
-	defer s.Trial()()
+	defer s.Try().Undo()
 	restart := func(t *v1.PodTemplateSpec) { metav1.SetMetaDataAnnotation(&t.ObjectMeta, "berth.dev/rollout", "next") }
-	result, _ := rollout.Run(s, rollout.Plan{Owner: d, Edits: []workload.PodEdit{restart}, Preempt: true})
+	result := rollout.Run(s, rollout.Plan{Owner: d, Edits: []workload.PodEdit{restart}, Preempt: true})
 	if result.Finished() || result.OldLeft == 0 || result.Stuck == nil {
 		return ""
 	}

@@ -7,10 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -46,7 +44,8 @@ func EachNode(s *simulator.Scheduler) []Loss {
 	for _, pod := range cluster.All[*v1.Pod](s.State) {
 		residents[pod.Spec.NodeName] = append(residents[pod.Spec.NodeName], pod)
 	}
-	defer s.SampleThinly()()
+	defer s.Try().Undo()
+	s.SampleThinly()
 	losses, serving := make([]Loss, len(nodes)), servingNodes(s)
 	for i, node := range nodes {
 		var mayWait bool
@@ -65,16 +64,13 @@ func EachNode(s *simulator.Scheduler) []Loss {
 
 // afterDeletion also reports whether a failed node that is still listed could hold any pod up.
 func afterDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) (loss Loss, mayWait bool) {
-	defer s.Trial()()
-	for _, pod := range residents {
-		s.Remove(pod)
-	}
+	defer s.Try().Undo()
+	replacements, lost := s.Recreate(residents...)
 	s.Remove(node)
-	replacements, lost := recreate(s.State, residents)
 	loss = Loss{Node: node.Name, Lost: kube.FullNames(lost)}
-	outcomes := placeNew(s, replacements)
+	outcomes := s.PlaceAll(replacements)
 	for _, pod := range replacements {
-		if starts(s, pod) {
+		if s.Starts(pod) {
 			loss.Moved++
 		} else {
 			loss.Stranded = append(loss.Stranded, cluster.NameOf(pod).String())
@@ -95,23 +91,29 @@ var unreachable = v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectN
 // waitForDeletion returns the pods that don't start again while the node has failed and is still listed. It then
 // counts as a domain for spreading, and its pods stay Terminating.
 func waitForDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) []string {
-	defer s.Trial()()
+	defer s.Try().Undo()
 	failed := node.DeepCopy()
 	failed.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionUnknown}}
 	failed.Status.Allocatable = nil // A pod that tolerates every taint would not start there either.
 	kube.TaintIfNotReady(failed)
 	s.Put(failed)
 
-	replacements, _ := recreate(s.State, residents)
-	evicted := slices.DeleteFunc(slices.Clone(replacements), staysOnFailedNode)
-	for _, pod := range evicted {
-		// The replacement takes the pod's name.
-		terminating := s.State.Find(pod).(*v1.Pod).DeepCopy()
-		terminating.Name, terminating.UID, terminating.DeletionTimestamp = pod.Name+"/old", pod.UID+"/old", &metav1.Time{Time: s.State.Now}
-		s.Put(terminating)
+	var staying, evicted []*v1.Pod
+	for _, pod := range residents {
+		switch {
+		case !workload.IsRecreated(pod):
+		case staysOnFailedNode(pod):
+			staying = append(staying, pod)
+		default:
+			evicted = append(evicted, pod)
+		}
 	}
-	placeNew(s, evicted)
-	return kube.FullNames(slices.DeleteFunc(replacements, func(pod *v1.Pod) bool { return !staysOnFailedNode(pod) && starts(s, pod) }))
+	replacements, _ := s.Recreate(evicted...)
+	for _, pod := range evicted {
+		s.Put(s.Outgoing(pod, simulator.Evict))
+	}
+	s.PlaceAll(replacements)
+	return slices.Sorted(slices.Values(kube.FullNames(append(staying, slices.DeleteFunc(replacements, s.Starts)...))))
 }
 
 // staysOnFailedNode reports whether the pod gets no replacement until its Node is deleted.
@@ -121,42 +123,4 @@ func staysOnFailedNode(pod *v1.Pod) bool {
 		slices.ContainsFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool {
 			return t.TolerationSeconds == nil && t.ToleratesTaint(klog.Background(), &unreachable, false)
 		})
-}
-
-// recreate returns the pods that controllers would make in place of these, and those that nothing would bring back.
-// Pods that belong to their node, or that would end anyway, are in neither.
-func recreate(state *cluster.State, pods []*v1.Pod) (replacements, lost []*v1.Pod) {
-	for _, pod := range pods {
-		switch {
-		case podutil.IsPodTerminal(pod), pod.DeletionTimestamp != nil, rules.IsStatic(pod), rules.DaemonSetRef(pod) != nil:
-		case metav1.GetControllerOfNoCopy(pod) == nil && runsToEnd(pod):
-		case metav1.GetControllerOfNoCopy(pod) == nil:
-			lost = append(lost, pod)
-		default:
-			replacement := workload.Replacement(pod)
-			if template := workload.Template(workload.Controller(state, pod)); template != nil {
-				replacement.Spec.NodeName = template.Spec.NodeName
-			}
-			replacements = append(replacements, replacement)
-		}
-	}
-	return replacements, lost
-}
-
-// placeNew adds the pods to the cluster, and schedules them.
-func placeNew(s *simulator.Scheduler, pods []*v1.Pod) map[*v1.Pod]simulator.Outcome {
-	for _, pod := range pods {
-		s.Put(pod)
-	}
-	return s.PlaceAll(pods)
-}
-
-// starts reports whether the cluster's pod of this name has a node, and an address on it.
-func starts(s *simulator.Scheduler, like *v1.Pod) bool {
-	pod := cluster.Get[*v1.Pod](s.State, like.Namespace, like.Name)
-	if pod == nil || s.Node(pod.Spec.NodeName) == nil {
-		return false
-	}
-	_, refusal := s.WhyNoStart(pod)
-	return refusal == nil
 }

@@ -53,7 +53,7 @@ func Compare(s *simulator.Scheduler, namespace string, kubectl fix.Kubectl) []Mi
 	}
 	var migrations []Migration
 	for _, to := range []Scheduler{Berth, Stock} {
-		undo := s.Trial()
+		trial := s.Try()
 		m := migrate(s, to, slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return namespace != "" && pod.Namespace != namespace }))
 		// There are no fixes, which would have to be written for a workload that has yet to move.
 		explainer := explain.New(s, kubectl)
@@ -62,7 +62,7 @@ func Compare(s *simulator.Scheduler, namespace string, kubectl fix.Kubectl) []Mi
 			x.Pods = kube.Names(stranded)
 			m.Unplaced = append(m.Unplaced, x)
 		}
-		undo()
+		trial.Undo()
 		migrations = append(migrations, m)
 	}
 	return migrations
@@ -70,24 +70,24 @@ func Compare(s *simulator.Scheduler, namespace string, kubectl fix.Kubectl) []Mi
 
 // migrate replaces one pod at a time, as a rollout would. Each finds its own room free, so that only a rule can strand it.
 func migrate(s *simulator.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
-	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !movesTo(s, to, pod) })
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !movesTo(s, to, pod) || !workload.IsRecreated(pod) })
 	// A pod that is Pending must not take the room of one that runs.
 	pending := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !workload.Waiting(pod) })
-	replacements, _ := recreate(s.State, append(slices.DeleteFunc(pods, workload.Waiting), pending...))
 
 	m, workloads := Migration{To: to, Changes: []Change{}}, map[workloadKey]bool{}
 	var waiting, victims []*v1.Pod
-	for _, pod := range replacements {
-		if pod.Spec.NodeName != "" {
+	for _, pod := range append(slices.DeleteFunc(pods, workload.Waiting), pending...) {
+		next := s.NextPod(pod)
+		if next.Spec.NodeName != "" {
 			continue
 		}
 		m.Pods, workloads[workloadKey{pod.Namespace, workloadOf(s.State, pod)}] = m.Pods+1, true
-		pod.Spec.SchedulerName = to.nameFor(s, pod)
-		s.Put(pod)
-		placed, _ := s.PlaceOrReclaim(pod)
-		victims = append(victims, placed.Victims...)
-		if placed.Node == "" {
-			waiting = append(waiting, pod)
+		next.Spec.SchedulerName = to.nameFor(s, next)
+		s.Delete(pod)
+		next = s.Add(next)
+		placed := s.Place(next)
+		if victims = append(victims, placed.Victims...); placed.Node == "" {
+			waiting = append(waiting, next)
 		}
 	}
 	m.Workloads = len(workloads)
@@ -98,8 +98,8 @@ func migrate(s *simulator.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
 	// A victim whose own turn came later has been replaced already.
 	victims = slices.DeleteFunc(victims, func(pod *v1.Pod) bool { return s.State.Find(pod) != nil })
 	slices.SortFunc(victims, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
-	again, _ := recreate(s.State, victims)
-	placeNew(s, again)
+	again, _ := s.Recreate(victims...)
+	s.PlaceAll(again)
 	return m
 }
 

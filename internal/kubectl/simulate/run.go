@@ -103,13 +103,10 @@ func (s *Scenario) Run(scheduler *simulator.Scheduler, by Scheduler, kubectl fix
 	}
 
 	// A node's DaemonSets are Ready before anything else comes, since a rule may wait for them.
-	queue := served(scheduler, pods)
+	queue := scheduler.Served(pods)
 	outcomes := scheduler.PlaceAll(slices.DeleteFunc(slices.Clone(queue), func(pod *v1.Pod) bool { return !scheduler.IsDaemonOrStatic(pod) }))
-	for pod, outcome := range outcomes {
-		if ready := cluster.Get[*v1.Pod](scheduler.State, pod.Namespace, pod.Name).DeepCopy(); ready != nil && outcome.Node != "" {
-			ready.Status.Conditions = append(ready.Status.Conditions, v1.PodCondition{Type: v1.PodReady, Status: v1.ConditionTrue})
-			scheduler.Put(ready)
-		}
+	for pod := range outcomes {
+		scheduler.Start(pod)
 	}
 	maps.Copy(outcomes, scheduler.PlaceAll(slices.DeleteFunc(queue, scheduler.IsDaemonOrStatic)))
 
@@ -128,7 +125,7 @@ func (s *Scenario) Run(scheduler *simulator.Scheduler, by Scheduler, kubectl fix
 	if len(s.drained) > 0 {
 		// Workloads that fit today are not to be cut down for a loss that is only supposed.
 		explainer.Without = []explain.Kind{explain.LowerResources, explain.ChangeStrategy, explain.EvictOldPods, explain.ScaleDown}
-		run.Budgets = hangingBudgets(scheduler, s.drained, func(pod *v1.Pod) bool { return !starts(scheduler, pod) })
+		run.Budgets = hangingBudgets(scheduler, s.drained, func(pod *v1.Pod) bool { return !scheduler.Starts(pod) })
 	}
 	run.Unplaced = explainer.Outcomes(fewKinds(scheduler.State, stuck), nil)
 	return run
@@ -159,28 +156,6 @@ func fewKinds(state *cluster.State, pods []*v1.Pod) []*v1.Pod {
 		state.Notef("only the first %d Pending pods are explained for %s", kindsExplained, text.List(sets.List(cut)))
 	}
 	return pods
-}
-
-// Settle places the cluster's own Pending pods, as their schedulers are about to.
-func Settle(s *simulator.Scheduler) {
-	s.PlaceAll(served(s, cluster.Where(s.State, workload.Waiting)))
-}
-
-// served returns the pods that some scheduler would take up. Asking may search the whole cluster, so it asks once for
-// pods that are alike.
-func served(s *simulator.Scheduler, pods []*v1.Pod) []*v1.Pod {
-	type key struct {
-		scheduler string
-		created   metav1.Time
-	}
-	unserved := map[key]bool{}
-	return slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool {
-		k := key{pod.Spec.SchedulerName, pod.CreationTimestamp}
-		if _, asked := unserved[k]; !asked {
-			unserved[k] = s.Unserved(pod) != ""
-		}
-		return pod.Spec.NodeName == "" && unserved[k]
-	})
 }
 
 // placementOf returns where a pod of the scheduler's cluster is.

@@ -5,13 +5,12 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 // Effect is what the loss of a node does to a service.
@@ -38,26 +37,13 @@ type Outage struct {
 	Replicas int `json:"replicas"`
 }
 
-// runsToEnd reports whether the pod is a Job's, or is such as a CI system makes. It is no service.
-func runsToEnd(pod *v1.Pod) bool {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return (owner != nil && owner.Kind == "Job") || pod.Spec.RestartPolicy == v1.RestartPolicyNever || pod.Spec.RestartPolicy == v1.RestartPolicyOnFailure
-}
-
-// isService reports whether the pod is meant to keep running, and is not there for its node.
-func isService(pod *v1.Pod) bool {
-	return !runsToEnd(pod) && !podutil.IsPodTerminal(pod) && pod.DeletionTimestamp == nil && !rules.IsStatic(pod) && rules.DaemonSetRef(pod) == nil
-}
-
-// servingNodes returns, for each service, the nodes of its Ready replicas. A pod that shows no such condition, as in a file written
-// by hand, counts as Ready.
+// servingNodes returns, for each service, the nodes of its Ready replicas.
 func servingNodes(s *simulator.Scheduler) map[workloadKey][]string {
 	serving := map[workloadKey][]string{}
-	for _, pod := range cluster.Where(s.State, isService) {
-		node := cluster.Get[*v1.Node](s.State, "", pod.Spec.NodeName)
-		if _, ready := podutil.GetPodCondition(&pod.Status, v1.PodReady); node != nil && !kube.IsNotReady(node) && (ready == nil || ready.Status == v1.ConditionTrue) {
+	for _, pod := range cluster.Where(s.State, workload.IsService) {
+		if s.IsReady(pod) {
 			key := workloadKey{pod.Namespace, workloadOf(s.State, pod)}
-			serving[key] = append(serving[key], node.Name)
+			serving[key] = append(serving[key], pod.Spec.NodeName)
 		}
 	}
 	return serving
@@ -69,7 +55,7 @@ func outages(state *cluster.State, loss Loss, residents []*v1.Pod, serving map[w
 	names := map[workloadKey][]string{}
 	for _, pod := range residents {
 		key := workloadKey{pod.Namespace, workloadOf(state, pod)}
-		if isService(pod) && len(serving[key]) > 0 {
+		if workload.IsService(pod) && len(serving[key]) > 0 {
 			if names[key] == nil {
 				order = append(order, key)
 			}
@@ -101,7 +87,7 @@ func outages(state *cluster.State, loss Loss, residents []*v1.Pod, serving map[w
 // hangingBudgets returns, as namespace/name, the budgets on which a drain of these pods would hang. A budget gets back what it gave
 // for a pod only once the replacement is Ready, which that of a stranded pod never is. It leaves the cluster as it was.
 func hangingBudgets(s *simulator.Scheduler, residents []*v1.Pod, stranded func(*v1.Pod) bool) []string {
-	defer s.Trial()()
+	defer s.Try().Undo()
 	var names []string
 	for _, last := range []bool{false, true} {
 		for _, pod := range residents {
@@ -120,15 +106,11 @@ func hangingBudgets(s *simulator.Scheduler, residents []*v1.Pod, stranded func(*
 // Evacuate places the pods of the nodes that are down, and of the further nodes given, as their controllers are about to.
 func Evacuate(s *simulator.Scheduler, also ...*v1.Node) {
 	for _, node := range append(cluster.Where(s.State, kube.IsNotReady), also...) {
-		residents := s.OrdinaryPods(s.Node(node.Name))
-		for _, pod := range residents {
-			s.Remove(pod)
-		}
+		replacements, _ := s.Recreate(s.OrdinaryPods(s.Node(node.Name))...)
 		closed := node.DeepCopy()
 		closed.Status.Allocatable = nil
 		s.Put(closed)
-		replacements, _ := recreate(s.State, residents)
-		placeNew(s, replacements)
+		s.PlaceAll(replacements)
 	}
 }
 

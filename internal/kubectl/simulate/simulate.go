@@ -40,7 +40,7 @@ func Prepare(ctx context.Context, state *cluster.State, objects []cluster.Object
 	if len(objects) == 0 {
 		return s, s.prepareAlone(ctx, without)
 	}
-	workload.SettleQuotas(state)
+	creator := workload.NewCreator(state)
 	var workloads []cluster.Object
 	newNodes, given := map[string]bool{}, cluster.New()
 	for _, object := range objects {
@@ -59,7 +59,7 @@ func Prepare(ctx context.Context, state *cluster.State, objects []cluster.Object
 	}
 	// Of a workload that is given twice, the last counts.
 	workloads = slices.DeleteFunc(workloads, func(object cluster.Object) bool { return given.Find(object) != object })
-	if err := s.loseNodes(without); err != nil {
+	if err := s.removeNodes(without); err != nil {
 		return nil, err
 	}
 	var replaced []string
@@ -82,16 +82,16 @@ func Prepare(ctx context.Context, state *cluster.State, objects []cluster.Object
 		}
 	}
 	workload.Admit(state)
+	s.recreatePodsOf(creator, without)
 	return s, nil
 }
 
 // prepareAlone is Prepare for a question about the cluster itself, in which every workload counts.
 func (s *Scenario) prepareAlone(ctx context.Context, without []string) error {
 	workload.Admit(s.state)
-	if len(without) > 0 && s.state.Observed {
-		return s.loseNodes(without)
+	if len(without) == 0 || !s.state.Observed {
+		workload.AddMissing(s.state, nil)
 	}
-	workload.AddMissing(s.state, nil)
 	// Workloads written by hand have no pods to lose until those are placed.
 	if len(without) > 0 && s.state.PodsMade > 0 {
 		ctx, cancel := context.WithCancel(ctx)
@@ -101,9 +101,11 @@ func (s *Scenario) prepareAlone(ctx context.Context, without []string) error {
 			return err
 		}
 		scheduler.AssumeRunning()
-		Settle(scheduler)
+		scheduler.Settle()
 	}
-	return s.loseNodes(without)
+	err := s.removeNodes(without)
+	s.recreatePodsOf(workload.NewCreator(s.state), without)
+	return err
 }
 
 // apply leaves what kubectl apply would: a claim's binding, and the labels that others gave a namespace.
@@ -120,26 +122,31 @@ func apply(state *cluster.State, object cluster.Object) {
 	state.Put(object)
 }
 
-func (s *Scenario) loseNodes(names []string) error {
+func (s *Scenario) removeNodes(names []string) error {
 	for _, name := range names {
 		node := cluster.Get[*v1.Node](s.state, "", name)
 		if node == nil {
 			return fmt.Errorf("--without-node: %w", text.NoSuch("node", name, kube.Names(cluster.All[*v1.Node](s.state))))
 		}
 		s.state.Remove(node)
-		residents := cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Spec.NodeName == name })
-		for _, pod := range residents {
-			s.state.Remove(pod)
-		}
-		replacements, lost := recreate(s.state, residents)
-		s.drained = append(s.drained, residents...)
-		s.Lost = append(s.Lost, kube.FullNames(lost)...)
-		for _, pod := range replacements {
-			s.state.Put(pod)
-			s.pods, s.from[cluster.NameOf(pod).String()] = append(s.pods, pod), name
-		}
 	}
 	return nil
+}
+
+// recreatePodsOf puts the replacements of the lost nodes' pods ahead of the pods that were given.
+func (s *Scenario) recreatePodsOf(creator *workload.Creator, nodes []string) {
+	s.drained = cluster.Where(s.state, func(pod *v1.Pod) bool {
+		return slices.Contains(nodes, pod.Spec.NodeName) && !slices.ContainsFunc(s.pods, sameName(pod))
+	})
+	for _, pod := range s.drained {
+		s.from[cluster.NameOf(pod).String()] = pod.Spec.NodeName
+	}
+	replacements, lost := creator.Recreate(s.drained...)
+	s.pods, s.Lost = append(replacements, s.pods...), kube.FullNames(lost)
+}
+
+func sameName(pod *v1.Pod) func(*v1.Pod) bool {
+	return func(other *v1.Pod) bool { return cluster.NameOf(other) == cluster.NameOf(pod) }
 }
 
 // dropPodsOf clears the way for a workload that is in the cluster already.

@@ -27,7 +27,7 @@ var readAnnotations = []string{
 	"berth.dev/", v1.MirrorPodAnnotationKey, "scheduler.alpha.kubernetes.io/",
 	"pv.kubernetes.io/b", "volume.kubernetes.io/", v1.BetaStorageClassAnnotation, "storageclass.kubernetes.io/is-default-class",
 	"storageclass.beta.kubernetes.io/is-default-class", v1.MigratedPluginsAnnotationKey, "resource.kubernetes.io/",
-	"cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt",
+	rules.SafeToEvict, rules.DoNotDisrupt,
 	"deployment.kubernetes.io/revision", appsv1.DeprecatedTemplateGeneration,
 }
 
@@ -50,6 +50,7 @@ func redactMeta(meta metav1.Object) {
 		}
 	}
 	meta.SetAnnotations(kept)
+	meta.SetManagedFields(nil)
 }
 
 func redact(original cluster.Object) cluster.Object {
@@ -71,6 +72,11 @@ func redact(original cluster.Object) cluster.Object {
 			if condition.Type == v1.NodeReady && kube.LacksNetworkPlugin(original.(*v1.Node)) {
 				o.Status.Conditions[i].Message = kube.NoNetworkPlugin
 			}
+		}
+	case *appsv1.Deployment:
+		// These hold the settings of the admission policies, and no secret.
+		if containers := o.Spec.Template.Spec.Containers; cluster.IsController(o) && len(containers) > 0 {
+			containers[0].Args = original.(*appsv1.Deployment).Spec.Template.Spec.Containers[0].Args
 		}
 	case *appsv1.StatefulSet:
 		for i := range o.Spec.VolumeClaimTemplates {

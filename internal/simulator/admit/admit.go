@@ -3,6 +3,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -11,11 +12,14 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authentication/user"
+	quotamath "k8s.io/apiserver/pkg/quota/v1"
 	"k8s.io/kubernetes/pkg/apis/core"
 	coreconversion "k8s.io/kubernetes/pkg/apis/core/v1"
 	"k8s.io/kubernetes/plugin/pkg/admission/limitranger"
@@ -24,6 +28,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Rule is a part of the API server that can refuse a pod.
@@ -52,44 +57,57 @@ type Refusal struct {
 	Lacking, Usage v1.ResourceList
 }
 
-// Server admits pods to one state. It reads each thing when it first needs it, so make a new one after a change to
-// anything but pods and claims.
+// Server admits pods to one state, and follows the state's changes.
 type Server struct {
 	// Provisioned holds the StorageClasses that have been taken to make a volume which every node can reach.
 	Provisioned sets.Set[string]
 
-	state   *cluster.State
+	state *cluster.State
+	// The rest is read from the state when it is first needed.
 	quotas  map[string][]v1.ResourceQuota
 	classes func() classPlugins
 	pools   func() *enforcement
-	volumes func() map[string]*v1.PersistentVolume
+	// unclaimed holds the volumes that no claim has, by name.
+	unclaimed map[string]*v1.PersistentVolume
 }
 
-// New returns a Server for a state whose quotas have been through SettleQuotas.
+// New returns a Server for a state. Make it before any pod is removed, so that the quotas' use can be told apart.
 func New(state *cluster.State) *Server {
-	s := &Server{Provisioned: sets.New[string](), state: state, quotas: map[string][]v1.ResourceQuota{}}
-	s.classes, s.pools, s.volumes = sync.OnceValue(s.newClassPlugins), sync.OnceValue(s.newEnforcement), sync.OnceValue(s.listVolumes)
+	settleQuotas(state)
+	s := &Server{Provisioned: sets.New[string](), state: state, quotas: map[string][]v1.ResourceQuota{}, unclaimed: map[string]*v1.PersistentVolume{}}
+	s.classes, s.pools = sync.OnceValue(s.newClassPlugins), sync.OnceValue(s.newEnforcement)
+	for _, pv := range cluster.All[*v1.PersistentVolume](state) {
+		s.observe(nil, pv)
+	}
+	state.Watch(s.observe)
 	return s
 }
 
-// Create is Prepare and then Charge.
-func (s *Server) Create(pod *v1.Pod) (*v1.Pod, *Refusal) {
-	pod, refusal := s.Prepare(pod)
-	if refusal == nil {
-		refusal = s.Charge(pod)
+func (s *Server) observe(before, after cluster.Object) {
+	switch object := cmp.Or(after, before).(type) {
+	case *v1.Pod:
+		s.charge(before, quotamath.SubtractWithNonNegativeResult)
+		s.charge(after, quotamath.Add)
+	case *v1.ResourceQuota:
+		delete(s.quotas, object.Namespace)
+	case *v1.PersistentVolume:
+		delete(s.unclaimed, object.Name)
+		if after != nil && object.Status.Phase != v1.VolumeBound {
+			s.unclaimed[object.Name] = object
+		}
+	case *schedulingv1.PriorityClass, *nodev1.RuntimeClass:
+		s.classes = sync.OnceValue(s.newClassPlugins)
+	case *v1alpha1.DedicatedPool:
+		s.pools = sync.OnceValue(s.newEnforcement)
 	}
-	return pod, refusal
 }
 
 // Prepare returns a copy of a new pod as it would be stored, and the first refusal that is not a quota's.
 func (s *Server) Prepare(pod *v1.Pod) (*v1.Pod, *Refusal) {
 	pod = pod.DeepCopy()
-	namespace := cluster.Get[*v1.Namespace](s.state, "", pod.Namespace)
-	if namespace == nil {
-		namespace = &v1.Namespace{}
-	}
+	namespace := cmp.Or(cluster.Get[*v1.Namespace](s.state, "", pod.Namespace), &v1.Namespace{})
 	mergeLabelKeys(pod)
-	s.optIn(pod, namespace)
+	pod.Spec.SchedulerName = s.SchedulerOf(pod)
 
 	internal := convert(pod, coreconversion.Convert_v1_Pod_To_core_Pod)
 	refusals := []*Refusal{validate(internal), s.applyLimitRanges(internal), s.applyClasses(internal)}
@@ -114,21 +132,8 @@ func validate(pod *core.Pod) *Refusal {
 	return &Refusal{Rule: Validation, Text: "the pod is not valid: " + errs[i].Error()}
 }
 
-// SetDefaultLimits gives a pod the defaults of its namespace's LimitRanges, and does nothing else of admission.
-func SetDefaultLimits(state *cluster.State, pod *v1.Pod) {
-	for _, limits := range limitRangesOf(state, pod.Namespace) {
-		internal := convert(pod.DeepCopy(), coreconversion.Convert_v1_Pod_To_core_Pod)
-		utilruntime.Must(limitranger.PodMutateLimitFunc(limits, internal)) // It returns no error.
-		pod.Spec = *convert(&internal.Spec, coreconversion.Convert_core_PodSpec_To_v1_PodSpec)
-	}
-}
-
-func limitRangesOf(state *cluster.State, namespace string) []*v1.LimitRange {
-	return cluster.Where(state, func(limits *v1.LimitRange) bool { return limits.Namespace == namespace })
-}
-
 func (s *Server) applyLimitRanges(pod *core.Pod) *Refusal {
-	ranges := limitRangesOf(s.state, pod.Namespace)
+	ranges := cluster.In[*v1.LimitRange](s.state, pod.Namespace)
 	var first *Refusal
 	refuse := func(limits *v1.LimitRange, format string, args ...any) {
 		if first == nil {

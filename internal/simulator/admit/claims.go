@@ -28,30 +28,21 @@ func WaitsForConsumer(class *storagev1.StorageClass) bool {
 	return class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-func (s *Server) listVolumes() map[string]*v1.PersistentVolume {
-	volumes := map[string]*v1.PersistentVolume{}
-	for _, pv := range cluster.All[*v1.PersistentVolume](s.state) {
-		volumes[pv.Name] = pv
-	}
-	return volumes
-}
-
-// Claim hands to put a new claim as admission and the volume controller would leave it, and the volume that it would have
-// at once, if there is one.
-func (s *Server) Claim(claim *v1.PersistentVolumeClaim, put func(cluster.Object)) {
+// Claim adds a claim to the state as admission and the volume controller would leave it. It binds the claim to the volume
+// that it would get at once, if there is one.
+func (s *Server) Claim(claim *v1.PersistentVolumeClaim) {
 	claim = claim.DeepCopy()
 	if class := DefaultClass(s.state); class != nil && !volume.PersistentVolumeClaimHasClass(claim) {
 		claim.Spec.StorageClassName = &class.Name
 	}
 	if found := s.volumeFor(claim); found != nil {
-		delete(s.volumes(), found.Name)
 		found = found.DeepCopy()
 		found.Spec.ClaimRef, found.Status.Phase = &v1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}, v1.VolumeBound
-		put(found)
+		s.state.Put(found)
 		claim.Spec.VolumeName, claim.Status.Phase = found.Name, v1.ClaimBound
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.AnnBindCompleted, "yes")
 	}
-	put(claim)
+	s.state.Put(claim)
 }
 
 func (s *Server) volumeFor(claim *v1.PersistentVolumeClaim) *v1.PersistentVolume {
@@ -59,7 +50,7 @@ func (s *Server) volumeFor(claim *v1.PersistentVolumeClaim) *v1.PersistentVolume
 	if claim.Spec.VolumeName != "" || WaitsForConsumer(class) {
 		return cluster.Get[*v1.PersistentVolume](s.state, "", claim.Spec.VolumeName)
 	}
-	suitable := slices.DeleteFunc(slices.Collect(maps.Values(s.volumes())), func(pv *v1.PersistentVolume) bool { return !volume.CheckAccessModes(claim, pv) })
+	suitable := slices.DeleteFunc(slices.Collect(maps.Values(s.unclaimed)), func(pv *v1.PersistentVolume) bool { return !volume.CheckAccessModes(claim, pv) })
 	slices.SortFunc(suitable, func(a, b *v1.PersistentVolume) int { return cluster.ByName(a, b) })
 	// A claim whose selector is invalid matches nothing.
 	if found, _ := volume.FindMatchingVolume(claim, suitable, nil, nil, false, true); found != nil {

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -37,11 +38,11 @@ func (s *Server) newEnforcement() *enforcement {
 			enforced = append(enforced, pool)
 		}
 	}
-	namespace := berthpolicies.DefaultNamespace
-	if installed := s.state.Berth.Deployment; installed != nil {
-		namespace = installed.Namespace
+	settings, err := s.state.PolicySettings()
+	if err != nil {
+		s.state.Notef("%v, so the default namespaces are taken to be exempt from pools", err)
 	}
-	return &enforcement{pools.NewSet(enforced...), berthpolicies.DefaultSettings(namespace).ExemptNamespaces}
+	return &enforcement{pools.NewSet(enforced...), settings.ExemptNamespaces}
 }
 
 // mutates reports whether the server runs mutating policies. Files that give no version are taken to be of one that does.
@@ -59,14 +60,16 @@ func HasOptInPolicy(state *cluster.State, namespace *v1.Namespace) bool {
 	return (namespace.Labels[berthpolicies.ScheduleLabel] == "true" && covers(berthpolicies.OptInName)) || covers(berthpolicies.OptInAllName)
 }
 
-func (s *Server) optIn(pod *v1.Pod, namespace *v1.Namespace) {
+// SchedulerOf returns the scheduler that a new pod gets once the opt-in policies have seen it.
+func (s *Server) SchedulerOf(pod *v1.Pod) string {
+	namespace := cmp.Or(cluster.Get[*v1.Namespace](s.state, "", pod.Namespace), &v1.Namespace{})
+	labelled := namespace.Labels[berthpolicies.ScheduleLabel] == "true"
 	// Where policies can't be seen, the label is taken to work.
-	presumed := namespace.Labels[berthpolicies.ScheduleLabel] == "true" && s.mutates() &&
-		!s.state.HoldsAll(&admissionv1.MutatingAdmissionPolicy{}, &admissionv1.MutatingAdmissionPolicyBinding{})
-	maintains := namespace.Labels[berthpolicies.ScheduleLabel] != "true" && rules.MaintainsNode(&pod.Spec)
-	if (presumed || HasOptInPolicy(s.state, namespace)) && rules.DaemonSetRef(pod) == nil && !rules.IsStatic(pod) && !maintains {
-		pod.Spec.SchedulerName = berthpolicies.SchedulerFor(pod.Spec.SchedulerName, pod.Labels)
+	presumed := labelled && s.mutates() && !s.state.HoldsAll(&admissionv1.MutatingAdmissionPolicy{}, &admissionv1.MutatingAdmissionPolicyBinding{})
+	if (presumed || HasOptInPolicy(s.state, namespace)) && rules.DaemonSetRef(pod) == nil && !rules.IsStatic(pod) && (labelled || !rules.MaintainsNode(&pod.Spec)) {
+		return berthpolicies.SchedulerFor(pod.Spec.SchedulerName, pod.Labels)
 	}
+	return pod.Spec.SchedulerName
 }
 
 // enforcePools gives a member its pools' tolerations, and refuses an outsider that has one or names a pool's node.

@@ -21,9 +21,9 @@ const settledAnnotation = "berth.dev/settled"
 
 var podEvaluator = evaluators.NewPodEvaluator(nil, clock.RealClock{})
 
-// SettleQuotas leaves in each quota's status only the use that the state's pods don't account for, so that a Server can
-// count the rest as pods come and go. Call it before any pod is removed. A second call changes nothing.
-func SettleQuotas(state *cluster.State) {
+// settleQuotas takes the use of the state's own pods out of each quota's status, so that a Server can count those pods as
+// they come and go. A second call changes nothing.
+func settleQuotas(state *cluster.State) {
 	unsettled := cluster.Where(state, func(quota *v1.ResourceQuota) bool { return !metav1.HasAnnotation(quota.ObjectMeta, settledAnnotation) })
 	if len(unsettled) == 0 {
 		return
@@ -55,7 +55,7 @@ func usageIn(quota *v1.ResourceQuota, pods ...*v1.Pod) v1.ResourceList {
 	var total v1.ResourceList
 	for _, pod := range pods {
 		// The evaluator fails only on what is no pod, and on a scope that is not valid, which matches nothing.
-		if matches, _ := podEvaluator.Matches(quota, pod); matches {
+		if matches, _ := podEvaluator.Matches(quota, pod); matches && RefusalOf(pod) == nil {
 			usage, _ := podEvaluator.Usage(pod)
 			total = quotamath.Add(total, usage)
 		}
@@ -70,9 +70,9 @@ func (s *Server) quotasOf(namespace string) []v1.ResourceQuota {
 	}
 	var quotas []v1.ResourceQuota
 	var pods []*v1.Pod
-	for i, stored := range cluster.Where(s.state, func(quota *v1.ResourceQuota) bool { return quota.Namespace == namespace }) {
+	for i, stored := range cluster.In[*v1.ResourceQuota](s.state, namespace) {
 		if i == 0 {
-			pods = cluster.Where(s.state, func(pod *v1.Pod) bool { return pod.Namespace == namespace && RefusalOf(pod) == nil })
+			pods = cluster.In[*v1.Pod](s.state, namespace)
 		}
 		quota := stored.DeepCopy()
 		quota.Status.Hard = quota.Spec.Hard
@@ -88,27 +88,25 @@ func (s *Server) quotasOf(namespace string) []v1.ResourceQuota {
 	return quotas
 }
 
-// Charge counts a prepared pod against its namespace's quotas, unless one of them refuses it. Call it before the pod is
-// added to the state.
-func (s *Server) Charge(pod *v1.Pod) *Refusal {
-	charged := slices.Clone(s.quotasOf(pod.Namespace))
-	for i := range charged {
-		after, err := resourcequota.CheckRequest(charged[i:i+1], creation(pod), podEvaluator, nil)
-		if err != nil {
-			return s.quotaRefusal(&charged[i], pod, err)
+// CheckQuotas returns the refusal of the first quota that has no room for one more such pod, or nil.
+func (s *Server) CheckQuotas(pod *v1.Pod) *Refusal {
+	pod = new(*pod)
+	pod.Status.Conditions = nil // A pod that is marked as refused uses nothing.
+	quotas := s.quotasOf(pod.Namespace)
+	for i := range quotas {
+		if _, err := resourcequota.CheckRequest(quotas[i:i+1], creation(pod), podEvaluator, nil); err != nil {
+			return s.quotaRefusal(&quotas[i], pod, err)
 		}
-		charged[i] = after[0]
 	}
-	s.quotas[pod.Namespace] = charged
 	return nil
 }
 
-// Release gives back what a pod takes of its quotas. Call it before the pod is removed from the state.
-func (s *Server) Release(pod *v1.Pod) {
-	quotas := s.quotasOf(pod.Namespace)
-	for i := range quotas {
-		if RefusalOf(pod) == nil {
-			quotas[i].Status.Used = quotamath.SubtractWithNonNegativeResult(quotas[i].Status.Used, usageIn(&quotas[i], pod))
+// charge adds a pod's use to the quotas that have been read, or takes it off. The pod may be nil.
+func (s *Server) charge(object cluster.Object, apply func(used, usage v1.ResourceList) v1.ResourceList) {
+	if pod, isPod := object.(*v1.Pod); isPod {
+		quotas := s.quotas[pod.Namespace]
+		for i := range quotas {
+			quotas[i].Status.Used = apply(quotas[i].Status.Used, usageIn(&quotas[i], pod))
 		}
 	}
 }

@@ -154,10 +154,10 @@ func (s *State) adoptDrafts() {
 // pod without one.
 func (s *State) AddMissingNamespaces() {
 	missing := sets.New[string]()
-	for _, byName := range s.objects {
-		for name := range byName {
-			if name.Namespace != "" && Get[*v1.Namespace](s, "", name.Namespace) == nil {
-				missing.Insert(name.Namespace)
+	for _, byNamespace := range s.objects {
+		for namespace, objects := range byNamespace {
+			if namespace != "" && len(objects) > 0 && Get[*v1.Namespace](s, "", namespace) == nil {
+				missing.Insert(namespace)
 			}
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
@@ -12,8 +13,8 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/rules"
-
 	"berth.dev/berth/internal/scheduler/schedconfig"
 )
 
@@ -96,4 +97,27 @@ func findInstallation(s *State, configMap func(namespace, name string) (*v1.Conf
 	}
 	return Installation{Deployment: deployment, ConfigSource: fmt.Sprintf(
 		"Berth's defaults, which may differ from the config of Deployment %s (%v); pass it with --config", NameOf(deployment), cause)}
+}
+
+// PolicySettings returns the settings from which the installed controller builds its admission policies.
+func (s *State) PolicySettings() (admission.Settings, error) {
+	settings := admission.DefaultSettings(admission.DefaultNamespace)
+	for _, deployment := range Where(s, func(d *appsv1.Deployment) bool { return rules.IsBerthsOwn(d.Labels) }) {
+		settings = admission.DefaultSettings(deployment.Namespace)
+		if containers := deployment.Spec.Template.Spec.Containers; IsController(deployment) && len(containers) > 0 {
+			flags := pflag.NewFlagSet(deployment.Name, pflag.ContinueOnError)
+			flags.ParseErrorsAllowlist.UnknownFlags = true
+			settings.AddFlags(flags)
+			if err := flags.Parse(containers[0].Args); err != nil {
+				return settings, fmt.Errorf("reading the arguments of Deployment %s: %w", NameOf(deployment), err)
+			}
+			break
+		}
+	}
+	return settings, nil
+}
+
+// IsController reports whether the Deployment runs berth-controller.
+func IsController(deployment *appsv1.Deployment) bool {
+	return rules.IsBerthsOwn(deployment.Labels) && deployment.Labels["app.kubernetes.io/component"] == "controller"
 }

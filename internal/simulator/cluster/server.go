@@ -78,7 +78,7 @@ func FromServer(ctx context.Context, config *rest.Config, namespace string, only
 	}
 	for i, kind := range Kinds {
 		for _, object := range lists[i] {
-			object.SetManagedFields(nil)
+			kube.TrimManagedFields(object)
 			object.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind())
 			if kube.ClampQuantities(object) {
 				state.Notef("%s", kube.ClampedNote)
@@ -109,6 +109,8 @@ func (s server) read(ctx context.Context, kind *Kind) ([]Object, *Gap, error) {
 	}
 	objects, err := s.list(ctx, kind, metav1.NamespaceAll)
 	switch {
+	case err == nil && len(objects) == 0 && kind.Name == "NodeMetrics":
+		return nil, gap("metrics.k8s.io has no samples yet"), nil
 	case err == nil:
 		return objects, nil, nil
 	case kind.Loss == "":

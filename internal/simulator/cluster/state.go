@@ -43,9 +43,14 @@ type State struct {
 	// PodsMade is how many pods have been made up from workloads' templates, and BytesMade about how much memory they take.
 	PodsMade, BytesMade int
 
-	objects map[reflect.Type]map[types.NamespacedName]Object
+	// objects holds them by type, namespace and name.
+	objects map[reflect.Type]map[string]map[string]Object
 	// controlled is nil until it is first needed.
 	controlled map[types.UID]sets.Set[Object]
+	watchers   []func(before, after Object)
+	// undos holds what reverses each change that was made since the first of the open trials began.
+	undos  []func()
+	trials int
 }
 
 // Gap is a resource that could not be read in full.
@@ -57,20 +62,22 @@ type Gap struct {
 
 // New returns a state that holds the objects.
 func New(objects ...Object) *State {
-	s := &State{Now: time.Now(), objects: map[reflect.Type]map[types.NamespacedName]Object{}}
+	s := &State{Now: time.Now(), objects: map[reflect.Type]map[string]map[string]Object{}}
 	for _, object := range objects {
 		s.Put(object)
 	}
 	return s
 }
 
-// Clone returns a state whose objects can be replaced without touching this one.
+// Clone returns a state whose objects can be replaced without touching this one. It has no watchers and no open trial.
 func (s *State) Clone() *State {
 	clone := *s
-	clone.Notes, clone.controlled = slices.Clone(s.Notes), nil
-	clone.objects = make(map[reflect.Type]map[types.NamespacedName]Object, len(s.objects))
-	for goType, byName := range s.objects {
-		clone.objects[goType] = maps.Clone(byName)
+	clone.Notes, clone.controlled, clone.watchers, clone.undos, clone.trials = slices.Clone(s.Notes), nil, nil, nil, 0
+	clone.objects = map[reflect.Type]map[string]map[string]Object{}
+	for goType := range s.objects {
+		for object := range s.ofType(goType) {
+			clone.Put(object)
+		}
 	}
 	return &clone
 }
@@ -80,37 +87,67 @@ func NameOf(object Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
+// Watch has changed called after each change from now on. Either of its arguments may be nil.
+func (s *State) Watch(changed func(before, after Object)) { s.watchers = append(s.watchers, changed) }
+
 // Put adds an object, and returns the one that it replaces or nil.
 func (s *State) Put(object Object) Object {
-	goType := reflect.TypeOf(object)
-	if s.objects[goType] == nil {
-		s.objects[goType] = map[types.NamespacedName]Object{}
-	}
-	replaced := s.objects[goType][NameOf(object)]
-	s.objects[goType][NameOf(object)] = object
-	s.reindex(replaced, object)
+	replaced := s.Find(object)
+	s.change(replaced, object)
+	s.OnUndo(func() { s.change(object, replaced) })
 	return replaced
 }
 
-// Remove drops the object of that kind and name, and returns it or nil.
-func (s *State) Remove(object Object) Object {
-	removed := s.Find(object)
-	delete(s.objects[reflect.TypeOf(object)], NameOf(object))
-	s.reindex(removed, nil)
-	return removed
+// Remove drops the object of that kind and name, if there is one.
+func (s *State) Remove(object Object) {
+	if removed := s.Find(object); removed != nil {
+		s.change(removed, nil)
+		s.OnUndo(func() { s.change(nil, removed) })
+	}
 }
 
-// Controlled returns the objects that an object controls, in no order.
-func (s *State) Controlled(controller Object) iter.Seq[Object] {
+func (s *State) change(before, after Object) {
+	if after == nil {
+		delete(s.objects[reflect.TypeOf(before)][before.GetNamespace()], before.GetName())
+	} else {
+		mapUnder(mapUnder(s.objects, reflect.TypeOf(after)), after.GetNamespace())[after.GetName()] = after
+	}
+	s.reindex(before, after)
+	for _, changed := range s.watchers {
+		changed(before, after)
+	}
+}
+
+func mapUnder[K comparable, V any](outer map[K]map[string]V, key K) map[string]V {
+	if outer[key] == nil {
+		outer[key] = map[string]V{}
+	}
+	return outer[key]
+}
+
+func (s *State) ofType(goType reflect.Type) iter.Seq[Object] {
+	return func(yield func(Object) bool) {
+		for _, byName := range s.objects[goType] {
+			for _, object := range byName {
+				if !yield(object) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Controlled returns the objects whose controller has the UID, in no order.
+func (s *State) Controlled(controller types.UID) iter.Seq[Object] {
 	if s.controlled == nil {
 		s.controlled = map[types.UID]sets.Set[Object]{}
-		for _, ofKind := range s.objects {
-			for _, object := range ofKind {
+		for goType := range s.objects {
+			for object := range s.ofType(goType) {
 				s.reindex(nil, object)
 			}
 		}
 	}
-	return maps.Keys(s.controlled[controller.GetUID()])
+	return maps.Keys(s.controlled[controller])
 }
 
 func (s *State) reindex(before, after Object) {
@@ -131,17 +168,17 @@ func (s *State) reindex(before, after Object) {
 
 // Find returns the state's object of the same kind and name, or nil.
 func (s *State) Find(like Object) Object {
-	return s.objects[reflect.TypeOf(like)][NameOf(like)]
+	return s.objects[reflect.TypeOf(like)][like.GetNamespace()][like.GetName()]
 }
 
 // Lookup is Get for a kind that is known only at run time.
 func (s *State) Lookup(kind *Kind, namespace, name string) Object {
-	return s.objects[reflect.TypeOf(kind.Example)][types.NamespacedName{Namespace: namespace, Name: name}]
+	return s.objects[reflect.TypeOf(kind.Example)][namespace][name]
 }
 
 // Get returns one object, or nil.
 func Get[T Object](s *State, namespace, name string) T {
-	object, _ := s.objects[reflect.TypeFor[T]()][types.NamespacedName{Namespace: namespace, Name: name}].(T)
+	object, _ := s.objects[reflect.TypeFor[T]()][namespace][name].(T)
 	return object
 }
 
@@ -152,8 +189,17 @@ func All[T Object](s *State) []T {
 
 // Where is All for the objects that keep accepts.
 func Where[T Object](s *State, keep func(T) bool) []T {
+	return sorted(s.ofType(reflect.TypeFor[T]()), keep)
+}
+
+// In is All for one namespace.
+func In[T Object](s *State, namespace string) []T {
+	return sorted(maps.Values(s.objects[reflect.TypeFor[T]()][namespace]), func(T) bool { return true })
+}
+
+func sorted[T Object](objects iter.Seq[Object], keep func(T) bool) []T {
 	var found []T
-	for _, object := range s.objects[reflect.TypeFor[T]()] {
+	for object := range objects {
 		if keep(object.(T)) {
 			found = append(found, object.(T))
 		}
@@ -164,7 +210,7 @@ func Where[T Object](s *State, keep func(T) bool) []T {
 
 // OfKind is All for a kind that is known only at run time.
 func (s *State) OfKind(kind *Kind) []Object {
-	return slices.SortedFunc(maps.Values(s.objects[reflect.TypeOf(kind.Example)]), ByName)
+	return slices.SortedFunc(s.ofType(reflect.TypeOf(kind.Example)), ByName)
 }
 
 // ByName orders objects by namespace and name.

@@ -23,7 +23,7 @@ func (r *run) daemonSet(set *appsv1.DaemonSet, own []*v1.Pod) {
 	}
 	nodes, manual := sets.List(chosen), set.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType
 	if r.changed && !manual {
-		nodes = append(nodes, slices.DeleteFunc(workload.DaemonNodes(r.scheduler.State, set), chosen.Has)...)
+		nodes = append(nodes, slices.DeleteFunc(workload.DaemonNodes(r.State, set), chosen.Has)...)
 	}
 	for _, node := range nodes {
 		if r.Truncated {
@@ -44,7 +44,7 @@ func (r *run) daemonOn(node string, pods []*v1.Pod, manual, surges bool) {
 			return
 		case manual:
 			r.evict(pod)
-		case r.isRunning(pod) && (surges || r.Stuck != nil):
+		case r.IsReady(pod) && (surges || r.Stuck != nil):
 			// A surge starts the new pod first, and a stuck pod uses up maxUnavailable.
 			staying = append(staying, pod)
 		default:
@@ -57,7 +57,7 @@ func (r *run) daemonOn(node string, pods []*v1.Pod, manual, surges bool) {
 		return
 	}
 	if next == nil {
-		next = r.create(r.maker.On(node))
+		next = r.Create(r.maker.On(node))
 	}
 	if !r.place(next) {
 		r.OldLeft += len(staying)

@@ -7,7 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
 
-	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -61,7 +60,7 @@ func (u *rollingUpdate) sort(pod *v1.Pod) {
 	switch old := u.isOld(pod); {
 	case old && workload.Waiting(pod):
 		u.placeOld(pod)
-	case old && u.isRunning(pod):
+	case old && u.IsReady(pod):
 		u.up = append(u.up, pod)
 	case old:
 		u.down = append(u.down, pod)
@@ -76,16 +75,14 @@ func (u *rollingUpdate) sort(pod *v1.Pod) {
 
 // placeOld has an old pod compete for whatever room the fix has made, as it would until it is removed.
 func (u *rollingUpdate) placeOld(pod *v1.Pod) {
-	node, undo := "", simulator.Nothing
-	if !u.oldStuck && u.scheduler.Unserved(pod) == "" {
-		node, undo = u.scheduler.Place(pod)
-	}
-	if node == "" {
-		u.down, u.oldStuck = append(u.down, pod), true
+	if u.oldStuck = u.oldStuck || u.Unserved(pod) != "" || u.Place(pod).Node == ""; u.oldStuck {
+		u.down = append(u.down, pod)
 		return
 	}
-	u.undos, u.Lost = append(u.undos, undo), u.Lost-1 // It was not running before.
-	u.up = append(u.up, cluster.Get[*v1.Pod](u.scheduler.State, pod.Namespace, pod.Name))
+	if u.Start(pod) {
+		u.Lost, u.serving = u.Lost-1, u.serving+1 // It was not running before.
+	}
+	u.up = append(u.up, cluster.Get[*v1.Pod](u.State, pod.Namespace, pod.Name))
 }
 
 // fill starts new pods until that many run, or one is stuck.
@@ -97,7 +94,7 @@ func (u *rollingUpdate) fill(wanted int) {
 			u.waiting = u.waiting[1:]
 		}
 		if len(u.waiting) == 0 {
-			u.waiting = append(u.waiting, u.create(u.maker.Next()))
+			u.waiting = append(u.waiting, u.Create(u.maker.Next()))
 		}
 		if !u.place(u.waiting[0]) {
 			return
@@ -129,21 +126,20 @@ func (u *rollingUpdate) leastHelpful() int {
 	if last == 0 || u.probes >= maxProbes {
 		return last
 	}
-	probe, _ := admit.New(u.scheduler.State).Prepare(u.maker.Next())
-	fits := func() bool {
+	probe, _ := u.Prepare(u.maker.Next())
+	fitsWithout := func(pods ...*v1.Pod) bool {
+		defer u.Try().Undo()
+		for _, pod := range pods {
+			u.Remove(pod)
+		}
 		u.probes++
-		node, undo := u.scheduler.Place(probe)
-		undo()
-		return node != ""
+		return u.Place(probe).Node != ""
 	}
-	if fits() {
+	if fitsWithout() {
 		return last
 	}
 	for at := last; at >= 0 && u.probes < maxProbes; at-- {
-		restore := u.scheduler.Remove(u.up[at])
-		helps := fits()
-		restore()
-		if !helps {
+		if !fitsWithout(u.up[at]) {
 			return at
 		}
 	}

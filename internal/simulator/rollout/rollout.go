@@ -3,6 +3,7 @@
 package rollout
 
 import (
+	"cmp"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/admit"
@@ -43,6 +43,8 @@ type Result struct {
 	Placed, Tried int
 	// Lost is how many running pods were taken down on the way.
 	Lost int
+	// WentDown is set if at some point that left none running.
+	WentDown bool
 	// OldLeft is how many pods of earlier templates are still running.
 	OldLeft int
 	// Truncated is set if the workload is so large that only its first pods were followed.
@@ -79,18 +81,18 @@ const (
 // run is a rollout in progress.
 type run struct {
 	*Result
-	scheduler *simulator.Scheduler
-	creator   *workload.Creator
+	*simulator.Scheduler
 	maker     *workload.Maker
 	revisions workload.Revisions
 	// chosen holds the UIDs of the plan's pods.
 	chosen sets.Set[types.UID]
 	limit  int
-	undos  []simulator.Undo
+	// serving counts the workload's pods that are Ready.
+	serving int
 }
 
 func newRun(s *simulator.Scheduler, plan Plan) *run {
-	r := &run{Result: &Result{Plan: plan, Subject: plan.Owner}, scheduler: s, chosen: sets.New[types.UID]()}
+	r := &run{Result: &Result{Plan: plan, Subject: plan.Owner}, Scheduler: s, chosen: sets.New[types.UID]()}
 	if _, isCronJob := plan.Owner.(*batchv1.CronJob); isCronJob && len(plan.Pods) > 0 {
 		r.Subject = workload.Controller(s.State, plan.Pods[0])
 	}
@@ -98,7 +100,7 @@ func newRun(s *simulator.Scheduler, plan Plan) *run {
 		r.chosen.Insert(pod.UID)
 	}
 	r.limit = min(max(nodeVisits/max(s.NodeCount(), 1), fewestFollowed), mostFollowed)
-	r.creator, r.revisions, r.Edited = workload.NewCreator(s.State, r.put), workload.RevisionsOf(s.State, r.Subject), plan.Edit(r.Subject)
+	r.revisions, r.Edited = workload.RevisionsOf(s.State, r.Subject), plan.Edit(r.Subject)
 	r.changed = !equality.Semantic.DeepEqual(workload.Template(r.Subject), workload.Template(r.Edited))
 	return r
 }
@@ -121,21 +123,21 @@ func (p Plan) Edit(object cluster.Object) cluster.Object {
 
 // startMaker puts the edited workload in place, and makes ready to create its pods. own is those that it has.
 func (r *run) startMaker(own []*v1.Pod) {
-	prototype := workload.Prototype(r.scheduler.State, r.Subject, slices.Concat(r.Plan.Pods, own))
+	prototype := workload.Prototype(r.State, r.Subject, slices.Concat(r.Plan.Pods, own))
 	for _, edit := range r.Plan.Edits {
 		edit(prototype)
 	}
-	r.put(r.Edited)
-	r.maker = workload.NewMaker(r.scheduler.State, r.Edited, prototype)
-	r.put(r.maker.Controller)
+	r.Put(r.Edited)
+	r.maker = workload.NewMaker(r.State, r.Edited, prototype)
+	r.Put(r.maker.Controller)
 }
 
 // Run carries out a plan on the scheduler's state, and leaves it as the rollout ends.
-func Run(s *simulator.Scheduler, plan Plan) (*Result, simulator.Undo) {
+func Run(s *simulator.Scheduler, plan Plan) *Result {
 	r := newRun(s, plan)
 	if _, bare := r.Subject.(*v1.Pod); bare {
 		r.barePods()
-		return r.Result, r.undo
+		return r.Result
 	}
 	own := workload.PodsOf(s.State, r.Subject)
 	r.startMaker(own)
@@ -153,33 +155,37 @@ func Run(s *simulator.Scheduler, plan Plan) (*Result, simulator.Undo) {
 	if r.Truncated {
 		r.Tried, r.Stuck = r.Placed, nil
 	}
-	return r.Result, r.undo
+	return r.Result
 }
 
 // Sample returns the first of a plan's pods as it would be made again, under the same name and with no node. It is quick,
 // and leaves the workload's other pods where they are.
-func Sample(s *simulator.Scheduler, plan Plan) (*v1.Pod, simulator.Undo) {
+func Sample(s *simulator.Scheduler, plan Plan) *v1.Pod {
 	r, old := newRun(s, plan), plan.Pods[0]
 	if len(plan.Edits)+len(plan.OwnerEdits) == 0 && workload.Waiting(old) && admit.RefusalOf(old) == nil && r.revisions.IsCurrent(old) {
-		return old, simulator.Nothing // It stays, with what its status shows of its scheduler.
+		return old // It stays, with what its status shows of its scheduler.
 	}
 	var pod *v1.Pod
 	if _, bare := r.Subject.(*v1.Pod); bare {
-		pod = r.again(old)
+		pod = workload.Edited(workload.Unbound(old), plan.Edits...)
 	} else {
 		r.startMaker(nil)
-		pod = r.successor(old)
+		pod = r.maker.Successor(old)
 		pod.Name, pod.UID, pod.Status.ResourceClaimStatuses = old.Name, old.UID, old.Status.ResourceClaimStatuses
 		r.replaceClaims(old)
 	}
-	r.creator.Release(old)
-	pod, _ = r.creator.Create(pod)
-	return pod, r.undo
+	r.Remove(old)
+	return r.Create(pod)
 }
 
 // prepare takes out the pods that are on their way out or were never there, and returns the rest.
 func (r *run) prepare(own []*v1.Pod) []*v1.Pod {
 	var kept []*v1.Pod
+	for _, pod := range own {
+		if r.IsReady(pod) {
+			r.serving++
+		}
+	}
 	for _, pod := range own {
 		switch {
 		case pod.DeletionTimestamp != nil, admit.RefusalOf(pod) != nil, workload.IsMadeUp(pod) && (r.changed || r.mustMove(pod)):
@@ -198,36 +204,12 @@ func (r *run) isOld(pod *v1.Pod) bool { return r.changed || !r.revisions.IsCurre
 // mustMove reports whether the plan is for a pod that has a node, and is to leave it.
 func (r *run) mustMove(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && r.chosen.Has(pod.UID) }
 
-// isRunning takes a pod that shows no Ready condition, as in a file written by hand, to be Ready.
-func (r *run) isRunning(pod *v1.Pod) bool {
-	if _, ready := podutil.GetPodCondition(&pod.Status, v1.PodReady); ready != nil {
-		return ready.Status == v1.ConditionTrue
-	}
-	_, lacking := r.scheduler.WhyNoStart(pod)
-	return r.scheduler.Node(pod.Spec.NodeName) != nil && lacking == nil
-}
-
-func (r *run) put(object cluster.Object) { r.undos = append(r.undos, r.scheduler.Put(object)) }
-
-func (r *run) undo() {
-	for _, undo := range slices.Backward(r.undos) {
-		undo()
-	}
-}
-
 func (r *run) remove(pod *v1.Pod) {
-	if pod.DeletionTimestamp == nil && r.isRunning(pod) {
-		r.Lost++
+	if r.IsReady(pod) {
+		r.Lost, r.serving = r.Lost+1, r.serving-1
+		r.WentDown = r.WentDown || r.serving == 0
 	}
-	r.creator.Release(pod)
-	r.undos = append(r.undos, r.scheduler.Remove(pod))
-	r.removeClaims(pod)
-}
-
-func (r *run) removeClaims(pod *v1.Pod) {
-	for _, claim := range workload.OwnClaims(r.scheduler.State, pod) {
-		r.undos = append(r.undos, r.scheduler.Remove(claim))
-	}
+	r.Delete(pod)
 }
 
 // evict is remove for a pod that takes a command.
@@ -238,68 +220,29 @@ func (r *run) evict(pod *v1.Pod) {
 	r.remove(pod)
 }
 
-// create has the API server create a pod. It may come back refused.
-func (r *run) create(pod *v1.Pod) *v1.Pod {
-	pod, _ = r.creator.Create(pod)
-	return pod
-}
-
 // place schedules a pod that is in the state, and reports whether it would start.
 func (r *run) place(pod *v1.Pod) bool {
 	if r.Placed >= r.limit {
 		r.Truncated = true
 		return false
 	}
-	if r.First == nil {
-		r.First = pod
+	r.First = cmp.Or(r.First, pod)
+	trial, schedule := r.Try(), r.Place
+	defer trial.Undo()
+	if r.Plan.Preempt {
+		schedule = r.PlaceOrPreempt
 	}
-	outcome, undo := r.schedule(pod)
-	if outcome.Node != "" {
-		if _, lacking := r.scheduler.WhyNoStart(cluster.Get[*v1.Pod](r.scheduler.State, pod.Namespace, pod.Name)); lacking != nil {
-			undo()
-			outcome.Node = ""
-		}
-	}
-	if outcome.Node == "" {
-		if r.Stuck == nil {
-			r.Stuck = pod
-		}
+	outcome := schedule(pod)
+	if outcome.Node == "" || !r.Start(pod) {
+		r.Stuck = cmp.Or(r.Stuck, pod)
 		return false
 	}
-	r.undos, r.Victims = append(r.undos, undo), append(r.Victims, outcome.Victims...)
-	r.Placed++
-	if !slices.Contains(r.Nodes, outcome.Node) {
-		r.Nodes = append(r.Nodes, outcome.Node)
+	trial.Keep()
+	r.Placed, r.serving, r.Victims = r.Placed+1, r.serving+1, append(r.Victims, outcome.Victims...)
+	if !slices.Contains(r.Result.Nodes, outcome.Node) {
+		r.Result.Nodes = append(r.Result.Nodes, outcome.Node)
 	}
 	return true
-}
-
-func (r *run) schedule(pod *v1.Pod) (simulator.Outcome, simulator.Undo) {
-	if r.Plan.Preempt {
-		return r.scheduler.PlaceOrPreempt(pod)
-	}
-	return r.scheduler.PlaceOrReclaim(pod)
-}
-
-// successor returns the pod that the controller would make in place of one.
-func (r *run) successor(pod *v1.Pod) *v1.Pod {
-	switch w := r.Edited.(type) {
-	case *appsv1.StatefulSet:
-		if ordinal, numbered := ordinalOf(w, pod); numbered {
-			return r.maker.Ordinal(ordinal)
-		}
-	case *appsv1.DaemonSet:
-		return r.maker.On(workload.DaemonNode(pod))
-	}
-	return r.maker.Next()
-}
-
-// again returns a pod that has no known controller as it would be created again, with the edits.
-func (r *run) again(pod *v1.Pod) *v1.Pod {
-	pod = workload.Replacement(pod)
-	admit.UnmergeLabelKeys(pod)
-	pod.Spec.EphemeralContainers = nil
-	return workload.Edited(pod, r.Plan.Edits...)
 }
 
 func (r *run) barePods() {
@@ -309,15 +252,17 @@ func (r *run) barePods() {
 		if len(r.Plan.Edits) > 0 || !workload.Waiting(old) || admit.RefusalOf(old) != nil {
 			// The dry run of a new pod comes while the old one still counts against its quotas.
 			if r.Updatable(old) || metav1.GetControllerOfNoCopy(old) != nil {
-				r.creator.Release(old)
+				r.Remove(old)
 			}
-			pod = r.again(old)
+			pod = workload.Edited(workload.Unbound(old), r.Plan.Edits...)
 			if old.Spec.NodeName != "" {
-				// What was reported of the old pod, and what was claimed for it, goes with it.
-				r.removeClaims(old)
+				// The old pod's events and claims go with it.
+				for _, claim := range workload.OwnClaims(r.State, old) {
+					r.Remove(claim)
+				}
 				pod.UID, pod.Status.ResourceClaimStatuses = pod.UID+"-again", nil
 			}
-			pod = r.create(pod)
+			pod = r.Create(pod)
 		}
 		r.place(pod)
 	}
@@ -351,7 +296,7 @@ func (r *run) replicas(own []*v1.Pod) {
 	r.Tried = max(workload.Replicas(r.Edited)-running, 0)
 	for i := range r.Tried {
 		if i >= len(waiting) {
-			waiting = append(waiting, r.create(r.maker.Next()))
+			waiting = append(waiting, r.Create(r.maker.Next()))
 		}
 		if !r.place(waiting[i]) {
 			return

@@ -2,8 +2,6 @@ package rollout
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -13,11 +11,6 @@ import (
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 )
-
-func ordinalOf(set *appsv1.StatefulSet, pod *v1.Pod) (int, bool) {
-	ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, set.Name+"-"))
-	return ordinal, err == nil
-}
 
 // statefulSet follows the StatefulSet controller. It waits for every pod to be Ready before it updates any, so a pod that
 // is stuck with an old template has to be evicted.
@@ -29,7 +22,7 @@ func (r *run) statefulSet(set *appsv1.StatefulSet, own []*v1.Pod) {
 	pods := map[int]*v1.Pod{}
 	var outdated []int
 	for _, pod := range own {
-		ordinal, numbered := ordinalOf(set, pod)
+		ordinal, numbered := workload.OrdinalOf(set, pod)
 		old := r.isOld(pod) && ordinal >= partition
 		switch {
 		case !numbered:
@@ -64,7 +57,7 @@ func (r *run) statefulSet(set *appsv1.StatefulSet, own []*v1.Pod) {
 		case r.changed && ordinal < partition:
 			blocked = true
 		default:
-			blocked = !r.place(r.create(r.maker.Ordinal(ordinal))) || blocked
+			blocked = !r.place(r.Create(r.maker.Ordinal(ordinal))) || blocked
 		}
 	}
 	slices.Sort(outdated)
@@ -74,7 +67,7 @@ func (r *run) statefulSet(set *appsv1.StatefulSet, own []*v1.Pod) {
 		}
 		r.remove(pods[ordinal])
 		r.OldLeft--
-		blocked = !r.place(r.create(r.maker.Ordinal(ordinal)))
+		blocked = !r.place(r.Create(r.maker.Ordinal(ordinal)))
 	}
 }
 
@@ -92,11 +85,12 @@ func (r *run) replaceClaims(pod *v1.Pod) bool {
 	}
 	replaced := false
 	for _, template := range r.Edited.(*appsv1.StatefulSet).Spec.VolumeClaimTemplates {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](r.scheduler.State, pod.Namespace, workload.StatefulClaimName(&template, pod))
+		claim := cluster.Get[*v1.PersistentVolumeClaim](r.State, pod.Namespace, workload.StatefulClaimName(&template, pod))
 		if claim == nil || claim.Spec.VolumeName != "" {
 			continue
 		}
-		replaced, r.undos = true, append(r.undos, r.scheduler.Remove(claim))
+		replaced = true
+		r.Remove(claim)
 		if !workload.IsMadeUp(claim) {
 			r.Deleted = append(r.Deleted, claim)
 		}

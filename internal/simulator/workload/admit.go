@@ -11,7 +11,7 @@ import (
 // Admit does to the state's drafts what admission and the volume controller would have done by the time a
 // scheduler saw them. A pod that the API server would refuse stays in the state, marked. Call it once.
 func Admit(state *cluster.State) {
-	admit.SettleQuotas(state)
+	c := NewCreator(state)
 	state.AddMissingNamespaces()
 	for _, draft := range cluster.Where(state, isDraft[*v1.PersistentVolume]) {
 		if draft.Status.Phase == v1.VolumePending {
@@ -20,9 +20,8 @@ func Admit(state *cluster.State) {
 			state.Put(available)
 		}
 	}
-	c := NewCreator(state, func(object cluster.Object) { state.Put(object) })
 	for _, draft := range cluster.Where(state, isDraft[*v1.PersistentVolumeClaim]) {
-		c.server.Claim(draft, c.put)
+		c.Claim(draft)
 	}
 
 	var wanted []*v1.Pod
@@ -33,7 +32,7 @@ func Admit(state *cluster.State) {
 			continue
 		}
 		// It is there, so whatever would refuse it now came later.
-		pod, _ := c.server.Prepare(draft)
+		pod, _ := c.Prepare(draft)
 		pod.Spec.SchedulerName = draft.Spec.SchedulerName
 		c.addClaims(pod)
 		state.Put(pod)
@@ -49,64 +48,70 @@ func isDraft[T cluster.Object](object T) bool { return cluster.IsDraft(object) }
 // RefusalOf returns why the API server would not create a pod of the state's, or nil.
 func RefusalOf(pod *v1.Pod) *admit.Refusal { return admit.RefusalOf(pod) }
 
-// SettleQuotas must be called before any pod is removed from a state that is yet to go through Admit.
-func SettleQuotas(state *cluster.State) { admit.SettleQuotas(state) }
-
-// Creator adds new pods to a state, with their claims.
+// Creator adds new pods to a state, with their claims, as controllers and the API server would.
 type Creator struct {
-	state  *cluster.State
-	put    func(cluster.Object)
-	server *admit.Server
-	// prepared holds what admission made of the first of a Maker's pods, by the containers that they share.
-	prepared map[*v1.Container]preparedPod
+	*admit.Server
+	state *cluster.State
+	last  preparedPod
 }
 
+// preparedPod is what admission made of a pod. The other pods of its Maker share its containers.
 type preparedPod struct {
-	spec    *v1.PodSpec
-	refusal *admit.Refusal
+	container *v1.Container
+	spec      *v1.PodSpec
+	refusal   *admit.Refusal
 }
 
-// NewCreator returns a Creator that changes the state through put.
-func NewCreator(state *cluster.State, put func(cluster.Object)) *Creator {
-	return &Creator{state, put, admit.New(state), map[*v1.Container]preparedPod{}}
+// NewCreator returns a Creator. Make it before any pod is removed from the state.
+func NewCreator(state *cluster.State) *Creator {
+	return &Creator{Server: admit.New(state), state: state}
 }
 
-// Create admits a pod that is not in the state, and adds it. If it is refused, it is added with that mark.
-func (c *Creator) Create(draft *v1.Pod) (*v1.Pod, *admit.Refusal) {
-	pod, refusal := c.prepare(draft)
-	if refusal == nil {
-		refusal = c.server.Charge(pod)
+// Create admits a pod and adds it to the state. If it is refused, it is added with that mark.
+func (c *Creator) Create(draft *v1.Pod) *v1.Pod { return c.Add(marked(c.prepare(draft))) }
+
+// Add is Create for a pod from NextPod, which only the quotas have yet to admit.
+func (c *Creator) Add(pod *v1.Pod) *v1.Pod {
+	if pod = new(*pod); RefusalOf(pod) == nil {
+		pod = marked(pod, c.CheckQuotas(pod))
 	}
+	c.addClaims(pod)
+	c.state.Put(pod)
+	return pod
+}
+
+// Delete removes a pod, and the claims that were made for it alone.
+func (c *Creator) Delete(pod *v1.Pod) {
+	c.state.Remove(pod)
+	for _, claim := range OwnClaims(c.state, pod) {
+		c.state.Remove(claim)
+	}
+}
+
+func marked(pod *v1.Pod, refusal *admit.Refusal) *v1.Pod {
 	if refusal != nil {
 		admit.MarkRefused(pod, refusal)
 	}
-	c.addClaims(pod)
-	c.put(pod)
-	return pod, refusal
+	return pod
 }
-
-// Release gives back a pod's share of its quotas. Call it before the pod is removed.
-func (c *Creator) Release(pod *v1.Pod) { c.server.Release(pod) }
 
 // prepare admits one pod of a template, and has the rest share its spec: there can be 150,000 of them.
 func (c *Creator) prepare(draft *v1.Pod) (*v1.Pod, *admit.Refusal) {
 	if len(draft.Spec.Containers) == 0 || admit.UsesLabelKeys(&draft.Spec) {
-		return c.server.Prepare(draft)
+		return c.Prepare(draft)
 	}
-	first, known := c.prepared[&draft.Spec.Containers[0]]
-	if !known {
-		pod, refusal := c.server.Prepare(draft)
-		first = preparedPod{&pod.Spec, refusal}
-		c.prepared[&draft.Spec.Containers[0]] = first
+	if c.last.container != &draft.Spec.Containers[0] {
+		pod, refusal := c.Prepare(draft)
+		c.last = preparedPod{&draft.Spec.Containers[0], &pod.Spec, refusal}
 	}
 	pod := *draft
-	pod.Spec = *first.spec
+	pod.Spec = *c.last.spec
 	pod.Spec.Volumes, pod.Spec.Affinity = draft.Spec.Volumes, draft.Spec.Affinity
-	return &pod, first.refusal
+	return &pod, c.last.refusal
 }
 
 func (c *Creator) note() {
-	for _, class := range sets.List(c.server.Provisioned) {
+	for _, class := range sets.List(c.Provisioned) {
 		c.state.Notef("StorageClass %s makes a volume before its pod has a node, and is taken to make one that every node can reach", class)
 	}
 }

@@ -58,9 +58,9 @@ func (c *Creator) addIfMissing(object cluster.Object) {
 	objectfile.Default(object)
 	MarkMadeUp(object)
 	if claim, isClaim := object.(*v1.PersistentVolumeClaim); isClaim {
-		c.server.Claim(claim, c.put)
+		c.Claim(claim)
 	} else {
-		c.put(object)
+		c.state.Put(object)
 	}
 }
 

@@ -81,10 +81,10 @@ func Replicas(workload cluster.Object) int {
 		if ptr.Deref(spec.Suspend, false) {
 			return 0
 		}
-		if spec.Completions == nil {
+		if spec.Completions == nil && succeeded == 0 {
 			return count(spec.Parallelism)
 		}
-		return min(count(spec.Parallelism), max(int(*spec.Completions-succeeded), 0))
+		return min(count(spec.Parallelism), max(int(ptr.Deref(spec.Completions, 0)-succeeded), 0))
 	}
 	switch w := workload.(type) {
 	case *appsv1.Deployment:

@@ -122,6 +122,25 @@ func (m *Maker) On(node string) *v1.Pod {
 	return pod
 }
 
+// Successor returns the pod that the controller would make in place of one.
+func (m *Maker) Successor(pod *v1.Pod) *v1.Pod {
+	switch controller := m.Controller.(type) {
+	case *appsv1.StatefulSet:
+		if ordinal, numbered := OrdinalOf(controller, pod); numbered {
+			return m.Ordinal(ordinal)
+		}
+	case *appsv1.DaemonSet:
+		return m.On(DaemonNode(pod))
+	}
+	return m.Next()
+}
+
+// OrdinalOf returns the number of a StatefulSet's pod, and whether it has one.
+func OrdinalOf(set *appsv1.StatefulSet, pod *v1.Pod) (int, bool) {
+	ordinal, err := strconv.Atoi(strings.TrimPrefix(pod.Name, set.Name+"-"))
+	return ordinal, err == nil
+}
+
 // podBytes estimates the memory that each pod takes on its way through the scheduler, beside what the pods share.
 func (m *Maker) podBytes() int {
 	const object, perEncodedByte = 6 << 10, 16
@@ -183,7 +202,7 @@ func revision(set *appsv1.ReplicaSet) int64 {
 
 func replicaSetsOf(state *cluster.State, deployment *appsv1.Deployment) []*appsv1.ReplicaSet {
 	var sets []*appsv1.ReplicaSet
-	for child := range state.Controlled(deployment) {
+	for child := range state.Controlled(deployment.UID) {
 		if set, isSet := child.(*appsv1.ReplicaSet); isSet {
 			sets = append(sets, set)
 		}
@@ -239,24 +258,4 @@ func (r Revisions) IsCurrent(pod *v1.Pod) bool {
 		return agree(w.Annotations[appsv1.DeprecatedTemplateGeneration], pod.Labels["pod-template-generation"])
 	}
 	return true
-}
-
-// Prototype returns what a workload's next pod is made from. That is one of its present pods if it has any, since a pod
-// shows what webhooks add to the template. The earliest of the pods that will do is used.
-func Prototype(state *cluster.State, workload cluster.Object, pods []*v1.Pod) *v1.PodTemplateSpec {
-	template := Template(workload)
-	at := slices.IndexFunc(pods, RevisionsOf(state, workload).IsCurrent)
-	if at < 0 {
-		return template.DeepCopy()
-	}
-	pod := Replacement(pods[at])
-	admit.UnmergeLabelKeys(pod)
-	pod.Spec.EphemeralContainers = nil
-	if template != nil {
-		pod.Spec.NodeName = template.Spec.NodeName
-		if pods[at].Spec.NodeName != "" || IsMadeUp(pods[at]) {
-			revert(pod, template)
-		}
-	}
-	return &v1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec}
 }

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	jobutil "k8s.io/kubernetes/pkg/controller/job/util"
 
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -24,7 +25,7 @@ const ReasonFailedCreate = "FailedCreate"
 // A workload with no pods gets them all. One that is only short of some gets those that the API server refuses: the
 // others are on their way, or were left out of the files.
 func AddMissing(state *cluster.State, named []cluster.Object) {
-	m := &missing{state: state, pods: map[types.UID][]*v1.Pod{}, creator: NewCreator(state, func(object cluster.Object) { state.Put(object) })}
+	m := &missing{state: state, pods: map[types.UID][]*v1.Pod{}, creator: NewCreator(state)}
 	for _, pod := range cluster.Where(state, func(pod *v1.Pod) bool { return len(pod.OwnerReferences) > 0 && !podutil.IsPodTerminal(pod) }) {
 		if controller, owner := Controller(state, pod), Owner(state, pod); controller != nil {
 			for _, uid := range slices.Compact([]types.UID{controller.GetUID(), owner.GetUID()}) {
@@ -86,17 +87,15 @@ func (m *missing) complete(workload cluster.Object, named bool) {
 
 	var admitted []*v1.Pod
 	for _, draft := range pods {
-		if pod, refusal := m.creator.Create(draft); refusal == nil {
+		if pod := m.creator.Create(draft); RefusalOf(pod) == nil {
 			admitted = append(admitted, pod)
 		}
 	}
 	for _, pod := range admitted {
 		switch {
 		case len(admitted) == len(pods) && reported() != "":
-			m.creator.Release(pod)
-			admit.MarkRefused(pod, &admit.Refusal{Rule: admit.FailedCreate, Text: "its controller reports: " + reported()})
+			m.state.Put(marked(new(*pod), &admit.Refusal{Rule: admit.FailedCreate, Text: "its controller reports: " + reported()}))
 		case !whole:
-			m.creator.Release(pod)
 			m.state.Remove(pod)
 		case !cluster.IsDraft(workload):
 			m.state.Notef("%s has no pods, so these are made from its template", cluster.Ref(workload))
@@ -173,10 +172,7 @@ func hasHadPods(workload cluster.Object) bool {
 // IsFinished reports whether the workload is a Job that has ended.
 func IsFinished(workload cluster.Object) bool {
 	job, isJob := workload.(*batchv1.Job)
-	return isJob && (job.Status.CompletionTime != nil || (job.Spec.Completions == nil && job.Status.Succeeded > 0) ||
-		slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-			return c.Status == v1.ConditionTrue && c.Type != batchv1.JobSuspended
-		}))
+	return isJob && jobutil.IsJobFinished(job)
 }
 
 // reported returns the API server's last refusal of the workload's pods, as its controller recorded it, or "".

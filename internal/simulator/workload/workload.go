@@ -15,7 +15,6 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
-	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
@@ -77,10 +76,10 @@ func PodsOf(state *cluster.State, workload cluster.Object) []*v1.Pod {
 			pods = append(pods, pod)
 		}
 	}
-	for child := range state.Controlled(workload) {
+	for child := range state.Controlled(workload.GetUID()) {
 		add(child)
 		if Template(child) != nil {
-			for grandchild := range state.Controlled(child) {
+			for grandchild := range state.Controlled(child.GetUID()) {
 				add(grandchild)
 			}
 		}
@@ -101,16 +100,6 @@ func Owns(state *cluster.State, workload cluster.Object, pod *v1.Pod) bool {
 // Waiting reports whether the pod is one for a scheduler to place.
 func Waiting(pod *v1.Pod) bool {
 	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod)
-}
-
-// Replacement returns the pod as its controller would make it again, under the same name.
-func Replacement(pod *v1.Pod) *v1.Pod {
-	pod = pod.DeepCopy()
-	pod.Spec.Tolerations = rules.OwnTolerations(pod)
-	delete(pod.Annotations, rules.LiftedAnnotation)
-	pod.Spec.NodeName, pod.DeletionTimestamp, pod.CreationTimestamp = "", nil, metav1.Time{}
-	pod.Status = v1.PodStatus{Phase: v1.PodPending, ResourceClaimStatuses: pod.Status.ResourceClaimStatuses}
-	return pod
 }
 
 // Claims returns the names of the pod's PersistentVolumeClaims.

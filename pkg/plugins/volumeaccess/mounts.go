@@ -61,8 +61,7 @@ func (pl *volumeAccess) claimMount(namespace, name string) mount {
 		m.driver = rules.CSIName(class.Provisioner)
 		attached = len(pl.neededDrivers([]mount{m})) > 0 && pl.attaches(m.driver)
 	}
-	// As in the attach controller, any mode that allows many nodes lets the volume attach to them.
-	if attached && slices.Contains(modes, v1.ReadWriteOnce) && !slices.Contains(modes, v1.ReadWriteMany) && !slices.Contains(modes, v1.ReadOnlyMany) {
+	if attached && slices.Contains(modes, v1.ReadWriteOnce) && !rules.MultiAttaches(modes) {
 		m.claim = name
 	}
 	return m

@@ -57,7 +57,7 @@ func TestEvenOut(t *testing.T) {
 		"no node is much cooler":      {objects: append(singles(3), sampled("8500m", "6")...)},
 		"the other has no sample":     {objects: append(singles(3), sampled("9500m", "1")[0])},
 		"the sample predates a move": {objects: append(singles(3), sampled("8500m", "1")...),
-			options: Options{Shifts: Shifts{}.With(Move{From: "a", used: rules.Amount{MilliCPU: 1000}}, kit.Pod("moved", "1", "").Node("b").Obj())}},
+			options: Options{Recent: RecentMoves{}.With(Move{From: "a", used: rules.Amount{MilliCPU: 1000}}, kit.Pod("moved", "1", "").Node("b").Obj())}},
 	} {
 		got := plan(t, test.options, append(test.objects, worker("a", "10"), worker("b", "10"))...)
 		if diff := cmp.Diff(test.want, routes(got.Moves)); diff != "" {
@@ -126,5 +126,19 @@ func TestAPlanLeavesNothingToMove(t *testing.T) {
 	}
 	if total[Crowded] < 40 || total[Hot] < 10 {
 		t.Errorf("%v are too few moves to prove anything", total)
+	}
+}
+
+func TestRequestsDoNotStandInForAMetricsAPIThatFails(t *testing.T) {
+	state := stateOf(worker("a", "2"), worker("b", "10"))
+	for _, object := range slices.Concat(newWorkload("one", 1, "a").objects(), newWorkload("two", 1, "a").objects(), []cluster.Object{kit.Team("default")}) {
+		state.Put(object)
+	}
+	if moves := MakePlan(schedulerOn(t, state.Clone()), Options{}).Moves; len(moves) == 0 {
+		t.Fatal("with no metrics API, the full node is not hot")
+	}
+	state.Gaps = []cluster.Gap{{Resource: "nodes.metrics.k8s.io"}}
+	if moves := MakePlan(schedulerOn(t, state), Options{}).Moves; len(moves) > 0 {
+		t.Errorf("got %v", routes(moves))
 	}
 }

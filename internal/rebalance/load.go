@@ -1,0 +1,198 @@
+package rebalance
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	fwk "k8s.io/kube-scheduler/framework"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/usage"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
+)
+
+const (
+	// coolerBy is how many points below a hot node its pod's new node must stay. It is wider than the noise in a sample.
+	coolerBy = 20
+	// leastRelief is the share of a hot node, in percent, that a pod must use for its move to be worth a restart.
+	leastRelief = 1
+)
+
+// load is how much of a node is in use.
+type load struct{ used, whole rules.Amount }
+
+func (l load) percent() float64 { return l.used.PercentOf(l.whole) }
+
+// isRelievedBy reports whether this is a hot node, and another node is still much cooler after it has taken a pod that uses moved.
+func (l load) isRelievedBy(after load, moved rules.Amount) bool {
+	return l.percent() > rules.HotPercent && after.percent() <= l.percent()-coolerBy
+}
+
+// loads tells how much of each node is in use.
+type loads struct {
+	readers []plugin.NodeReader
+	// measured is set if the cluster has a metrics API, even one that does not answer. Otherwise requests stand in for use.
+	measured bool
+	// byLoad holds the open nodes' loads, coolest first. It is nil after a move.
+	byLoad []load
+}
+
+func newLoads(s *simulator.Scheduler) loads {
+	return loads{
+		readers:  plugin.All[plugin.NodeReader](s.Berth.Framework()),
+		measured: len(cluster.All[*metricsv1beta1.NodeMetrics](s.State)) > 0 || s.State.Hides(usage.Input.String()),
+	}
+}
+
+// loadOf does not know a measured node that has no sample. Such a node is neither emptied nor filled.
+func (p *planner) loadOf(info fwk.NodeInfo) (_ load, known bool) {
+	if !p.measured {
+		used, whole := info.GetRequested(), info.GetAllocatable()
+		return load{rules.NewAmount(used.GetMilliCPU(), used.GetMemory()), rules.NewAmount(whole.GetMilliCPU(), whole.GetMemory())}, true
+	}
+	for _, reader := range p.readers {
+		if reading := reader.ReadNode(p.Context(), info).Load; reading != nil {
+			return load{reading.Expected, reading.Capacity}, true
+		}
+	}
+	return load{}, false
+}
+
+// useOf returns what a pod adds to its node's load.
+func (p *planner) useOf(pod *v1.Pod) (used rules.Amount) {
+	metrics := cluster.Get[*metricsv1beta1.PodMetrics](p.State, pod.Namespace, pod.Name)
+	switch {
+	case !p.measured:
+		return usage.RequestsOf(pod)
+	case metrics == nil:
+		return usage.Estimate(usage.RequestsOf(pod))
+	}
+	for _, container := range metrics.Containers {
+		used = used.Plus(rules.AmountOf(container.Usage))
+	}
+	return used
+}
+
+// hot returns the pods whose leaving would cool a hot node, those that would cool it most first.
+func (p *planner) hot() []Move {
+	var moves []Move
+	relief := map[*v1.Pod]float64{}
+	for _, info := range p.Nodes() {
+		l, known := p.loadOf(info)
+		if !known || !p.mayCool(info.Node().Name, rules.Amount{}) {
+			continue
+		}
+		why := fmt.Sprintf("its node is %.0f%% requested", l.percent())
+		if p.measured {
+			why = fmt.Sprintf("its node is %.0f%% in use", l.percent())
+		}
+		for _, pod := range p.OrdinaryPods(info) {
+			used := p.useOf(pod)
+			// Where both CPU and memory are hot, less of either helps.
+			for _, only := range []rules.Amount{{MilliCPU: l.whole.MilliCPU}, {Memory: l.whole.Memory}} {
+				if l.used.PercentOf(only) >= min(rules.HotPercent, l.percent()) {
+					relief[pod] = max(relief[pod], used.PercentOf(only))
+				}
+			}
+			// A pod that has just come off a hot node may heat the next. Moving it again would only chase it round.
+			justMoved := slices.ContainsFunc(p.Recent, func(recent RecentMove) bool { return recent.cooled == pod.UID })
+			if relief[pod] >= leastRelief && p.mayEvenOut(pod) && !justMoved && p.mayCool(pod.Spec.NodeName, used) {
+				moves = append(moves, p.newMove(pod, Hot, why))
+			}
+		}
+	}
+	slices.SortStableFunc(moves, func(a, b Move) int { return cmp.Compare(relief[b.pod], relief[a.pod]) })
+	return moves
+}
+
+// mayCool reports whether some open node could take this much use off a hot node. It spares most questions to the scheduler.
+func (p *planner) mayCool(node string, used rules.Amount) bool {
+	if p.byLoad == nil {
+		for _, info := range p.Nodes() {
+			if l, known := p.loadOf(info); known && kube.IsOpen(info.Node()) {
+				p.byLoad = append(p.byLoad, l)
+			}
+		}
+		slices.SortFunc(p.byLoad, func(a, b load) int { return cmp.Compare(a.percent(), b.percent()) })
+	}
+	was, _ := p.loadOf(p.Node(node))
+	for _, other := range p.byLoad {
+		if !was.isRelievedBy(other, rules.Amount{}) {
+			break
+		}
+		if was.isRelievedBy(load{other.used.Plus(used), other.whole}, used) {
+			return true
+		}
+	}
+	return false
+}
+
+// moveUse leaves the two nodes' samples as they will be once they show a move. The replacement gets the old pod's age, so that no
+// estimate is added for it as well.
+func (p *planner) moveUse(move *Move, placed *v1.Pod) {
+	placed = placed.DeepCopy()
+	placed.CreationTimestamp = move.pod.CreationTimestamp
+	for i := range placed.Status.Conditions {
+		placed.Status.Conditions[i].LastTransitionTime = simulator.LongAgo
+	}
+	p.Put(placed)
+	p.adjustSample(move.From, rules.Amount{}, move.used)
+	p.adjustSample(placed.Spec.NodeName, move.used, rules.Amount{})
+}
+
+// RecentMove is the use that a move has taken from one node to another, which their samples take a while to show.
+type RecentMove struct {
+	from, to       string
+	used, estimate rules.Amount
+	at             time.Time
+	// cooled is the replacement's UID, if the pod left a hot node.
+	cooled types.UID
+}
+
+// RecentMoves holds the last moves of a run.
+type RecentMoves []RecentMove
+
+// With adds a move that has ended, and forgets those that every sample shows.
+func (r RecentMoves) With(move Move, replacement *v1.Pod) RecentMoves {
+	recent := RecentMove{from: move.From, to: replacement.Spec.NodeName, used: move.used, estimate: usage.Estimate(usage.RequestsOf(replacement)), at: time.Now()}
+	if move.cause == Hot {
+		recent.cooled = replacement.UID
+	}
+	return append(slices.DeleteFunc(r, func(old RecentMove) bool { return time.Since(old.at) > 2*usage.MaxAge }), recent)
+}
+
+// applyRecentMoves corrects each sample that is older than a move. The new pod's estimate is counted already.
+func (p *planner) applyRecentMoves() {
+	predates := func(node string, event time.Time) bool {
+		metrics := cluster.Get[*metricsv1beta1.NodeMetrics](p.State, "", node)
+		return metrics != nil && usage.SampleOf(metrics, p.State.Now).Predates(event)
+	}
+	for _, recent := range p.Recent {
+		if predates(recent.from, recent.at) {
+			p.adjustSample(recent.from, rules.Amount{}, recent.used)
+		}
+		if predates(recent.to, recent.at) {
+			p.adjustSample(recent.to, recent.used.Beyond(recent.estimate), rules.Amount{})
+		}
+	}
+}
+
+func (p *planner) adjustSample(node string, more, less rules.Amount) {
+	if metrics := cluster.Get[*metricsv1beta1.NodeMetrics](p.State, "", node); metrics != nil {
+		used := rules.AmountOf(metrics.Usage).Plus(more).Beyond(less)
+		metrics = new(*metrics)
+		metrics.Usage = v1.ResourceList{
+			v1.ResourceCPU: *resource.NewMilliQuantity(used.MilliCPU, resource.DecimalSI), v1.ResourceMemory: *resource.NewQuantity(used.Memory, resource.BinarySI),
+		}
+		p.Put(metrics)
+	}
+}

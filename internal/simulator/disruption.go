@@ -1,0 +1,141 @@
+package simulator
+
+import (
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
+
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
+)
+
+// Method is how a pod is taken off its node.
+type Method int
+
+// The values of Method.
+const (
+	// Evict stops the pod, and its controller then makes another.
+	Evict Method = iota
+	// Restart is a Deployment's rolling restart, in which the pod runs on until its replacement is available.
+	Restart
+)
+
+// Replace takes a pod off its node and schedules next, which is its NextPod. If that would not start, the outcome has no node,
+// and the state holds the new pod as it is stuck.
+func (s *Scheduler) Replace(pod, next *v1.Pod, method Method) Outcome {
+	// A ReplicaSet makes the new pod while the old one is still there. Other controllers wait until it has gone.
+	old := s.Outgoing(pod, method)
+	_, overlaps := workload.Controller(s.State, pod).(*appsv1.ReplicaSet)
+	if s.Delete(pod); overlaps {
+		s.Put(old)
+	}
+	outcome := s.Place(s.Add(next))
+	if s.Remove(old); outcome.Node == "" && overlaps && method == Evict {
+		s.Remove(next)
+		outcome = s.Place(s.Add(next))
+	}
+	if !s.Start(next) {
+		outcome.Node = ""
+	}
+	return outcome
+}
+
+// Outgoing returns a pod as it is while its replacement is scheduled. It is renamed, since the replacement takes over the name.
+func (s *Scheduler) Outgoing(pod *v1.Pod, method Method) *v1.Pod {
+	old := new(*pod)
+	old.Name, old.UID = pod.Name+"/old", pod.UID+"/old"
+	if method == Evict {
+		old.DeletionTimestamp = &metav1.Time{Time: s.State.Now}
+	} else {
+		old.Labels = labels.Merge(old.Labels, labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: "old"})
+	}
+	return old
+}
+
+func isLive(pod *v1.Pod) bool { return pod.DeletionTimestamp == nil && !podutil.IsPodTerminal(pod) }
+
+// IsReady reports whether the pod is Ready on a node that is up. A pod in a plain file need not show the condition.
+func (s *Scheduler) IsReady(pod *v1.Pod) bool {
+	node := cluster.Get[*v1.Node](s.State, "", pod.Spec.NodeName)
+	if node == nil || kube.IsNotReady(node) || !isLive(pod) {
+		return false
+	}
+	if ready := podutil.GetPodReadyCondition(pod.Status); ready != nil {
+		return ready.Status == v1.ConditionTrue
+	}
+	return !s.State.Observed && s.Starts(pod)
+}
+
+// Replicas is the other pods of a pod's controller.
+type Replicas struct {
+	// Live counts those that are not ending, and Available those that have been Ready for MinReadySeconds.
+	Live, Available int
+	// Wanted is how many others the controller asks for.
+	Wanted          int
+	MinReadySeconds int32
+}
+
+// OtherReplicas counts the replicas that a workload has beside the pod, which need not be in the state.
+func (s *Scheduler) OtherReplicas(pod *v1.Pod) Replicas {
+	var others Replicas
+	controller := workload.Controller(s.State, pod)
+	switch owner := workload.Owner(s.State, pod).(type) {
+	case *appsv1.Deployment:
+		others.MinReadySeconds = owner.Spec.MinReadySeconds
+	case *appsv1.ReplicaSet:
+		others.MinReadySeconds = owner.Spec.MinReadySeconds
+	case *appsv1.StatefulSet:
+		others.MinReadySeconds = owner.Spec.MinReadySeconds
+	case *v1.ReplicationController:
+		others.MinReadySeconds = owner.Spec.MinReadySeconds
+	}
+	for object := range s.State.Controlled(kube.ControllerUID(pod)) {
+		if other, isPod := object.(*v1.Pod); isPod && other.UID != pod.UID && isLive(other) {
+			if others.Live++; s.IsReady(other) && (others.MinReadySeconds == 0 || podutil.IsPodAvailable(other, others.MinReadySeconds, metav1.NewTime(s.State.Now))) {
+				others.Available++
+			}
+		}
+	}
+	if others.Wanted = others.Live; controller != nil {
+		others.Wanted = workload.Replicas(controller) - 1
+	}
+	return others
+}
+
+// RestartFor returns the pod's Deployment if its rolling restart would keep every replica up, and otherwise nil.
+func (s *Scheduler) RestartFor(pod *v1.Pod) *appsv1.Deployment {
+	deployment, isDeployment := workload.Owner(s.State, pod).(*appsv1.Deployment)
+	if !isDeployment || deployment.Spec.Paused || !deploymentutil.IsRollingUpdate(deployment) || deployment.Spec.Strategy.RollingUpdate == nil {
+		return nil
+	}
+	strategy := deployment.Spec.Strategy.RollingUpdate
+	_, unavailable, err := deploymentutil.ResolveFenceposts(strategy.MaxSurge, strategy.MaxUnavailable, int32(workload.Replicas(deployment)))
+	// The new pod would wait for a volume that only one node can mount, and the old pod for the new one.
+	if err != nil || unavailable > 0 || slices.ContainsFunc(workload.Claims(pod), func(name string) bool {
+		claim := cluster.Get[*v1.PersistentVolumeClaim](s.State, pod.Namespace, name)
+		return claim == nil || (!metav1.IsControlledBy(claim, pod) && !rules.MultiAttaches(claim.Spec.AccessModes))
+	}) {
+		return nil
+	}
+	return deployment
+}
+
+// RollingOut says why the pod's Deployment is in the middle of a rollout, or returns "". One that was written by hand has no status.
+func (s *Scheduler) RollingOut(pod *v1.Pod) string {
+	deployment, isDeployment := workload.Owner(s.State, pod).(*appsv1.Deployment)
+	if !isDeployment {
+		return ""
+	}
+	if status := deployment.Status; status.ObservedGeneration > 0 && (status.ObservedGeneration < deployment.Generation || status.UpdatedReplicas < status.Replicas) {
+		return fmt.Sprintf("%s is in the middle of a rollout", cluster.Ref(deployment))
+	}
+	return ""
+}
