@@ -48,7 +48,7 @@ type Options struct {
 	HealthAddress, MetricsAddress string
 	// OwnerRole, if set, names the ClusterRole that owns the policy that belongs to no pool.
 	OwnerRole string
-	// RefreshPeriod is how often the controller checks which resources the server has, and its own rights.
+	// RefreshPeriod is the least time between checks of the server's resources and of the controller's rights.
 	RefreshPeriod time.Duration
 	Rebalance     RebalanceOptions
 }

@@ -19,9 +19,9 @@ import (
 
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func testEnforcementWaits(f *fixture) {

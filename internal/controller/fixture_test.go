@@ -25,9 +25,9 @@ import (
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/controller"
 	"berth.dev/berth/internal/sandbox"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/expect"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const controlPlaneLabel = "node-role.kubernetes.io/control-plane"

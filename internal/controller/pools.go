@@ -93,7 +93,7 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	if v.reader == nil || slices.ContainsFunc(allKinds, func(k *kind) bool { return k != podKind && v.loading(k) }) {
 		return reconcile.Result{}, nil
 	}
-	stored, known := r.watcher.pools(ctx)
+	stored, known := r.watcher.pools()
 	pools := newPoolSet(stored)
 	nodes, nodeErr := list[*v1.Node](ctx, v, nodeKind)
 	namespaces, namespaceErr := list[*v1.Namespace](ctx, v, namespaceKind)

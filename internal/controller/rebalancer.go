@@ -227,7 +227,7 @@ func (r *rebalancer) read(ctx context.Context) (*simulator.Scheduler, error) {
 	if err := rebalance.CheckView(state); err != nil {
 		return nil, err
 	}
-	if cached, _ := r.watcher.pools(ctx); len(cached) > 0 && len(cluster.All[*v1alpha1.DedicatedPool](state)) == 0 {
+	if cached, _ := r.watcher.pools(); len(cached) > 0 && len(cluster.All[*v1alpha1.DedicatedPool](state)) == 0 {
 		return nil, errors.New("the API server listed no DedicatedPool, though the controller is watching some")
 	}
 	state.Berth, err = r.installation(state.Berth)

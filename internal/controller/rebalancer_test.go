@@ -21,9 +21,9 @@ import (
 
 	"berth.dev/berth/internal/controller"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 const movesTotal = "berth_rebalance_moves_total"

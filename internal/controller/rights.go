@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,11 +10,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -118,23 +117,17 @@ func (rs rights) explain() string {
 	return text
 }
 
-// missingRights uses access reviews, so that a missing right is reported before it is needed, and the audit log
-// does not fill with refusals.
 func missingRights(ctx context.Context, clientset kubernetes.Interface, policies []*kind) (rights, error) {
 	var missing rights
 	for _, r := range slices.Concat(
 		readRights(poolKind, nodeKind, podKind, namespaceKind, daemonSetKind), rights{patchStatus, patchNodes},
 		rightsOn(policies, "list", "watch", "create", "patch", "delete"),
 	) {
-		review, err := clientset.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Verb: r.verb, Group: r.kind.Group, Version: r.kind.Version, Resource: r.kind.Resource, Subresource: r.subresource,
-			}},
-		}, metav1.CreateOptions{})
+		allowed, err := feed.Allowed(ctx, clientset, authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.kind.Group, Resource: r.kind.Resource, Subresource: r.subresource})
 		if err != nil {
-			return nil, fmt.Errorf("asking for the right to %s %s: %w", r.verb, r.resource(), err)
+			return nil, err
 		}
-		if !review.Status.Allowed {
+		if !allowed {
 			missing = append(missing, r)
 		}
 	}

@@ -68,7 +68,7 @@ func sameGeneration(before, after *v1alpha1.DedicatedPool) bool {
 func (r *taintReconciler) pools(ctx context.Context, v *view, review bool) *poolSet {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	objects, known := r.watcher.pools(ctx)
+	objects, known := r.watcher.pools()
 	if !known || !v.synced(nodeKind) || v.loading(daemonSetKind) {
 		return nil
 	}

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,8 +35,9 @@ const (
 	nodeNameField = "spec.nodeName"
 	// retryPeriod is how soon a loop looks again after a write whose outcome it must check.
 	retryPeriod = time.Second
-	// checksPerPeriod is how often a refresh is repeated while it fails, or finds something missing.
-	checksPerPeriod = 10
+	// A refresh is repeated checksPerPeriod times a period while it fails or has just found something missing. While nothing changes,
+	// the pause grows to idlePeriods.
+	checksPerPeriod, idlePeriods = 10, 30
 	// lossesToConfirm is how many more checks must agree before a right or an API counts as lost.
 	lossesToConfirm = 3
 	refreshTimeout  = 30 * time.Second
@@ -45,20 +47,19 @@ const (
 // watcher runs an informer for each kind that the server serves and RBAC lets the controller read. Both can change
 // at any time, and a controller that declared its watches up front would fail to start without one of them.
 type watcher struct {
-	config    *rest.Config
 	clientset kubernetes.Interface
 	cache     cache.Cache
 	ownerRole string
 	period    time.Duration
 
-	current     atomic.Pointer[view]
-	subscribers []subscriber
-	// poolFeed is nil until Start has made it.
-	poolFeed atomic.Pointer[feed.Feed[[]*v1alpha1.DedicatedPool]]
+	current      atomic.Pointer[view]
+	subscribers  []subscriber
+	poolInformer *feed.Informer
+	poolFeed     *feed.Feed[[]*v1alpha1.DedicatedPool]
 
 	// Only Start's goroutine uses the rest.
-	informers       map[*kind]cache.Informer
-	rightsCheckedAt time.Time
+	informers map[*kind]cache.Informer
+	checked   bool
 	// losses counts the checks in a row that found a right or an API gone.
 	losses int
 }
@@ -71,8 +72,12 @@ type subscriber struct {
 }
 
 func newWatcher(config *rest.Config, clientset kubernetes.Interface, informers cache.Cache, opts Options) *watcher {
-	w := &watcher{config: config, clientset: clientset, cache: informers, ownerRole: opts.OwnerRole, period: opts.RefreshPeriod, informers: map[*kind]cache.Informer{}}
+	w := &watcher{clientset: clientset, cache: informers, ownerRole: opts.OwnerRole, period: opts.RefreshPeriod, informers: map[*kind]cache.Informer{}}
 	w.current.Store(&view{})
+	w.poolInformer = feed.Source{Kind: kube.PoolKind, Decode: func(data json.RawMessage) kube.Object { return pools.Decode(data) }}.Follow(config)
+	w.poolFeed = feed.Of(w.poolInformer, (*v1alpha1.DedicatedPool).DeepCopy, func(byName map[string]*v1alpha1.DedicatedPool) []*v1alpha1.DedicatedPool {
+		return slices.SortedFunc(maps.Values(byName), func(a, b *v1alpha1.DedicatedPool) int { return strings.Compare(a.Name, b.Name) })
+	})
 	return w
 }
 
@@ -94,48 +99,51 @@ func (w *watcher) wake() {
 }
 
 // pools returns every pool. Unless they are known the list may be incomplete, so callers must not remove anything.
-func (w *watcher) pools(ctx context.Context) (all []*v1alpha1.DedicatedPool, known bool) {
-	followed := w.poolFeed.Load()
-	if followed == nil {
-		return nil, false
-	}
-	all, err := (*followed).Current(feed.NoWait(ctx))
+func (w *watcher) pools() (all []*v1alpha1.DedicatedPool, known bool) {
+	all, err := w.poolFeed.Current()
 	return all, err == nil
 }
 
 // Start implements manager.Runnable.
 func (w *watcher) Start(ctx context.Context) error {
-	followed, err := feed.Follow(ctx, w.config, w.wake, feed.Source[*v1alpha1.DedicatedPool, []*v1alpha1.DedicatedPool]{
-		Kind: kube.PoolKind, Interval: w.period / 2,
-		Parse: func(stored *feed.Object) *v1alpha1.DedicatedPool {
-			return pools.FromParts(stored.ObjectMeta, stored.Spec, stored.Status)
-		},
-		Collect: func(byName map[string]*v1alpha1.DedicatedPool) []*v1alpha1.DedicatedPool {
-			return slices.SortedFunc(maps.Values(byName), func(a, b *v1alpha1.DedicatedPool) int { return strings.Compare(a.Name, b.Name) })
-		},
-	})
-	if err != nil {
-		return err
-	}
-	w.poolFeed.Store(&followed)
+	go w.poolInformer.RunWithContext(ctx)
+	// An edit to a pool often comes with the rights that the pool needs, so those are checked again.
+	recheck := make(chan struct{}, 1)
 	go func() {
-		_, _ = followed.Current(ctx) // The feed announces only what follows its first answer.
-		w.wake()
-	}()
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := w.refresh(ctx); err != nil && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "Could not check the API server's resources and rights; trying again")
+		for generations := int64(0); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-w.poolFeed.Changed:
+			}
+			w.wake()
+			all, _ := w.pools()
+			last := generations
+			generations = 0
+			for _, pool := range all {
+				generations += pool.Generation
+			}
+			if generations != last && len(recheck) == 0 {
+				recheck <- struct{}{}
+			}
 		}
-	}, w.period/checksPerPeriod)
+	}()
+	feed.Poll(ctx, w.period, idlePeriods*w.period, recheck, func(ctx context.Context) (changed bool) {
+		last := w.current.Load()
+		_ = wait.PollUntilContextCancel(ctx, w.period/checksPerPeriod, true, func(ctx context.Context) (bool, error) { // It fails only when ctx ends.
+			err := w.refresh(ctx)
+			if err != nil && ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "Could not check the API server's resources and rights; trying again")
+			}
+			return err == nil && w.losses == 0, nil
+		})
+		return w.current.Load() != last
+	})
 	return nil
 }
 
-// refresh checks the server once a period, and on every call while a loss is unconfirmed. It wakes the loops only if the
-// view has changed.
+// refresh checks the server, and wakes the loops if the view has changed. It leaves a loss out of the view until it is confirmed.
 func (w *watcher) refresh(ctx context.Context) error {
-	if time.Since(w.rightsCheckedAt) < w.period {
-		return nil
-	}
 	bounded, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
 	last := w.current.Load()
@@ -144,7 +152,7 @@ func (w *watcher) refresh(ctx context.Context) error {
 		return err
 	}
 	// An API server that is starting denies rights and hides APIs for a moment.
-	if !w.rightsCheckedAt.IsZero() && next.lacksSomeOf(last) && w.losses < lossesToConfirm {
+	if w.checked && next.lacksSomeOf(last) && w.losses < lossesToConfirm {
 		w.losses++
 		return nil
 	}
@@ -157,8 +165,7 @@ func (w *watcher) refresh(ctx context.Context) error {
 			return fmt.Errorf("watching %s: %w", k.Resource, err)
 		}
 	}
-	w.rightsCheckedAt = time.Now()
-	next.reader, next.informers = w.cache, maps.Clone(w.informers)
+	w.checked, next.reader, next.informers = true, w.cache, maps.Clone(w.informers)
 	if !next.equal(last) {
 		w.current.Store(&next)
 		w.wake()
@@ -187,7 +194,7 @@ func (w *watcher) checkRights(ctx context.Context, next *view) (err error) {
 }
 
 func (w *watcher) logRights(ctx context.Context, last, next *view) {
-	logger, first := klog.FromContext(ctx), w.rightsCheckedAt.IsZero()
+	logger, first := klog.FromContext(ctx), !w.checked
 	if !next.mutating && (first || last.mutating) {
 		logger.Info("MutatingAdmissionPolicy v1 is not served: nodes are tainted after they register, and no pod is given a toleration or a schedulerName")
 	}

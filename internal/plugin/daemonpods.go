@@ -1,6 +1,8 @@
 package plugin
 
 import (
+	"errors"
+
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
@@ -8,6 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/rules"
 )
 
@@ -21,14 +24,14 @@ var DaemonSets = Input{Verbs: []string{"list", "watch"}, Kind: &kube.Kind{
 type DaemonPods struct {
 	sets appslisters.DaemonSetLister
 	// optional is nil unless the scheduler may run without the right to list DaemonSets.
-	optional *optionalDaemonSets
+	optional *feed.Informer
 }
 
 func newDaemonPods(factory informers.SharedInformerFactory) *DaemonPods {
 	sets := factory.Apps().V1().DaemonSets()
 	pods := &DaemonPods{sets: sets.Lister()}
 	// sets.Informer would wrap it. The lister has made one if there was none, so no constructor is needed.
-	pods.optional, _ = factory.InformerFor(&appsv1.DaemonSet{}, nil).(*optionalDaemonSets)
+	pods.optional, _ = factory.InformerFor(&appsv1.DaemonSet{}, nil).(*feed.Informer)
 	return pods
 }
 
@@ -49,7 +52,7 @@ func (e *DaemonPods) Has(pod *v1.Pod) bool {
 	if owner == nil {
 		return false
 	}
-	if e.optional != nil && e.optional.forbidden() {
+	if e.optional != nil && errors.Is(e.optional.Err(), feed.ErrForbidden) {
 		return true
 	}
 	set, err := e.sets.DaemonSets(pod.Namespace).Get(owner.Name)

@@ -64,7 +64,7 @@ type instanceKey struct{ profile, plugin string }
 func (d *Definition) Factory(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 	instance, err := d.New(ctx, args, handle)
 	if err == nil {
-		Shared(ctx, handle, func() *built { return &built{} }).byKey.Store(instanceKey{handle.ProfileName(), d.Name}, instance)
+		Shared(handle, func() *built { return &built{} }).byKey.Store(instanceKey{handle.ProfileName(), d.Name}, instance)
 	}
 	return instance, err
 }
@@ -89,10 +89,7 @@ func Named[T any](profile framework.Framework, name string) (T, bool) {
 			return found, true
 		}
 	}
-	var instance any
-	if instances, known := sharedNow[*built](profile); known {
-		instance, _ = instances.byKey.Load(instanceKey{profile.ProfileName(), name})
-	}
+	instance, _ := Shared(profile, func() *built { return &built{} }).byKey.Load(instanceKey{profile.ProfileName(), name})
 	found, ok := instance.(T)
 	return found, ok
 }

@@ -1,36 +1,29 @@
 package plugin
 
 import (
-	"context"
-	"reflect"
 	"sync"
+	"time"
 
-	"k8s.io/client-go/informers"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/kube/feed"
 )
 
-// The informer factory is the one thing that the framework gives to every profile of a scheduler.
-type sharedKey struct {
-	factory informers.SharedInformerFactory
-	goType  reflect.Type
+// Shared returns the scheduler's one T, for all its plugins and profiles. The handle's informer factory is the one thing that they
+// all get, in any scheduler, and it keeps one informer for each type. So the value rides on an empty informer.
+func Shared[T any](handle fwk.Handle, build func() T) T {
+	return handle.SharedInformerFactory().InformerFor(&sharedKey[T]{}, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer {
+		// The factory is locked here, and build may need it.
+		return sharedValue[T]{feed.NewInformer(&sharedKey[T]{}), sync.OnceValue(build)}
+	}).(sharedValue[T]).get()
 }
 
-var shared sync.Map
+type sharedKey[T any] struct{ metav1.PartialObjectMetadata }
 
-// Shared returns the scheduler's one T, for all its plugins and profiles. It is kept until ctx ends.
-func Shared[T any](ctx context.Context, handle fwk.Handle, build func() T) T {
-	key := sharedKey{handle.SharedInformerFactory(), reflect.TypeFor[T]()}
-	get, found := shared.LoadOrStore(key, sync.OnceValue(build))
-	if !found {
-		context.AfterFunc(ctx, func() { shared.Delete(key) })
-	}
-	return get.(func() T)()
-}
-
-func sharedNow[T any](handle fwk.Handle) (value T, found bool) {
-	get, found := shared.Load(sharedKey{handle.SharedInformerFactory(), reflect.TypeFor[T]()})
-	if found {
-		value = get.(func() T)()
-	}
-	return value, found
+type sharedValue[T any] struct {
+	*feed.Informer
+	get func() T
 }

@@ -133,7 +133,8 @@ func (p *planner) improves(move *Move, placed *v1.Pod, was load) bool {
 	return known && left+1 >= joined && was.isRelievedBy(now, move.used)
 }
 
-// judge gives the move the first obstacle that the options don't waive, and a warning for each that they do.
+// judge gives the move the first obstacle that the options don't waive, and a warning for each that they do. An obstacle that a flag
+// would waive comes last, so that the flag is offered only where it would help.
 func (p *planner) judge(move *Move) {
 	obstacles := p.Obstacles(move.pod, methodOf(move))
 	_, isDeployment := move.owner.(*appsv1.Deployment)
@@ -147,14 +148,14 @@ func (p *planner) judge(move *Move) {
 			if p.Unattended {
 				allow = "the annotation " + rules.SafeToEvict + "=true, or the chart's controller.rebalance.deleteLocalData,"
 			}
-			move.block(simulator.LocalData, fmt.Sprintf("%s: %s allows that", text, allow))
+			defer move.block(simulator.LocalData, fmt.Sprintf("%s: %s allows that", text, allow))
 		case kind == simulator.Critical && isDeployment && staysUp && !p.Unattended:
 		case p.Unattended, move.cause.evensOut():
 			move.block(kind, text)
 		case kind == simulator.Downtime && p.Downtime:
 			move.warn(text + ", which is down until a replacement is available")
 		case kind == simulator.Downtime:
-			move.block(kind, text+": --allow-downtime allows that")
+			defer move.block(kind, text+": --allow-downtime allows that")
 		case kind == simulator.Degraded:
 			move.warn(text)
 		default:

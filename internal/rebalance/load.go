@@ -68,7 +68,7 @@ func (p *planner) loadOf(info fwk.NodeInfo) (_ load, known bool) {
 }
 
 // useOf returns what a pod adds to its node's load.
-func (p *planner) useOf(pod *v1.Pod) (used rules.Amount) {
+func (p *planner) useOf(pod *v1.Pod) rules.Amount {
 	metrics := cluster.Get[*metricsv1beta1.PodMetrics](p.State, pod.Namespace, pod.Name)
 	switch {
 	case !p.measured:
@@ -76,10 +76,7 @@ func (p *planner) useOf(pod *v1.Pod) (used rules.Amount) {
 	case metrics == nil:
 		return usage.Estimate(usage.RequestsOf(pod))
 	}
-	for _, container := range metrics.Containers {
-		used = used.Plus(rules.AmountOf(container.Usage))
-	}
-	return used
+	return usage.OfPod(metrics)
 }
 
 // hot returns the pods whose leaving would cool a hot node, those that would cool it most first.

@@ -14,8 +14,8 @@ import (
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/internal/rules"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator/cluster"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func routes(moves []Move) (lines []string) {

@@ -21,6 +21,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -114,13 +115,11 @@ func (m *Mover) dryRun(ctx context.Context, move Move) error {
 	if move.template == nil || move.To == "" {
 		return nil
 	}
-	review, err := m.Client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: move.Namespace, Verb: "create", Resource: "pods"}},
-	}, metav1.CreateOptions{})
+	allowed, err := feed.Allowed(ctx, m.Client, authorizationv1.ResourceAttributes{Namespace: move.Namespace, Verb: "create", Resource: "pods"})
 	if err != nil {
 		return StopError(fmt.Sprintf("could not ask whether the replacement of %s can be created: %v", cluster.NameOf(move.pod), err))
 	}
-	if !review.Status.Allowed {
+	if !allowed {
 		return nil
 	}
 	template := move.template.DeepCopy()

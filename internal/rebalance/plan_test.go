@@ -22,9 +22,9 @@ import (
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/rules"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func master() *v1.Node { return kit.Master("master", "8", "32Gi").Obj() }

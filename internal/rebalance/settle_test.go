@@ -17,11 +17,11 @@ import (
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // world is a cluster whose scheduler and workload controllers run to a standstill after every change.

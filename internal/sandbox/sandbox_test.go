@@ -17,10 +17,10 @@ import (
 
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/manifests"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 func must[T any](value T, err error) func(testing.TB) T {

@@ -17,9 +17,9 @@ import (
 
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/sandbox/kubelet"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const workloads = `

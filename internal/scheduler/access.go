@@ -11,21 +11,22 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	componentconfig "k8s.io/component-base/config"
 	"k8s.io/klog/v2"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
+
+	"berth.dev/berth/internal/kube/feed"
 )
 
 const (
-	pingInterval = 3 * time.Second
+	// The server is pinged after pingInterval, and that grows to idleInterval while nothing changes.
+	pingInterval, idleInterval = 3 * time.Second, 12 * time.Second
 	// rightsInterval applies while all is well. Missing rights are asked about at every ping.
-	rightsInterval = time.Minute
+	rightsInterval = 2 * time.Minute
 )
 
 var errNotChecked = errors.New("not checked yet")
@@ -52,7 +53,7 @@ func watchAccess(ctx context.Context, completed *appconfig.CompletedConfig, sawV
 	}
 	a := &access{client: client, host: restConfig.Host, rights: neededRights(completed.ComponentConfig.LeaderElection), sawVersion: sawVersion}
 	a.err.Store(&errNotChecked)
-	go wait.UntilWithContext(ctx, a.update, pingInterval)
+	go feed.Poll(ctx, pingInterval, idleInterval, nil, a.update)
 	return a, nil
 }
 
@@ -85,11 +86,11 @@ func (a *access) Err() error {
 	return *a.err.Load()
 }
 
-// update checks again, and logs what has changed.
-func (a *access) update(ctx context.Context) {
+// update checks again and logs what has changed. It reports whether to check again soon.
+func (a *access) update(ctx context.Context) bool {
 	err := a.check(ctx)
 	if ctx.Err() != nil {
-		return
+		return false
 	}
 	last := *a.err.Swap(&err)
 	switch {
@@ -98,6 +99,7 @@ func (a *access) update(ctx context.Context) {
 	case err == nil && last != nil && !errors.Is(last, errNotChecked):
 		klog.FromContext(ctx).Info("Berth has its server and its rights again")
 	}
+	return err != nil || last != nil
 }
 
 func (a *access) check(ctx context.Context) error {
@@ -112,15 +114,14 @@ func (a *access) check(ctx context.Context) error {
 	}
 	var missing []string
 	for _, right := range a.rights {
-		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &right}}
-		answer, err := a.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		allowed, err := feed.Allowed(ctx, a.client, right)
 		if apierrors.IsForbidden(err) {
 			break // A cluster that forbids the question may still grant the rights.
 		}
 		if err != nil {
 			return unreachable(a.host, err)
 		}
-		if !answer.Status.Allowed {
+		if !allowed {
 			missing = append(missing, describe(right))
 		}
 	}

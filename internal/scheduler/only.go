@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	appconfig "k8s.io/kubernetes/cmd/kube-scheduler/app/config"
 
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 )
@@ -24,7 +25,9 @@ func standInForKubeScheduler(completed *appconfig.CompletedConfig, draft *schedc
 			lock.Client = announcingClient{lock.Client, config}
 		}
 	}
-	return plugin.MakeDaemonSetsOptional(completed.InformerFactory)
+	// The plugins then find this informer, with which the scheduler starts even without the right to list DaemonSets.
+	feed.Source{Kind: plugin.DaemonSets.Kind, MustLoad: true}.For(completed.InformerFactory, completed.KubeConfig)
+	return nil
 }
 
 // announcingClient adds the config to each write of the lease, so that it costs no request and changes with the holder.

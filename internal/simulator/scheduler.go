@@ -4,10 +4,11 @@ package simulator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -15,7 +16,7 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	baseversion "k8s.io/component-base/version"
 	"k8s.io/klog/v2"
@@ -56,8 +57,7 @@ type Scheduler struct {
 
 	ctx       context.Context
 	profiles  map[string]*Profile
-	informers map[reflect.Type]*informer
-	feeds     *feed.Static
+	informers map[reflect.Type]*feed.Informer
 	cache     cache.Cache
 	snapshot  *cache.Snapshot
 	search    *search.Search
@@ -84,21 +84,19 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	if assumesGuards {
 		both = schedconfig.AssumeGuards(both)
 	}
-	client, err := unpluggedClient()
+	client, err := kubernetes.NewForConfig(&rest.Config{Host: "offline.invalid", Transport: unplugged{}})
 	if err != nil {
 		return nil, err
 	}
 
-	ctx, feeds := feed.WithStatic(ctx)
 	s := &Scheduler{
-		State: state, Creator: workload.NewCreator(state), Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, AssumesGuards: assumesGuards, ctx: ctx, feeds: feeds,
-		profiles: map[string]*Profile{}, informers: map[reflect.Type]*informer{}, snapshot: cache.NewEmptySnapshot(),
+		State: state, Creator: workload.NewCreator(state), Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, AssumesGuards: assumesGuards, ctx: ctx,
+		profiles: map[string]*Profile{}, informers: map[reflect.Type]*feed.Informer{}, snapshot: cache.NewEmptySnapshot(),
 	}
+	// The scheduler and its plugins find these informers in place of their own. Their handlers have run by the next question.
 	factory := informers.NewSharedInformerFactory(client, 0)
 	for _, kind := range cluster.Kinds {
-		fed := newInformer(kind.Example)
-		s.informers[reflect.TypeOf(kind.Example)] = fed
-		factory.InformerFor(kind.Example, func(kubernetes.Interface, time.Duration) toolscache.SharedIndexInformer { return fed })
+		s.informers[reflect.TypeOf(kind.Example)] = feed.Register(factory, kind.Example, nil)
 	}
 	mute := func(string) events.EventRecorderLogger { return &events.FakeRecorder{} }
 	sched, err := scheduler.New(ctx, client, factory, nil, mute,
@@ -134,6 +132,27 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	}
 	state.Watch(s.observe)
 	return s, nil
+}
+
+// unplugged is the transport of the scheduler's client. Whatever a plugin tries, nothing leaves the process.
+type unplugged struct{}
+
+func (unplugged) RoundTrip(*http.Request) (*http.Response, error) {
+	return nil, errors.New("the offline scheduler has no API server")
+}
+
+// checkFilled fails if a plugin has asked for an informer that is not fed, which would look empty to it.
+func checkFilled(factory informers.SharedInformerFactory) error {
+	// The factory reports only on informers that have started. With their context done, they stop at once.
+	stopped, stop := context.WithCancel(context.Background())
+	stop()
+	factory.StartWithContext(stopped)
+	for goType, filled := range factory.WaitForCacheSync(stopped.Done()) {
+		if !filled {
+			return fmt.Errorf("the scheduler reads %s objects, which kubectl berth does not load: add them to cluster.Kinds, or to the plugin's Inputs", goType.Elem().Name())
+		}
+	}
+	return nil
 }
 
 // emulate sets the feature gates to those of an older server, as berth-scheduler does.
@@ -209,16 +228,15 @@ func (s *Scheduler) observe(before, after cluster.Object) {
 
 func (s *Scheduler) inform(before, after cluster.Object) {
 	some := cmp.Or(after, before)
-	s.feeds.Send(some, after == nil)
 	informer := s.informers[reflect.TypeOf(some)]
 	if _, isPod := some.(*v1.Pod); !isPod {
-		informer.change(before, after)
+		informer.Change(before, after)
 		return
 	}
 	// The cache allows few changes to a pod, so each is a deletion and an addition. It never sees one that has ended
 	// or was refused.
 	if pod, ok := before.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
-		informer.change(pod, nil)
+		informer.Change(pod, nil)
 	}
 	if pod, ok := after.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
 		if pod.Spec.NodeName == "" && pod.Status.NominatedNodeName == "" {
@@ -226,7 +244,7 @@ func (s *Scheduler) inform(before, after cluster.Object) {
 			_ = informer.GetIndexer().Update(pod) // It fails only on what has no metadata.
 			return
 		}
-		informer.change(nil, pod)
+		informer.Change(nil, pod)
 	}
 }
 

@@ -15,11 +15,11 @@ import (
 
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 // TestAdmitAgreesWithTheAPIServer has package admit and a server with Berth's policies each judge the same random pods.

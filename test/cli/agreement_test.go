@@ -13,9 +13,9 @@ import (
 
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 type dice struct{ *rand.Rand }

@@ -15,9 +15,9 @@ import (
 	"berth.dev/berth/internal/kubectl/move"
 	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 // liveConfig has a second profile for the one fix that the defaults never call for.

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/rules"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/e2e/harness"
 	"berth.dev/berth/test/expect"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func wantToleration(t *testing.T, c *harness.Cluster, pod *corev1.Pod, taint string) {

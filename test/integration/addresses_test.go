@@ -8,8 +8,8 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/test/expect"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // leak reports that the pod's node has no address, and returns a pod that waits for that reason.

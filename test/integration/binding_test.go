@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 type roundTripFunc func(*http.Request) (*http.Response, error)

@@ -28,10 +28,10 @@ import (
 
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/etcdshim"
 	"berth.dev/berth/test/expect"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func TestMain(m *testing.M) {

@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // No kubelet runs here, so an evicted pod stays terminating until the test deletes it.

@@ -15,11 +15,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/internal/sandbox"
-	"berth.dev/berth/internal/sandbox/sandboxtest"
 	"berth.dev/berth/internal/scheduler/engine"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // startBerth runs the default profile until the test ends.

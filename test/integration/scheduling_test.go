@@ -17,8 +17,8 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 	testutils "k8s.io/kubernetes/test/integration/util"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/test/expect"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const searchTaint = "dedicated=search:NoSchedule"

@@ -20,8 +20,8 @@ import (
 	testutils "k8s.io/kubernetes/test/integration/util"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/test/expect"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // metricsAPI stands in front of the API server, and answers for metrics.k8s.io itself.

@@ -8,7 +8,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func volumeTies(c *cluster) {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"berth.dev/berth/internal/plugin"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 var names = []string{"a", "b", "c"}

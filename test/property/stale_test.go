@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // Another pod's anti-affinity, a nomination and a usage sample each open or close a node, and leave its generation as it

@@ -21,10 +21,10 @@ import (
 	"berth.dev/berth/internal/kubectl/snapshot"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func must[T any](value T, err error) T {

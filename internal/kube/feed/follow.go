@@ -1,134 +1,155 @@
 package feed
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"berth.dev/berth/internal/kube"
 )
 
 const (
-	servedInterval = 5 * time.Second
-	// A CRD that is missing or unreadable is looked at this many times as often, since pods are placed or held on the answer.
-	absentFactor = 5
-	probeTimeout = 10 * time.Second
-	// The first pods wait out a server's failures for startGrace, and a load for slowLoad. Then they get an error.
-	startGrace = 10 * time.Second
-	slowLoad   = time.Minute
-
-	// A server that is starting answers 403 and 404 for a while. A ready one is believed once it has refused
-	// refusalsBeforeForbidden probes in a row, and any is once it has given the same answer to probesBeforeCertain.
-	refusalsBeforeForbidden = 3
-	probesBeforeCertain     = 30
+	// A resource that can't be read is asked for again after shortestPause. While the answer stays the same, that grows to longestPause.
+	shortestPause, longestPause = time.Second, 5 * time.Second
+	probeTimeout                = 10 * time.Second
+	// An Informer counts as synced after startGrace of failures, or slowLoad of loading. Its readers then get an error.
+	startGrace, slowLoad = 10 * time.Second, time.Minute
+	// A server that is starting answers 403 and 404 for a while. A ready one is believed once it has refused refusalsToBelieve times
+	// in a row, and any is once it has given the same answer answersToBeCertain times.
+	refusalsToBelieve, answersToBeCertain = 2, 30
 )
 
 // ErrForbidden is in the error of a resource that may not be read. Any other error may pass.
 var ErrForbidden = errors.New("not allowed to read")
 
-// follower keeps a store in step with a resource whose CRD may come and go. No single failed answer makes it drop an
-// object, or take the resource for absent.
-type follower[Item, Value any] struct {
-	Source[Item, Value]
-	store     *store[Item, Value]
-	config    *rest.Config
+// Source says how to read a resource.
+type Source struct {
+	*kube.Kind
+	// Decode, if set, turns one object's JSON into a value of the example's type. It should drop what its readers don't need.
+	Decode func(json.RawMessage) kube.Object
+	// MustLoad is for readers that can't act on an error. The Informer then syncs only on a list, or on a refusal that is believed.
+	MustLoad bool
+}
+
+// For returns the factory's Informer for the resource. If the factory has none yet, it gets one that follows the server.
+func (s Source) For(factory informers.SharedInformerFactory, config *rest.Config) *Informer {
+	return factory.InformerFor(s.Example, func(kubernetes.Interface, time.Duration) cache.SharedIndexInformer { return s.Follow(config) }).(*Informer)
+}
+
+// Follow returns an Informer that follows the server once it is run. With no config, it stays empty.
+func (s Source) Follow(config *rest.Config) *Informer {
+	if config == nil {
+		return NewInformer(s.Example)
+	}
+	f := &follower{Source: s, Informer: newInformer(s.Example)}
+	f.setErr(fmt.Errorf("%s are not loaded yet", s))
+	f.run = func(ctx context.Context) { f.follow(ctx, config) }
+	return f.Informer
+}
+
+// follower keeps an Informer in step with a server. No single failed answer makes it drop an object, or take the resource for absent.
+type follower struct {
+	Source
+	*Informer
 	discovery *discovery.DiscoveryClient
-	// watch is nil while the resource is absent or unreadable.
-	watch *watch
-	// misses and refusals count the probes in a row that were answered 404 and 403.
+	reflector *cache.Reflector
+	// misses and refusals count the tries in a row that were answered 404 and 403.
 	misses, refusals int
-	// absent is set while the server is known to lack the resource.
-	absent bool
+	// absent is set while the server is known to lack the resource, and listed once the current try has got a list.
+	absent, listed bool
 }
 
-var routeLogs = sync.OnceFunc(func() { ctrllog.SetLogger(klog.Background()) })
-
-func follow[Item, Value any](ctx context.Context, config *rest.Config, changed func(), from Source[Item, Value]) (Feed[Value], error) {
-	routeLogs()
-	config = rest.CopyConfig(config)
-	// The scheduler asks for protobuf, which custom resources don't speak.
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+func (f *follower) follow(ctx context.Context, config *rest.Config) {
+	client, err := dynamic.NewForConfig(config)
+	if err == nil {
+		f.discovery, err = discovery.NewDiscoveryClientForConfig(dynamic.ConfigFor(config))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("making a client for %s: %w", from.Kind, err)
+		f.report(ctx, fmt.Errorf("making a client for %s: %w", f.Kind, err))
+		return
 	}
-	from.Interval = cmp.Or(from.Interval, servedInterval)
-	f := &follower[Item, Value]{Source: from, config: config, discovery: client}
-	f.store = newStore(from.Collect, changed, f.notLoaded())
-	go f.run(ctx)
-	return f.store, nil
-}
+	resource := client.Resource(f.GroupVersionResource())
+	f.reflector = cache.NewNamedReflector(f.Kind.String(), listsFirst{&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.FieldSelector = f.FieldSelector
+			return resource.List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.FieldSelector = f.FieldSelector
+			return resource.Watch(ctx, options)
+		},
+	}}, &unstructured.Unstructured{}, f, 0)
 
-func (f *follower[Item, Value]) notLoaded() error {
-	return fmt.Errorf("%s are not loaded yet", f.Kind.String())
-}
-
-func (f *follower[Item, Value]) run(ctx context.Context) {
-	defer f.store.release()
-	for began := time.Now(); ctx.Err() == nil; {
-		f.step(ctx)
-		// Probes go on during a load, which would never end if the CRD or the right to read it had just gone.
-		if f.watch != nil && !f.watch.loaded && !f.catchUp(ctx) {
-			continue
-		}
-		if err := f.store.lastErr(); err == nil || errors.Is(err, ErrForbidden) || time.Since(began) >= startGrace {
-			f.store.release()
-		}
-		interval := f.Interval / absentFactor
-		if f.watch != nil && f.misses+f.refusals == 0 {
-			interval = f.Interval
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(interval):
-		}
+	if !f.MustLoad {
+		defer time.AfterFunc(slowLoad, f.release).Stop()
 	}
+	began := time.Now()
+	Poll(ctx, shortestPause, longestPause, nil, func(ctx context.Context) bool {
+		doubtful := f.try(ctx)
+		if errors.Is(f.Err(), ErrForbidden) || (!f.MustLoad && time.Since(began) >= startGrace) {
+			f.release()
+		}
+		return doubtful || !f.HasSynced()
+	})
 }
 
-func (f *follower[Item, Value]) step(ctx context.Context) {
+// listsFirst has the reflector list and then watch. A streamed list that is refused would be asked for a second time.
+type listsFirst struct{ *cache.ListWatch }
+
+func (listsFirst) IsWatchListSemanticsUnSupported() bool { return true }
+
+// try follows the resource for as long as its watch lasts, which costs no further request. It reports whether to try again soon.
+func (f *follower) try(ctx context.Context) bool {
+	// Discovery comes first, because RBAC answers 403 for a resource that does not exist as well.
 	probing, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	served, err := f.probe(probing)
-	f.misses, f.refusals = streak(f.misses, !served && err == nil), streak(f.refusals, apierrors.IsForbidden(err))
-	f.absent = f.absent && !served
-	switch {
-	case ctx.Err() != nil:
-	case f.refusals >= probesBeforeCertain, f.refusals >= refusalsBeforeForbidden && f.serverReady(probing):
-		// The objects stay, since a rule that rests on the last ones known is closer than one that rests on none.
-		f.report(ctx, fmt.Errorf("%w %s: grant get, list and watch on it: %w", ErrForbidden, f.Kind.String(), err))
-		f.stop()
-	case err != nil:
-		// A server that is briefly away changes nothing that is known.
-		if f.watch == nil && !f.absent && !errors.Is(f.store.lastErr(), ErrForbidden) {
-			f.report(ctx, fmt.Errorf("looking for %s: %w", f.Kind.String(), err))
+	served, err := kube.Serves(probing, f.discovery, f.GroupVersionResource())
+	cancel()
+	if f.listed = false; served {
+		if f.absent {
+			f.absent = false
+			f.setErr(fmt.Errorf("%s are not loaded yet", f.Kind))
 		}
-	case served:
-		if f.watch == nil {
-			f.load(ctx)
+		if err = f.reflector.ListAndWatchWithContext(ctx); apierrors.IsNotFound(err) {
+			served, err = false, nil
 		}
-	// Deleting a CRD deletes its objects first, so a miss while there are some is more likely the server's.
-	case f.absent, f.misses >= probesBeforeCertain, f.store.size() == 0 && f.confirmAbsent(probing):
-		f.stop()
-		f.store.removeIf(func(string, Item) bool { return true })
-		f.report(ctx, nil)
-		if !f.absent {
-			klog.FromContext(ctx).Info("Waiting for a CRD, with no objects until it is installed", "resource", f.Kind.String())
-		}
-		f.absent = true
 	}
+	f.misses, f.refusals = streak(f.misses, !served && err == nil), streak(f.refusals, !f.listed && apierrors.IsForbidden(err))
+	probing, cancel = context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	switch forbidden := errors.Is(f.Err(), ErrForbidden); {
+	case f.listed:
+		return !apierrors.IsForbidden(err) // With the right to list and not to watch, this polls.
+	case ctx.Err() != nil, f.refusals > 0 && forbidden, f.misses > 0 && f.absent:
+		return false
+	case f.refusals >= answersToBeCertain, f.refusals >= refusalsToBelieve && f.serverReady(probing):
+		// The objects stay, since a rule that rests on the last ones known is closer than one that rests on none.
+		f.report(ctx, fmt.Errorf("%w %s, so %s: grant get, list and watch on it: %w", ErrForbidden, f.Kind, f.Loss, err))
+	case err != nil && f.Err() != nil && !forbidden:
+		// An error matters only before the first list. A server that is briefly away changes nothing that is known.
+		f.report(ctx, fmt.Errorf("looking for %s: %w", f.Kind, err))
+	// Deleting a CRD deletes its objects first, so a miss while there are some is more likely the server's.
+	case f.misses >= answersToBeCertain, f.misses > 0 && len(f.GetStore().ListKeys()) == 0 && f.confirmAbsent(probing):
+		klog.FromContext(ctx).Info("Waiting for a CRD, with no objects until it is installed", "resource", f.Kind.String())
+		f.absent = f.Replace(nil, "") == nil
+	}
+	return f.misses+f.refusals > 0
 }
 
 func streak(length int, goesOn bool) int {
@@ -138,74 +159,72 @@ func streak(length int, goesOn bool) int {
 	return 0
 }
 
-// probe reports whether the resource is served, and fails if it may not be listed.
-func (f *follower[Item, Value]) probe(ctx context.Context) (bool, error) {
-	// Discovery comes first, because RBAC answers 403 for a resource that does not exist as well.
-	served, err := kube.Serves(ctx, f.discovery, f.Kind.GroupVersionResource())
-	if !served {
-		return false, err
-	}
-	err = f.discovery.RESTClient().Get().AbsPath("/apis", f.Kind.APIVersion, f.Kind.Resource).Param("limit", "1").Do(ctx).Error()
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return true, err
-}
-
 // confirmAbsent asks a ready server for a list that lacks the resource, since a proxy can answer 404 too.
-func (f *follower[Item, Value]) confirmAbsent(ctx context.Context) bool {
+func (f *follower) confirmAbsent(ctx context.Context) bool {
 	var groups metav1.APIGroupList
 	if !f.serverReady(ctx) || f.discovery.RESTClient().Get().AbsPath("/apis").Do(ctx).Into(&groups) != nil || len(groups.Groups) == 0 {
 		return false
 	}
-	if !slices.Contains(metav1.ExtractGroupVersions(&groups), f.Kind.APIVersion) {
+	if f.GroupVersionKind().Group != "" && !slices.Contains(metav1.ExtractGroupVersions(&groups), f.APIVersion) {
 		return true
 	}
-	resources, err := f.discovery.ServerResourcesForGroupVersionWithContext(ctx, f.Kind.APIVersion)
-	return err == nil && !slices.ContainsFunc(resources.APIResources, func(r metav1.APIResource) bool { return r.Name == f.Kind.Resource })
+	resources, err := f.discovery.ServerResourcesForGroupVersionWithContext(ctx, f.APIVersion)
+	return err == nil && !slices.ContainsFunc(resources.APIResources, func(r metav1.APIResource) bool { return r.Name == f.Resource })
 }
 
-func (f *follower[Item, Value]) serverReady(ctx context.Context) bool {
+func (f *follower) serverReady(ctx context.Context) bool {
 	return f.discovery.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() == nil
 }
 
-// load starts a watch, and marks the store incomplete until catchUp sees the watch through.
-func (f *follower[Item, Value]) load(ctx context.Context) {
-	f.store.setErr(f.notLoaded())
-	put := func(stored *Object) { f.store.put(stored.Name, f.Parse(stored)) }
-	var err error
-	if f.watch, err = startWatch(ctx, f.config, f.Kind.GroupVersionKind(), put, f.store.remove); err != nil {
-		f.report(ctx, fmt.Errorf("loading %s: %w", f.Kind.String(), err))
+func (f *follower) report(ctx context.Context, err error) {
+	if f.setErr(err) {
+		klog.FromContext(ctx).Error(err, "Can't read a resource", "resource", f.Kind.String())
 	}
 }
 
-// catchUp waits for the watch to load, though no longer than until the next probe is due.
-func (f *follower[Item, Value]) catchUp(ctx context.Context) bool {
-	switch {
-	case f.watch.await(ctx, f.Interval/absentFactor):
-		// What an earlier watch left may have been deleted since.
-		f.watch.withNames(func(live sets.Set[string]) {
-			f.store.removeIf(func(name string, _ Item) bool { return !live.Has(name) })
-		})
-		klog.FromContext(ctx).Info("Following a custom resource", "resource", f.Kind.String(), "objects", f.store.size())
-		f.report(ctx, nil)
-		return true
-	case time.Since(f.watch.began) >= slowLoad:
-		f.report(ctx, fmt.Errorf("%s have not loaded in %s", f.Kind.String(), slowLoad))
-		f.store.release()
+// decode reads each object by itself, so that a malformed one hides no other.
+func (f *follower) decode(stored any) kube.Object {
+	data, _ := json.Marshal(stored) // It came from JSON.
+	if f.Decode != nil {
+		return f.Decode(data)
 	}
-	return false
+	object := f.Example.DeepCopyObject().(kube.Object)
+	_ = json.Unmarshal(data, object) // A field that can't be read stays empty.
+	return object
 }
 
-func (f *follower[Item, Value]) stop() {
-	if f.watch != nil {
-		f.watch.stop()
-		f.watch = nil
-	}
+// The rest implements cache.ReflectorStore.
+
+func (f *follower) Add(stored any) error {
+	f.Put(f.decode(stored))
+	return nil
 }
 
-func (f *follower[Item, Value]) report(ctx context.Context, err error) {
-	if f.store.setErr(err) && err != nil && ctx.Err() == nil {
-		klog.FromContext(ctx).Error(err, "Can't read a custom resource", "resource", f.Kind.String())
+func (f *follower) Update(stored any) error { return f.Add(stored) }
+func (f *follower) Resync() error           { return nil }
+
+func (f *follower) Delete(stored any) error {
+	known, found, err := f.GetStore().Get(stored)
+	if found {
+		f.Change(known.(kube.Object), nil)
 	}
+	return err
+}
+
+func (f *follower) Replace(list []any, _ string) error {
+	live := sets.New[cache.ObjectName]()
+	for _, stored := range list {
+		object := f.decode(stored)
+		live.Insert(cache.MetaObjectToName(object))
+		f.Put(object)
+	}
+	for _, known := range f.GetStore().List() {
+		if object := known.(kube.Object); !live.Has(cache.MetaObjectToName(object)) {
+			f.Change(object, nil)
+		}
+	}
+	f.listed = true
+	f.setErr(nil)
+	f.release()
+	return nil
 }

@@ -34,7 +34,7 @@ const (
 	unreachable
 	// failing has pools in discovery, and can't list them.
 	failing
-	// stalling answers probes, and never a whole list.
+	// stalling answers discovery, and never a list.
 	stalling
 	// starting is not ready, and knows no CRD yet. refusing is not ready, and knows no rights yet.
 	starting
@@ -82,17 +82,16 @@ func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 	version := v1alpha1.GroupVersion
 	path, query := request.URL.Path, request.URL.Query()
 	lists := strings.HasSuffix(path, "/dedicatedpools")
-	loads := lists && query.Get("limit") != "1"
 	groups := []metav1.APIGroup{
 		{Name: "apps", Versions: []metav1.GroupVersionForDiscovery{{GroupVersion: "apps/v1", Version: "v1"}}},
 		{Name: version.Group, Versions: []metav1.GroupVersionForDiscovery{{GroupVersion: version.String(), Version: version.Version}}},
 	}
-	pools := objectList{
+	pools := v1alpha1.DedicatedPoolList{
 		TypeMeta: metav1.TypeMeta{APIVersion: version.String(), Kind: "DedicatedPoolList"},
 		ListMeta: metav1.ListMeta{ResourceVersion: "1"},
-		Items:    []Object{{ObjectMeta: metav1.ObjectMeta{Name: "search"}, Spec: json.RawMessage(`{"nodeSelector": {"matchLabels": {"a": "b"}}}`)}},
+		Items:    []v1alpha1.DedicatedPool{{ObjectMeta: metav1.ObjectMeta{Name: "search"}}},
 	}
-	switch now := s.answer(loads); {
+	switch now := s.answer(lists); {
 	case s.glitches():
 		return refusal(s.glitch), nil
 	case now == unreachable:
@@ -115,9 +114,7 @@ func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 		return refusal(http.StatusForbidden), nil
 	case now == failing:
 		return refusal(http.StatusInternalServerError), nil
-	case query.Has("sendInitialEvents"):
-		return refusal(http.StatusBadRequest), nil
-	case query.Has("watch") || (loads && now == stalling):
+	case query.Has("watch") || now == stalling:
 		for request.Context().Err() == nil && s.answer(false) == now {
 			time.Sleep(time.Second)
 		}
@@ -148,15 +145,10 @@ func refusal(code int32) *http.Response {
 	return reply(int(code), metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure, Code: code})
 }
 
-var poolCount = Source[string, int]{
-	Kind:    &kube.Kind{APIVersion: v1alpha1.GroupVersion.String(), Name: "DedicatedPool", Resource: "dedicatedpools"},
-	Parse:   func(stored *Object) string { return stored.Name },
-	Collect: func(byName map[string]string) int { return len(byName) },
-}
-
-// describe is what a scheduling cycle would learn.
-func describe(ctx context.Context, from Feed[int]) string {
-	count, err := from.Current(ctx)
+// describe is what a scheduling cycle would learn, which starts once the informer has synced.
+func describe(from *Feed[int]) string {
+	<-from.informer.Done()
+	count, err := from.Current()
 	if err != nil {
 		return fmt.Sprintf("%d pools, but %v", count, err)
 	}
@@ -178,11 +170,15 @@ func following(t *testing.T, api *server, changed func(), check func(t *testing.
 			cancel()
 			time.Sleep(time.Minute) // The clock stops when the test returns, and informers sleep between tries.
 		}()
-		followed, err := Follow(ctx, &rest.Config{Host: "http://in-memory.invalid", Transport: api}, changed, poolCount)
-		if err != nil {
-			t.Fatal(err)
-		}
-		check(t, func() string { return describe(ctx, followed) })
+		informer := Source{Kind: kube.PoolKind}.Follow(&rest.Config{Host: "http://in-memory.invalid", Transport: api})
+		followed := Of(informer, (*v1alpha1.DedicatedPool).GetName, func(byName map[string]string) int { return len(byName) })
+		informer.onStatus = append(informer.onStatus, func() {
+			if informer.HasSynced() {
+				changed()
+			}
+		})
+		go informer.RunWithContext(ctx)
+		check(t, func() string { return describe(followed) })
 	})
 }
 
@@ -219,10 +215,10 @@ func TestFollow(t *testing.T) {
 		wait  time.Duration
 		then  []change
 	}{
-		"the CRD comes later": {start: absent, first: none, then: []change{{serving, 2 * time.Second, one}}},
+		"the CRD comes later": {start: absent, first: none, then: []change{{serving, 2 * longestPause, one}}},
 		"the CRD goes as it is loaded": {
 			start: serving, onLoad: new(absent), first: none, wait: 2 * time.Second,
-			then: []change{{serving, 2 * time.Second, one}},
+			then: []change{{serving, 2 * longestPause, one}},
 		},
 		"the CRD comes later, and goes as it is loaded": {
 			start: absent, onLoad: new(absent), first: none,
@@ -230,11 +226,11 @@ func TestFollow(t *testing.T) {
 		},
 		"the right goes as it is loaded": {
 			start: serving, onLoad: new(forbidding), first: "0" + forbidden, wait: 4 * time.Second,
-			then: []change{{serving, 2 * time.Second, one}},
+			then: []change{{serving, 2 * longestPause, one}},
 		},
 		"the right goes later, and the last pools known stay until it is back": {
 			start: serving, first: one, wait: time.Second,
-			then: []change{{forbidding, 8 * time.Second, "1" + forbidden}, {unreachable, time.Hour, "1" + forbidden}, {renamed, 2 * time.Second, one}},
+			then: []change{{forbidding, 8 * time.Second, "1" + forbidden}, {unreachable, time.Hour, "1" + forbidden}, {renamed, 2 * longestPause, one}},
 		},
 		"a restarting server changes nothing": {
 			start: serving, first: one, wait: time.Second,
@@ -242,7 +238,7 @@ func TestFollow(t *testing.T) {
 		},
 		"a starting server's 404s are not taken for no pools": {
 			start: starting, first: "0 pools, but", wait: startGrace,
-			then: []change{{serving, 2 * time.Second, one}},
+			then: []change{{serving, 2 * longestPause, one}},
 		},
 		"a server that stays unready is believed in the end": {
 			start: starting, first: "0 pools, but", wait: startGrace,
@@ -251,13 +247,13 @@ func TestFollow(t *testing.T) {
 		"a list whose next page has expired": {start: expiring, first: one, wait: time.Second},
 		"a new CRD that can't be listed is not taken for no pools": {
 			start: absent, first: none,
-			then: []change{{failing, 2 * time.Second, "0 pools, but looking for"}, {absent, 2 * time.Second, none}},
+			then: []change{{failing, 2 * longestPause, "0 pools, but looking for"}, {absent, 2 * longestPause, none}},
 		},
 		"a slow load is reported, and goes on": {
-			start: stalling, first: "0 pools, but dedicatedpools.berth.dev have not loaded in 1m0s", wait: slowLoad + 2*time.Second,
-			then: []change{{serving, 5 * time.Second, one}},
+			start: stalling, first: "0 pools, but dedicatedpools.berth.dev are not loaded yet", wait: slowLoad + 2*time.Second,
+			then: []change{{serving, 2 * longestPause, one}},
 		},
-		"a server that never answered": {start: unreachable, first: "0 pools, but looking for", wait: startGrace, then: []change{{absent, 2 * time.Second, none}}},
+		"a server that never answered": {start: unreachable, first: "0 pools, but looking for", wait: startGrace, then: []change{{absent, 2 * longestPause, none}}},
 		"an outage keeps the pools":    {start: serving, first: one, wait: time.Second, then: []change{{unreachable, time.Hour, one}, {failing, time.Hour, one}}},
 		"an outage keeps their lack":   {start: absent, first: none, then: []change{{unreachable, time.Hour, none}}},
 		"a CRD that had objects must stay away for a while": {
@@ -280,6 +276,23 @@ func TestFollow(t *testing.T) {
 					}
 				}
 			})
+		})
+	}
+}
+
+func TestRequestsThinOutWhileNothingChanges(t *testing.T) {
+	for start, most := range map[mood]int{serving: 0, absent: 13, forbidding: 26} {
+		api := &server{mood: start}
+		following(t, api, func() {}, func(t *testing.T, _ func() string) {
+			count := func() int {
+				time.Sleep(time.Minute)
+				api.mu.Lock()
+				defer api.mu.Unlock()
+				return api.requests
+			}
+			if before := count(); count()-before > most {
+				t.Errorf("mood %d: over %d requests in the second minute", start, most)
+			}
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"gomodules.xyz/jsonpatch/v2"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	pluginutil "sigs.k8s.io/scheduler-plugins/pkg/util"
 
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -36,7 +37,7 @@ func diff(action Action, before, after cluster.Object) (Change, error) {
 	if err != nil {
 		return change, err
 	}
-	if patch, exact := strategicPatch(old, changed, before); exact {
+	if patch, exact := strategicPatch(old, changed, before, after); exact {
 		change.PatchType, change.Patch = types.StrategicMergePatchType, patch
 		if _, custom := before.(*v1alpha1.DedicatedPool); custom {
 			change.PatchType = types.MergePatchType // Its spec has no merged lists, so the two patches are the same.
@@ -65,13 +66,13 @@ func listOf(path string) string {
 
 // strategicPatch reports whether its patch gives the changed object. It does not where two items of a list share a merge
 // key, as one port does over TCP and UDP.
-func strategicPatch(old, changed []byte, example cluster.Object) (json.RawMessage, bool) {
-	patch, err := strategicpatch.CreateTwoWayMergePatch(old, changed, example)
+func strategicPatch(old, changed []byte, before, after cluster.Object) (json.RawMessage, bool) {
+	patch, err := pluginutil.CreateMergePatch(before, after)
 	if err != nil {
 		return nil, false
 	}
 	patch = withoutRestatements(patch)
-	patched, err := strategicpatch.StrategicMergePatch(old, patch, example)
+	patched, err := strategicpatch.StrategicMergePatch(old, patch, before)
 	if err != nil {
 		return nil, false
 	}

@@ -67,6 +67,7 @@ func afterDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) (
 	defer s.Try().Undo()
 	replacements, lost := s.Recreate(residents...)
 	s.Remove(node)
+	keepLastWorker(s, node)
 	loss = Loss{Node: node.Name, Lost: kube.FullNames(lost)}
 	outcomes := s.PlaceAll(replacements)
 	for _, pod := range replacements {
@@ -82,6 +83,23 @@ func afterDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) (
 	return loss, mayWait
 }
 
+// keepLastWorker puts a lost worker back as failed, if the cluster has no other. Berth's rules for a cluster of control-plane nodes
+// alone apply only once someone has deleted the last worker's Node.
+func keepLastWorker(s *simulator.Scheduler, lost ...*v1.Node) {
+	isWorker := func(node *v1.Node) bool { return !s.ControlPlane.Has(node) }
+	if i := slices.IndexFunc(lost, isWorker); i >= 0 && len(cluster.Where(s.State, isWorker)) == 0 {
+		s.Put(failed(lost[i]))
+	}
+}
+
+func failed(node *v1.Node) *v1.Node {
+	node = node.DeepCopy()
+	node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionUnknown}}
+	node.Status.Allocatable = nil // A pod that tolerates every taint would not start there either.
+	kube.TaintIfNotReady(node)
+	return node
+}
+
 func dependsOnOtherPods(pod *v1.Pod) bool {
 	return pod.Spec.Affinity != nil || len(pod.Spec.TopologySpreadConstraints)+len(pod.Spec.ResourceClaims)+len(workload.Claims(pod)) > 0
 }
@@ -92,12 +110,7 @@ var unreachable = v1.Taint{Key: v1.TaintNodeUnreachable, Effect: v1.TaintEffectN
 // counts as a domain for spreading, and its pods stay Terminating.
 func waitForDeletion(s *simulator.Scheduler, node *v1.Node, residents []*v1.Pod) []string {
 	defer s.Try().Undo()
-	failed := node.DeepCopy()
-	failed.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionUnknown}}
-	failed.Status.Allocatable = nil // A pod that tolerates every taint would not start there either.
-	kube.TaintIfNotReady(failed)
-	s.Put(failed)
-
+	s.Put(failed(node))
 	var staying, evicted []*v1.Pod
 	for _, pod := range residents {
 		switch {

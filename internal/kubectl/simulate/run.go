@@ -88,6 +88,7 @@ func (s *Scenario) Start(ctx context.Context) (*simulator.Scheduler, error) {
 	scheduler, err := simulator.New(ctx, s.state.Clone())
 	if err == nil {
 		scheduler.AssumeRunning()
+		keepLastWorker(scheduler, s.removed...)
 	}
 	return scheduler, err
 }

@@ -30,7 +30,8 @@ type Scenario struct {
 	Pools []string
 	// Lost is the pods of a lost node that no controller would recreate.
 	Lost []string
-	// drained holds the pods of the lost nodes, as they were.
+	// removed holds the lost nodes, and drained their pods as they were.
+	removed []*v1.Node
 	drained []*v1.Pod
 }
 
@@ -129,6 +130,7 @@ func (s *Scenario) removeNodes(names []string) error {
 			return fmt.Errorf("--without-node: %w", text.NoSuch("node", name, kube.Names(cluster.All[*v1.Node](s.state))))
 		}
 		s.state.Remove(node)
+		s.removed = append(s.removed, node)
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/counts"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // stockPlugin is either of the plugins that the counts stand in for.

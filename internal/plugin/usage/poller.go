@@ -1,8 +1,8 @@
 package usage
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -23,14 +23,14 @@ import (
 )
 
 const (
-	// interval is metrics-server's own. Lists are shortestPause apart while a pod hangs on the answer, or the API fails.
+	// interval is metrics-server's own. Lists are shortestPause apart while a pod hangs on the answer.
 	interval      = 15 * time.Second
 	shortestPause = 3 * time.Second
 	// pausePerList makes the pause that many times as long as a list takes, which spares a large cluster.
 	pausePerList = 20
 	listTimeout  = 10 * time.Second
-	// patience is how long a cycle waits for a list.
-	patience = 2 * time.Second
+	// longestWait is how long a cycle waits for a list.
+	longestWait = 2 * time.Second
 )
 
 // Input is that of a plugin that calls Follow.
@@ -54,39 +54,26 @@ type Poller struct {
 
 	mu     sync.Mutex
 	latest Samples
-	// listed is closed when the next list has ended. A cycle may wait for that from the time worthWaiting. Offline, it is nil.
+	// listed is closed when the next list has ended. A cycle may wait for that from the time worthWaiting. It is nil until the
+	// Poller runs.
 	listed       chan struct{}
 	worthWaiting time.Time
 	subscribers  []Subscriber
 }
 
-// Follow returns the scheduler's Poller, which lists metrics.k8s.io until ctx ends.
-func Follow(ctx context.Context, handle fwk.Handle) (*Poller, error) {
-	return plugin.Shared(ctx, handle, func() func() (*Poller, error) {
-		return sync.OnceValues(func() (*Poller, error) { return newPoller(ctx, handle) })
-	})()
-}
-
-func newPoller(ctx context.Context, handle fwk.Handle) (*Poller, error) {
-	p := &Poller{pods: handle.SharedInformerFactory().Core().V1().Pods().Lister(), due: make(chan struct{}, 1), latest: Samples{}}
-	// Offline, nothing runs while the cluster changes, so no copy is needed.
-	if feed.Offline(ctx, handle.KubeConfig(), Input.Kind, func(object kube.Object, deleted bool) {
-		delete(p.latest, object.GetName())
-		if !deleted {
-			p.latest.record(object.(*metricsv1beta1.NodeMetrics), time.Now())
-		}
-	}) {
-		return p, nil
-	}
-	config := rest.CopyConfig(handle.KubeConfig())
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-	client, err := metricsclient.NewForConfig(config)
-	if err != nil {
-		return nil, fmt.Errorf("making a client for metrics.k8s.io: %w", err)
-	}
-	p.listed = make(chan struct{})
-	go p.run(ctx, client.NodeMetricses())
-	return p, nil
+// Follow returns the scheduler's Poller, which lists metrics.k8s.io from the time that the scheduler's informers start.
+func Follow(handle fwk.Handle) *Poller {
+	return plugin.Shared(handle, func() *Poller {
+		p := &Poller{pods: handle.SharedInformerFactory().Core().V1().Pods().Lister(), due: make(chan struct{}, 1), latest: Samples{}}
+		informer := feed.Register(handle.SharedInformerFactory(), Input.Example, func(ctx context.Context) { p.run(ctx, handle.KubeConfig()) })
+		// Samples may also be handed to the informer, between cycles. Adding a handler to it can't fail.
+		_ = plugin.OnChange(informer, func(before, after *metricsv1beta1.NodeMetrics) {
+			if delete(p.latest, cmp.Or(before, after).Name); after != nil {
+				p.latest.record(after, time.Now())
+			}
+		})
+		return p
+	})
 }
 
 // Subscribe adds a subscriber.
@@ -124,7 +111,7 @@ func (p *Poller) Latest(ctx context.Context) Samples {
 	select {
 	case <-listed:
 	case <-ctx.Done():
-	case <-time.After(patience):
+	case <-time.After(longestWait):
 		p.mu.Lock()
 		p.worthWaiting = time.Now().Add(interval)
 		p.mu.Unlock()
@@ -132,7 +119,16 @@ func (p *Poller) Latest(ctx context.Context) Samples {
 	return p.Current()
 }
 
-func (p *Poller) run(ctx context.Context, client metricsclient.NodeMetricsInterface) {
+func (p *Poller) run(ctx context.Context, config *rest.Config) {
+	if config == nil {
+		return
+	}
+	config = rest.CopyConfig(config)
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
+	client := metricsclient.NewForConfigOrDie(config).NodeMetricses() // The scheduler's own client was made from the same config.
+	p.mu.Lock()
+	p.listed = make(chan struct{})
+	p.mu.Unlock()
 	for failing := false; ctx.Err() == nil; {
 		began := time.Now()
 		limited, cancel := context.WithTimeout(ctx, listTimeout)
@@ -159,7 +155,7 @@ func (p *Poller) run(ctx context.Context, client metricsclient.NodeMetricsInterf
 				wanted = true
 			case <-time.After(step):
 				slept += step
-				wanted = slept >= interval || failing || slices.ContainsFunc(subscribers, func(s Subscriber) bool { return s.Waiting() })
+				wanted = slept >= interval || slices.ContainsFunc(subscribers, func(s Subscriber) bool { return s.Waiting() })
 			}
 		}
 	}

@@ -81,3 +81,11 @@ func Estimate(requests rules.Amount) rules.Amount {
 func RequestsOf(pod *v1.Pod) rules.Amount {
 	return rules.AmountOf(resourcehelper.PodRequests(kube.ClampPod(pod), resourcehelper.PodResourcesOptions{}))
 }
+
+// OfPod returns what a pod's containers use in all.
+func OfPod(metrics *metricsv1beta1.PodMetrics) (used rules.Amount) {
+	for _, container := range metrics.Containers {
+		used = used.Plus(rules.AmountOf(container.Usage))
+	}
+	return used
+}

@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"berth.dev/berth/internal/rules/pools"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func TestChanges(t *testing.T) {

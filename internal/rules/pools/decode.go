@@ -15,23 +15,18 @@ import (
 // is on the object so that a snapshot keeps it, and is never written to a server.
 const MalformedAnnotation = "berth.dev/malformed-spec"
 
-// Decode is FromParts for a whole object.
+// Decode reads a pool as an API server sent it. It never fails, since one pool that was stored under a looser schema
+// must not hide the others. Such a pool compiles as Broken, and still selects its nodes if that much can be read.
 func Decode(data json.RawMessage) *v1alpha1.DedicatedPool {
 	stored := decodeOrZero[struct {
 		Metadata     metav1.ObjectMeta
 		Spec, Status json.RawMessage
 	}](data)
-	return FromParts(stored.Metadata, stored.Spec, stored.Status)
-}
-
-// FromParts reads a pool as an API server sent it. It never fails, since one pool that was stored under a looser schema
-// must not hide the others. Such a pool compiles as Broken, and still selects its nodes if that much can be read.
-func FromParts(meta metav1.ObjectMeta, spec, status json.RawMessage) *v1alpha1.DedicatedPool {
-	object := &v1alpha1.DedicatedPool{ObjectMeta: *meta.DeepCopy(), Status: decodeOrZero[v1alpha1.DedicatedPoolStatus](status)}
+	object := &v1alpha1.DedicatedPool{ObjectMeta: stored.Metadata, Status: decodeOrZero[v1alpha1.DedicatedPoolStatus](stored.Status)}
 	object.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("DedicatedPool"))
 	object.ManagedFields = nil
 	delete(object.Annotations, MalformedAnnotation)
-	decodeSpec(object, spec)
+	decodeSpec(object, stored.Spec)
 	return object
 }
 

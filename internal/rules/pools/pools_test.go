@@ -1,19 +1,19 @@
 package pools_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func parse(t *testing.T, name, spec string) *pools.Pool {
@@ -22,7 +22,7 @@ func parse(t *testing.T, name, spec string) *pools.Pool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return pools.Compile(pools.FromParts(metav1.ObjectMeta{Name: name}, data, nil))
+	return pools.Compile(pools.Decode(fmt.Appendf(nil, `{"metadata": {"name": %q}, "spec": %s}`, name, data)))
 }
 
 func TestTierInPoolObjects(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/scheduler"
-	"berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/text"
+	"berth.dev/berth/test/schedtest"
 )
 
 // TestMain lets the test binary act as either scheduler.

@@ -13,8 +13,8 @@ import (
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func TestPodGroupSparesMembers(t *testing.T) {

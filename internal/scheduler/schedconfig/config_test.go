@@ -14,7 +14,7 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const header = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"

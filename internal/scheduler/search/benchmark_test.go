@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func apart(pod *st.PodWrapper, kind st.PodAffinityKind) {

@@ -18,7 +18,7 @@ import (
 	"k8s.io/klog/v2"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // dice makes random nodes and pods that no rule of Berth's bears on.

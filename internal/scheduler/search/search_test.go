@@ -20,8 +20,8 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func workers(count int) []runtime.Object {

@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/usage"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
@@ -26,18 +26,13 @@ var podMetricsKind = &kube.Kind{
 // redactPodMetrics drops the labels, which are a copy of the pod's.
 func redactPodMetrics(metrics *metricsv1beta1.PodMetrics) { metrics.Labels = nil }
 
-// podUsage holds each pod's measured usage.
-type podUsage map[types.NamespacedName]rules.Amount
-
-func (u podUsage) record(object kube.Object, deleted bool) {
-	name := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-	delete(u, name)
-	if deleted {
-		return
+// usageOf returns a pod's measured usage, and whether it has been measured.
+func (pl *controlPlaneHeadroom) usageOf(pod *v1.Pod) (used rules.Amount, measured bool) {
+	stored, measured, _ := pl.podMetrics.Get(pod) // A pod has metadata.
+	if measured {
+		used = usage.OfPod(stored.(*metricsv1beta1.PodMetrics))
 	}
-	for _, container := range object.(*metricsv1beta1.PodMetrics).Containers {
-		u[name] = u[name].Plus(rules.AmountOf(container.Usage))
-	}
+	return used, measured
 }
 
 // overUse is a guest that uses more of a resource than it is charged.
@@ -57,7 +52,8 @@ func (o overUse) String() string {
 func (pl *controlPlaneHeadroom) overCharge(account account, pods []*v1.Pod, name v1.ResourceName) []overUse {
 	var over []overUse
 	for _, pod := range pods {
-		o := overUse{pod, name, pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}], account.chargeOf(pod)}
+		used, _ := pl.usageOf(pod)
+		o := overUse{pod, name, used, account.chargeOf(pod)}
 		if o.excess() > 0 && pod.DeletionTimestamp == nil {
 			over = append(over, o)
 		}
@@ -102,7 +98,7 @@ func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *pl
 	overload.EndedBy = func(going []*v1.Pod) bool {
 		used := account.measured
 		for _, pod := range going {
-			freed, measured := pl.podUsage[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}]
+			freed, measured := pl.usageOf(pod)
 			if !measured {
 				freed = account.chargeOf(pod)
 			}

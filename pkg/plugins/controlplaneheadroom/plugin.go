@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
+	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
@@ -39,8 +40,8 @@ type controlPlaneHeadroom struct {
 	lastGuest plugin.Memo[*v1.Pod, guest]
 	// usage is nil unless the policy asks for live usage.
 	usage *usage.Poller
-	// podUsage is filled only for reports.
-	podUsage podUsage
+	// podMetrics is empty in a scheduler, which has no use for it. Reports fill it.
+	podMetrics cache.Store
 }
 
 var (
@@ -202,7 +203,7 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	pl := &controlPlaneHeadroom{
-		handle: handle, policy: withWorkers, notices: plugin.NewEventSender(ctx), podUsage: podUsage{},
+		handle: handle, policy: withWorkers, notices: plugin.NewEventSender(ctx),
 		nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
 		claims: core.PersistentVolumeClaims().Lister(), classes: handle.SharedInformerFactory().Storage().V1().StorageClasses().Lister(),
 	}
@@ -221,11 +222,9 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err := errors.Join(pl.wakeOnNamespaceChange(core.Namespaces().Informer()), pl.wakeOnLastWorker(core.Nodes().Informer()), pl.wakeOnGuard(core.Pods().Informer())); err != nil {
 		return nil, err
 	}
-	feed.Offline(ctx, handle.KubeConfig(), podMetricsKind, pl.podUsage.record)
+	pl.podMetrics = feed.Register(handle.SharedInformerFactory(), podMetricsKind.Example, nil).GetStore()
 	if pl.policy.LiveUsage && pl.policy.Use != useNever {
-		if pl.usage, err = usage.Follow(ctx, handle); err != nil {
-			return nil, err
-		}
+		pl.usage = usage.Follow(handle)
 		pl.usage.Subscribe(usage.Subscriber{Changed: pl.wakeOnSample, Waiting: pl.sampleRequeuer.HasRefused})
 	}
 	return pl, nil

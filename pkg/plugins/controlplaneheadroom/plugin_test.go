@@ -15,8 +15,8 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/rules"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	plugin "berth.dev/berth/pkg/plugins/controlplaneheadroom"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/plugins/daemonsetgate"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const args = "daemonSets: [default/logs, default/gpu, default/absent]"

@@ -19,7 +19,7 @@ import (
 )
 
 func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
-	set, _ := pl.poolsNow(ctx) // A report's pools are always loaded.
+	set, _ := pl.pools.Current() // A report's pools are always loaded.
 	var breached, unusable []plugin.Finding
 	var nodes []*v1.Node
 	for _, info := range cluster.Nodes() {

@@ -35,7 +35,7 @@ func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 
 // membershipNow is nil while the pools or the pod's namespace are missing. Their arrival wakes the pod.
 func (pl *dedicatedPool) membershipNow(ctx context.Context, pod *v1.Pod) (*pools.Set, *pools.Membership) {
-	set, err := pl.poolsNow(ctx)
+	set, err := pl.pools.Current()
 	if err != nil {
 		return nil, nil
 	}
@@ -104,23 +104,15 @@ func (pl *dedicatedPool) watch(ctx context.Context) error {
 	)
 }
 
-// signalPools has watchPools look again. It never blocks.
-func (pl *dedicatedPool) signalPools() {
-	select {
-	case pl.poolsChanged <- struct{}{}:
-	default:
-	}
-}
-
 func (pl *dedicatedPool) watchPools(ctx context.Context) {
-	known, _ := pl.pools.Current(ctx) // The pods that an error holds are woken when it ends.
+	known := pools.NewSet()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-pl.poolsChanged:
+		case <-pl.pools.Changed:
 		}
-		set, err := pl.poolsNow(ctx)
+		set, err := pl.pools.Current()
 		if err != nil {
 			continue
 		}
@@ -165,7 +157,7 @@ func (pl *dedicatedPool) wakeAfterNamespaceChange(ctx context.Context, before, a
 	if maps.Equal(before.Labels, after.Labels) {
 		return
 	}
-	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	set, _ := pl.pools.Current() // Pools that load later wake the pods then.
 	affected := slices.DeleteFunc(slices.Clone(set.All()), func(pool *pools.Pool) bool { return pool.TreatsAlike(before.Labels, after.Labels) })
 	if len(affected) == 0 {
 		return
@@ -192,7 +184,7 @@ func (pl *dedicatedPool) wakeAfterNomination(ctx context.Context, before, after 
 	if after != nil && after.Spec.NodeName == "" && after.Status.NominatedNodeName == node {
 		return
 	}
-	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	set, _ := pl.pools.Current() // Pools that load later wake the pods then.
 	for _, pool := range pl.poolsOfNode(set, node).Pools {
 		if pool.Reclaims && pl.isMember(pool, before) {
 			pl.requeuer.WakeRefused("a member no longer waits for a node", func(pod *v1.Pod) bool {
@@ -208,7 +200,7 @@ func (pl *dedicatedPool) wakeAfterBorrowerChange(ctx context.Context, before, af
 	if before == nil || after == nil || !podutil.IsPodReady(before) || podutil.IsPodReady(after) {
 		return
 	}
-	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	set, _ := pl.pools.Current() // Pools that load later wake the pods then.
 	for _, pool := range pl.poolsOfNode(set, after.Spec.NodeName).Pools {
 		if pool.Reclaims && pl.isOutsider(pool, after) {
 			pl.requeuer.WakeRefused("a borrower is no longer Ready", func(pod *v1.Pod) bool { return pl.isMember(pool, pod) })
@@ -218,7 +210,7 @@ func (pl *dedicatedPool) wakeAfterBorrowerChange(ctx context.Context, before, af
 
 // wakeAfterBudgetChange retries the members of the pools in which the budget may have kept a borrower.
 func (pl *dedicatedPool) wakeAfterBudgetChange(ctx context.Context, before, after *policyv1.PodDisruptionBudget) {
-	set, _ := pl.poolsNow(ctx) // Pools that load later wake the pods then.
+	set, _ := pl.pools.Current() // Pools that load later wake the pods then.
 	if before == nil || !slices.ContainsFunc(set.All(), func(pool *pools.Pool) bool { return pool.Reclaims }) {
 		return
 	}

@@ -10,9 +10,9 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/plugin"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // lending returns the pool search on these terms, with its node n of 4 CPUs and 8Gi.

@@ -34,7 +34,7 @@ import (
 
 type dedicatedPool struct {
 	handle     fwk.Handle
-	pools      feed.Feed[*pools.Set]
+	pools      *feed.Feed[*pools.Set]
 	nodes      corelisters.NodeLister
 	namespaces corelisters.NamespaceLister
 	pods       corelisters.PodLister
@@ -47,8 +47,7 @@ type dedicatedPool struct {
 	poolsByNode      plugin.Memo[nodePoolsInput, pools.NodePools]
 	poolsByNamespace plugin.Memo[namespacePoolsInput, *pools.Set]
 
-	requeuer     *plugin.Requeuer
-	poolsChanged chan struct{}
+	requeuer *plugin.Requeuer
 	// holdsPods is set when a pod is refused because the pools can't be read.
 	holdsPods atomic.Bool
 
@@ -173,11 +172,11 @@ func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleStat
 	if pl.daemonPods.Exempt(pod) || plugin.IsDeferredResize(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	set, err := pl.poolsFor(ctx, pod)
+	set, err := pl.poolsFor(pod)
 	if err != nil {
 		cycle.Refused()
 		pl.holdsPods.Store(true)
-		pl.signalPools() // They may have loaded just now.
+		pl.pools.Signal() // They may have loaded just now.
 		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonNotLoaded)
 	}
 	membership, err := pl.membership(set, pod)
@@ -201,8 +200,8 @@ func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleStat
 
 // poolsFor fails while the pools can't be read. Where Berth is the only scheduler, the pods that a cluster needs in
 // order to boot go by the pools that were last known.
-func (pl *dedicatedPool) poolsFor(ctx context.Context, pod *v1.Pod) (*pools.Set, error) {
-	set, err := pl.pools.Current(ctx)
+func (pl *dedicatedPool) poolsFor(pod *v1.Pod) (*pools.Set, error) {
+	set, err := pl.pools.Current()
 	if pl.handle.ProfileName() == v1.DefaultSchedulerName && rules.IsCritical(pod) {
 		return set, nil
 	}
@@ -317,11 +316,6 @@ func abridge(names []string) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }
 
-// poolsNow returns the pools as the plugin sees them, for reports and readiness. It does not wait for them to load.
-func (pl *dedicatedPool) poolsNow(ctx context.Context) (*pools.Set, error) {
-	return pl.pools.Current(feed.NoWait(ctx))
-}
-
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
 	return plugin.ParseArgs(path, raw, plugin.NoArgs())
@@ -341,12 +335,9 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	pl := &dedicatedPool{
 		handle: handle, nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(), pods: core.Pods().Lister(),
 		budgets: informers.Policy().V1().PodDisruptionBudgets().Lister(), notices: plugin.NewEventSender(ctx),
-		templateOf: plugin.Templates(handle), requeuer: requeuer, poolsChanged: make(chan struct{}, 1),
+		templateOf: plugin.Templates(handle), requeuer: requeuer, pools: followPools(klog.FromContext(ctx), handle),
 	}
 	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
-		return nil, err
-	}
-	if pl.pools, err = feed.Follow(ctx, handle.KubeConfig(), pl.signalPools, poolSource(klog.FromContext(ctx))); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(pl.setUpReclaim(ctx), pl.watch(ctx)); err != nil {

@@ -17,9 +17,9 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/plugin"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/pkg/plugins/dedicatedpool"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const ownTaint = "dedicated=search:NoSchedule"

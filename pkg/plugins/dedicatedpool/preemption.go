@@ -32,7 +32,7 @@ func (pl *dedicatedPool) mayPreempt(ctx context.Context, preemptor, victim *v1.P
 	if pl.daemonPods.Exempt(preemptor) {
 		return true
 	}
-	set, err := pl.poolsFor(ctx, preemptor)
+	set, err := pl.poolsFor(preemptor)
 	if err != nil {
 		return false
 	}

@@ -42,7 +42,7 @@ func poolGauge(name, help string) *plugin.Gauge {
 }
 
 func (pl *dedicatedPool) ReadCluster(ctx context.Context) plugin.ClusterReading {
-	set, err := pl.poolsNow(ctx)
+	set, err := pl.pools.Current()
 	samples := []plugin.Sample{readablePools.OneIf(err == nil), brokenPools.Sample(0)}
 	for _, pool := range set.All() {
 		samples = append(samples, brokenPools.OneIf(pool.Broken != nil))
@@ -59,7 +59,7 @@ func (pl *dedicatedPool) ReadCluster(ctx context.Context) plugin.ClusterReading 
 
 // ReadNode returns the node's part in the gauges of each pool.
 func (pl *dedicatedPool) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Reading {
-	set, err := pl.poolsNow(ctx)
+	set, err := pl.pools.Current()
 	if err != nil || len(set.All()) == 0 {
 		return plugin.Reading{}
 	}

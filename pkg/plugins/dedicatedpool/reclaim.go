@@ -128,7 +128,7 @@ func (s *state) lenderName(victim *v1.Pod, plan *plugin.Reclaim) string {
 
 // setUpReclaim gives the plugin an instance of stock preemption, whose dry run finds the victims.
 func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
-	shared := plugin.Shared(ctx, pl.handle, func() team {
+	shared := plugin.Shared(pl.handle, func() team {
 		return team{map[string]*dedicatedPool{}, utilcache.NewExpiring()}
 	})
 	pl.peers, pl.failures, pl.timers = shared.byProfile, shared.failures, plugin.NewPodMap[*time.Timer](pl.handle)

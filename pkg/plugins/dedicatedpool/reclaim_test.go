@@ -14,8 +14,8 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 func budgetOf(allowed int32, labels map[string]string) *policyv1.PodDisruptionBudget {

@@ -1,11 +1,12 @@
 package dedicatedpool
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/feed"
@@ -13,20 +14,22 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-func poolSource(logger klog.Logger) feed.Source[*pools.Pool, *pools.Set] {
-	return feed.Source[*pools.Pool, *pools.Set]{
-		Kind: kube.PoolKind,
-		Parse: func(stored *feed.Object) *pools.Pool {
-			// With only its name and spec, a pool whose status changes stays equal.
-			pool := pools.Compile(pools.FromParts(metav1.ObjectMeta{Name: stored.Name}, stored.Spec, nil))
-			if pool.Broken != nil {
-				logger.Error(pool.Broken, "A DedicatedPool can't be evaluated, so its nodes admit no one", "pool", stored.Name)
-			}
-			return pool
-		},
-		FromObject: func(object kube.Object) *pools.Pool { return pools.Compile(object.(*v1alpha1.DedicatedPool)) },
-		Collect: func(byName map[string]*pools.Pool) *pools.Set {
-			return pools.NewSet(slices.Collect(maps.Values(byName))...)
-		},
+// poolSource keeps a pool's name and spec, so that one whose status changes stays equal.
+var poolSource = feed.Source{Kind: kube.PoolKind, Decode: func(data json.RawMessage) kube.Object {
+	pool := pools.Decode(data)
+	pool.ResourceVersion, pool.Status = "", v1alpha1.DedicatedPoolStatus{}
+	return pool
+}}
+
+func followPools(logger klog.Logger, handle fwk.Handle) *feed.Feed[*pools.Set] {
+	compile := func(object *v1alpha1.DedicatedPool) *pools.Pool {
+		pool := pools.Compile(object)
+		if pool.Broken != nil {
+			logger.Error(pool.Broken, "A DedicatedPool can't be evaluated, so its nodes admit no one", "pool", object.Name)
+		}
+		return pool
 	}
+	return feed.Of(poolSource.For(handle.SharedInformerFactory(), handle.KubeConfig()), compile, func(byName map[string]*pools.Pool) *pools.Set {
+		return pools.NewSet(slices.Collect(maps.Values(byName))...)
+	})
 }

@@ -15,8 +15,8 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/plugins/defaultspread"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // scores returns one plugin's weighted scores for the named nodes. It is empty if the plugin skips the pod.

@@ -189,9 +189,6 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err := plugin.ParseArgs(field.NewPath("args"), raw, plugin.NoArgs()); err != nil {
 		return nil, err
 	}
-	poller, err := usage.Follow(ctx, handle)
-	if err != nil {
-		return nil, err
-	}
+	poller := usage.Follow(handle)
 	return &nodeLoad{usage: poller, awaitFirstList: sync.OnceFunc(func() { poller.Latest(ctx) })}, nil
 }

@@ -1,11 +1,12 @@
 package podcidr
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"net/netip"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/feed"
@@ -69,35 +70,40 @@ func (v ciliumView) of(name string) *ciliumNode {
 	return node
 }
 
-func (pl *podCIDR) ciliumView(ctx context.Context) ciliumView {
+func (pl *podCIDR) ciliumView() ciliumView {
 	if pl.cilium == nil {
 		return ciliumView{}
 	}
 	// The feed logs its errors. Without the right to read them, no wait would bring the ranges.
-	nodes, err := pl.cilium.Current(ctx)
+	nodes, err := pl.cilium.Current()
 	return ciliumView{nodes, err != nil && !errors.Is(err, feed.ErrForbidden)}
 }
 
-var ciliumSource = feed.Source[*ciliumNode, ciliumNodes]{
+var ciliumSource = feed.Source{
 	Kind: &kube.Kind{
 		Example: &kube.CiliumNode{}, APIVersion: "cilium.io/v2", Name: "CiliumNode", Resource: "ciliumnodes",
 		Loss: "Cilium's nodes seem to have no limit on addresses",
 	},
-	Parse:      func(stored *feed.Object) *ciliumNode { return parseCiliumNode(stored.Spec) },
-	FromObject: func(object kube.Object) *ciliumNode { return parseCiliumNode(object.(*kube.CiliumNode).Spec) },
-	Collect:    func(byName map[string]*ciliumNode) ciliumNodes { return byName },
+	// With only its name and ranges, a CiliumNode whose status changes stays equal.
+	Decode: func(data json.RawMessage) kube.Object {
+		var node kube.CiliumNode
+		_ = json.Unmarshal(data, &node) // Only its metadata is decoded, and the server has checked that.
+		node.ObjectMeta = metav1.ObjectMeta{Name: node.Name}
+		redactCiliumNode(&node)
+		return &node
+	},
 }
 
 // parseCiliumNode gives no ranges for a spec that can't be read.
-func parseCiliumNode(spec json.RawMessage) *ciliumNode {
+func parseCiliumNode(stored *kube.CiliumNode) *ciliumNode {
 	var node ciliumNode
-	if json.Unmarshal(spec, &node) != nil {
+	if json.Unmarshal(stored.Spec, &node) != nil {
 		return &ciliumNode{}
 	}
 	return &node
 }
 
 func redactCiliumNode(node *kube.CiliumNode) {
-	node.Spec, _ = json.Marshal(parseCiliumNode(node.Spec)) // The type always encodes.
+	node.Spec, _ = json.Marshal(parseCiliumNode(node)) // The type always encodes.
 	node.Status = nil
 }

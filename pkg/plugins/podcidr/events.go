@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
 )
 
@@ -24,7 +23,7 @@ func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWith
 
 func (pl *podCIDR) isSchedulableAfterNodeAdd(ctx context.Context, node *v1.Node) bool {
 	// Its pods can be known before it is, and their IPs may lift its limit.
-	ps := pl.plansNow(ctx, node)
+	ps := pl.plansNow(node)
 	return ps[0].addresses > 0 || (len(pl.latest.on(node.Name)) > 0 && ps.mayAdmit())
 }
 
@@ -40,7 +39,7 @@ func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, befo
 		return false
 	}
 	shown := evidence{live: appendIPs(nil, after)}
-	return slices.ContainsFunc(pl.plansNow(ctx, node), func(p plan) bool { return p.contradictedBy(shown) })
+	return slices.ContainsFunc(pl.plansNow(node), func(p plan) bool { return p.contradictedBy(shown) })
 }
 
 // awaitsAddress reports whether one more address on the node could help a waiting pod.
@@ -88,7 +87,7 @@ func (pl *podCIDR) onNodeChange(ctx context.Context, before, after *v1.Node) {
 		if before.UID != after.UID {
 			pl.failures.forget(after.Name)
 		}
-		if pl.plansNow(ctx, after).mayAdmitMore(pl.plansNow(ctx, before)) {
+		if pl.plansNow(after).mayAdmitMore(pl.plansNow(before)) {
 			pl.requeuer.WakeRefused("a node may have more addresses", nil)
 		}
 	}
@@ -98,31 +97,16 @@ func isFlannelWithRange(node *v1.Node) bool {
 	return node != nil && hasFlannelMarks(node) && len(specRanges(node)) > 0
 }
 
-func (pl *podCIDR) startCilium(ctx context.Context) (err error) {
-	changed := make(chan struct{}, 1)
-	signal := func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
-	if pl.cilium, err = feed.Follow(ctx, pl.handle.KubeConfig(), signal, ciliumSource); err != nil {
-		return err
-	}
-	go pl.followCilium(ctx, changed)
-	return nil
-}
-
 // followCilium works out which CiliumNodes have changed after each signal, until ctx ends.
-func (pl *podCIDR) followCilium(ctx context.Context, changed <-chan struct{}) {
+func (pl *podCIDR) followCilium(ctx context.Context) {
 	before := ciliumView{incomplete: true}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-changed:
+		case <-pl.cilium.Changed:
 		}
-		after := pl.ciliumView(feed.NoWait(ctx))
+		after := pl.ciliumView()
 		names := sets.KeySet(before.nodes).Union(sets.KeySet(after.nodes))
 		if before.incomplete != after.incomplete {
 			pl.refusedOn.Range(func(name, _ any) bool {

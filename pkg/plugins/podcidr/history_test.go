@@ -12,10 +12,10 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/pkg/plugins/podcidr"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // gone is a step that deletes its object.

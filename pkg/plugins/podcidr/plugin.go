@@ -9,12 +9,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
 )
@@ -26,10 +25,10 @@ type podCIDR struct {
 	requeuer *plugin.Requeuer
 	memo     plugin.Memo[planInput, plans]
 	// cilium is nil unless ipam is Auto.
-	cilium   feed.Feed[ciliumNodes]
+	cilium   *feed.Feed[ciliumNodes]
 	latest   latestIPs
 	failures *failures
-	// awaitFailures blocks only at start-up, for a bounded time.
+	// awaitFailures blocks only in the first cycle, until the plugin has been told of the pods that the scheduler started with.
 	awaitFailures func()
 	// refusedOn holds the names of the nodes that have ever refused a pod. No other can free a waiting one.
 	refusedOn sync.Map
@@ -97,7 +96,7 @@ func (pl *podCIDR) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod
 	}
 	pl.awaitFailures()
 	pl.memo.Trim(len(nodes))
-	cycleState.Write(stateKey, &state{cycle: pl.requeuer.Begin(pod), cilium: pl.ciliumView(ctx)})
+	cycleState.Write(stateKey, &state{cycle: pl.requeuer.Begin(pod), cilium: pl.ciliumView()})
 	return nil, nil
 }
 
@@ -144,7 +143,7 @@ func (pl *podCIDR) noteRefusal(ctx context.Context, s *state, node *v1.Node) {
 	s.cycle.Refused()
 	pl.refusedOn.LoadOrStore(node.Name, struct{}{})
 	latest, err := pl.nodes.Get(node.Name)
-	if err == nil && (latest != node || s.cilium.incomplete) && pl.plansNow(ctx, latest).mayAdmitMore(pl.plans(node, s.cilium)) {
+	if err == nil && (latest != node || s.cilium.incomplete) && pl.plansNow(latest).mayAdmitMore(pl.plans(node, s.cilium)) {
 		s.cycle.Retry("a node's addresses changed during the pod's cycle")
 	}
 }
@@ -160,9 +159,9 @@ func (pl *podCIDR) plans(node *v1.Node, cilium ciliumView) plans {
 	})
 }
 
-// plansNow is plans for callers outside a cycle. It does not wait for Cilium's objects to load.
-func (pl *podCIDR) plansNow(ctx context.Context, node *v1.Node) plans {
-	return pl.args.plans(node, pl.ciliumView(feed.NoWait(ctx)).of(node.Name))
+// plansNow is plans for callers outside a cycle.
+func (pl *podCIDR) plansNow(node *v1.Node) plans {
+	return pl.args.plans(node, pl.ciliumView().of(node.Name))
 }
 
 // New builds the plugin.
@@ -179,9 +178,8 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	}
 	pl.failures = newFailures(core.Pods().Lister(), func() { pl.requeuer.WakeRefused("a node's CNI may have addresses again", nil) })
 	if a.IPAM == ipamAuto {
-		if err := pl.startCilium(ctx); err != nil {
-			return nil, err
-		}
+		pl.cilium = feed.Of(ciliumSource.For(handle.SharedInformerFactory(), handle.KubeConfig()), parseCiliumNode, func(byName map[string]*ciliumNode) ciliumNodes { return byName })
+		go pl.followCilium(ctx)
 	}
 	if _, err := plugin.OnEach(core.Nodes().Informer(), func(before, after *v1.Node) { pl.onNodeChange(ctx, before, after) }); err != nil {
 		return nil, err
@@ -193,16 +191,10 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	observe := func(event kube.Object, deleted bool) { pl.failures.observeEvent(event.(*v1.Event), deleted) }
-	if !feed.Offline(ctx, handle.KubeConfig(), sandboxEvents, observe) {
-		// Its requests must not wait in line with bindings, nor hold them up.
-		client, err := kubernetes.NewForConfig(handle.KubeConfig())
-		if err != nil {
-			return nil, err
+	pl.awaitFailures = sync.OnceFunc(func() {
+		if core.Pods().Informer().HasSynced() {
+			cache.WaitForCacheSync(ctx.Done(), podsSynced)
 		}
-		if pl.awaitFailures, err = pl.failures.watch(ctx, client, podsSynced); err != nil {
-			return nil, err
-		}
-	}
-	return pl, nil
+	})
+	return pl, pl.failures.watch(ctx, handle.ClientSet(), eventSource.For(handle.SharedInformerFactory(), handle.KubeConfig()))
 }

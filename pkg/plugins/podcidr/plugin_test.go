@@ -12,8 +12,8 @@ import (
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	"berth.dev/berth/internal/kube"
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/plugins/podcidr"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 // slash30 has one address.

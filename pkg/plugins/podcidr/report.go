@@ -30,7 +30,7 @@ const (
 
 // accountNow is a node's figures outside a scheduling cycle.
 func (pl *podCIDR) accountNow(ctx context.Context, info fwk.NodeInfo) account {
-	return pl.accountOf(pl.plansNow(ctx, info.Node()), info, info)
+	return pl.accountOf(pl.plansNow(info.Node()), info, info)
 }
 
 func (p plan) cidrs() []string {

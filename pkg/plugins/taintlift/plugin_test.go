@@ -7,9 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	fwk "k8s.io/kube-scheduler/framework"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/pkg/plugins/taintlift"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const masterTaint, poolTaint = kit.ControlPlane + ":NoSchedule", "dedicated=search:NoSchedule"

@@ -11,7 +11,7 @@ import (
 	"k8s.io/component-helpers/storage/volume"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	kit "berth.dev/berth/internal/scheduler/schedtest"
+	kit "berth.dev/berth/test/schedtest"
 )
 
 const driver = "ebs.csi.aws.com"

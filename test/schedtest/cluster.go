@@ -54,7 +54,6 @@ type Cluster struct {
 
 	tb        testing.TB
 	informers informers.SharedInformerFactory
-	feeds     *feed.Static
 }
 
 // New returns a cluster that holds the objects and the namespaces "default" and "kube-system".
@@ -70,7 +69,7 @@ func New(tb testing.TB, opts Options, objects ...runtime.Object) *Cluster {
 	if !opts.RealGuards {
 		cfg = schedconfig.AssumeGuards(cfg)
 	}
-	c.Ctx, c.feeds = feed.WithStatic(klog.NewContext(tb.Context(), logr.Discard()))
+	c.Ctx = klog.NewContext(tb.Context(), logr.Discard())
 
 	// The informers never start. Put fills their stores and the scheduler's cache together, so nothing has to wait.
 	client := fake.NewClientset()
@@ -123,7 +122,7 @@ func (c *Cluster) Put(objects ...runtime.Object) {
 		case *storagev1.CSIDriver:
 			expect.Must(c.tb, c.informers.Storage().V1().CSIDrivers().Informer().GetStore().Add(object))
 		case kube.Object:
-			c.feeds.Send(object, false)
+			feed.Register(c.informers, object, nil).Put(object)
 		default:
 			c.tb.Fatalf("can't hold a %T", object)
 		}
@@ -140,7 +139,7 @@ func (c *Cluster) Remove(object runtime.Object) {
 	case *v1.Pod:
 		expect.Must(c.tb, errors.Join(c.Cache.RemovePod(logger, object), core.Pods().Informer().GetStore().Delete(object)))
 	case kube.Object:
-		c.feeds.Send(object, true)
+		feed.Register(c.informers, object, nil).Change(object, nil)
 	default:
 		c.tb.Fatalf("can't remove a %T", object)
 	}
