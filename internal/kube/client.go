@@ -44,9 +44,11 @@ func Evict(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod, dr
 		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	}
+	request := client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
 	if dryRun {
+		// Admission tells its webhooks of a dry run by the URL, and some webhooks look in the body.
 		eviction.DeleteOptions.DryRun = []string{metav1.DryRunAll}
+		request.Param("dryRun", metav1.DryRunAll)
 	}
-	return client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
-		MaxRetries(0).Body(eviction).Do(ctx).Error()
+	return request.MaxRetries(0).Body(eviction).Do(ctx).Error()
 }

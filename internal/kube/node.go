@@ -76,3 +76,11 @@ func CompleteNode(node *corev1.Node) *corev1.Node {
 
 // IsOpen reports whether the node is neither cordoned nor known to be down.
 func IsOpen(node *corev1.Node) bool { return !node.Spec.Unschedulable && !IsNotReady(node) }
+
+// Cordoned returns a shallow copy of the node, cordoned or not. The taint that mirrors the field is left out, since the scheduler reads the field.
+func Cordoned(node *corev1.Node, cordoned bool) *corev1.Node {
+	node = new(*node)
+	node.Spec.Unschedulable = cordoned
+	node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeUnschedulable })
+	return node
+}

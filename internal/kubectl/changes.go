@@ -1,6 +1,7 @@
 package kubectl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -8,13 +9,18 @@ import (
 	"syscall"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // changing is what the commands that have --apply share.
@@ -84,4 +90,35 @@ func (c *changing) preview(write func(*page.Page)) {
 	p := page.For(c.ErrOut, c.wide)
 	write(p)
 	_, _ = c.ErrOut.Write([]byte(p.String() + "\n")) // There is nowhere left to complain.
+}
+
+type planReport struct {
+	basis
+	Applied bool `json:"applied"`
+	rebalance.Result
+}
+
+// planOrApply returns the plan or, with --apply, what came of it. show writes the plan before anything changes.
+func (c *changing) planOrApply(ctx context.Context, options rebalance.Options, show func(*page.Page, rebalance.Plan)) (result rebalance.Result, err error) {
+	read := func(ctx context.Context) (*simulator.Scheduler, error) {
+		s, err := c.read(ctx)
+		if node := cmp.Or(options.From, options.Drain); err == nil && node != "" && s.Node(node) == nil {
+			return nil, text.NoSuch("node", node, kube.Names(cluster.All[*v1.Node](s.State)))
+		}
+		return s, err
+	}
+	if !c.apply {
+		s, err := read(ctx)
+		if err == nil {
+			result.Plan = rebalance.MakePlan(s, options)
+		}
+		return result, err
+	}
+	err = c.withMover(ctx, func(ctx context.Context, mover *rebalance.Mover) (err error) {
+		applier := rebalance.Applier{Mover: *mover, Read: read, Options: options}
+		applier.Show = func(plan rebalance.Plan) { c.preview(func(p *page.Page) { show(p, plan) }) }
+		result, err = applier.Apply(ctx)
+		return err
+	})
+	return result, err
 }

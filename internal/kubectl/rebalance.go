@@ -5,19 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/page"
 	"berth.dev/berth/internal/rebalance"
-	"berth.dev/berth/internal/simulator"
-	"berth.dev/berth/internal/simulator/cluster"
-	"berth.dev/berth/internal/text"
 )
 
 type rebalanceOptions struct {
@@ -31,20 +27,22 @@ func newRebalance(env *Env) *cobra.Command {
 	o := &rebalanceOptions{changing: changing{base: base{Env: env}}}
 	cmd := o.command(&cobra.Command{
 		Use:   "rebalance",
-		Short: "Move pods that have a better place now: in a better tier, apart from their replicas, or off a hot node",
-		Long: `Prints a plan that moves a pod where its scheduler would now put it: off a control-plane node or back to its pool,
-to a node with at least two fewer of its replicas, or from a worker above 80% to a much cooler one. The last two serve
-kube-scheduler's pods too. It covers the whole cluster unless -n, --node or -l is given.
+		Short: "Make room for Pending pods, and move pods that have a better place now",
+		Long: `Prints a plan that moves pods to where their scheduler would now put them. In order, it moves up to three pods so that a
+Pending pod fits; moves pods off a control-plane node, back to their pool, or off a node whose taint they don't tolerate;
+parts replicas that share a node; and moves pods from a busy node to a much idler one. Berth need not be installed.
+It covers the whole cluster unless -n, --node or -l is given.
 
 With --apply it evicts them through the Eviction API, one at a time, and waits for each replacement to be available.
 A Deployment of one replica gets a rolling restart instead, if that starts the new pod first.
 It touches only pods that a controller will recreate, and stops at the first that does not come back better placed.`,
 		Example: `  kubectl berth rebalance
-  kubectl berth rebalance --apply -n search
+  kubectl berth rebalance --apply --for shop/search
   kubectl berth rebalance --apply --node master-1 -l app=web --max 2`,
 	}, o.run)
 	o.addFlags(cmd, &o.LocalData)
 	cmd.Flags().BoolVar(&o.Downtime, "allow-downtime", false, "Also evict a workload's last available replica")
+	cmd.Flags().StringVar(&o.For, "for", "", "Only make room, for the Pending pod or workload that is named as NAMESPACE/NAME")
 	cmd.Flags().StringVar(&o.From, "node", "", "Move only the pods on this node")
 	cmd.Flags().StringVarP(&o.selector, "selector", "l", "", "Move only the pods that match this label selector")
 	cmd.Flags().IntVar(&o.Max, "max", 0, "Make at most this many moves")
@@ -59,6 +57,8 @@ func (o *rebalanceOptions) complete() (err error) {
 	switch {
 	case err != nil:
 		return fmt.Errorf("--selector: %w", err)
+	case o.For != "" && !strings.Contains(o.For, "/"):
+		return fmt.Errorf("--for: must be NAMESPACE/NAME, and is %q", o.For)
 	case o.flags.Changed("max") && o.Max < 1:
 		return errors.New("--max must be at least 1")
 	}
@@ -75,35 +75,4 @@ func (o *rebalanceOptions) run(ctx context.Context, _ []string) error {
 	}
 	// The moves that were made are reported even if a later one failed.
 	return cmp.Or(err, o.print(planReport{o.basis, o.apply, result}, result.Stopped != "", func(p *page.Page) { p.Rebalance(result, o.apply) }))
-}
-
-type planReport struct {
-	basis
-	Applied bool `json:"applied"`
-	rebalance.Result
-}
-
-// planOrApply returns the plan or, with --apply, what came of it. show writes the plan before anything changes.
-func (c *changing) planOrApply(ctx context.Context, options rebalance.Options, show func(*page.Page, rebalance.Plan)) (result rebalance.Result, err error) {
-	read := func(ctx context.Context) (*simulator.Scheduler, error) {
-		s, err := c.read(ctx)
-		if err == nil && options.From != "" && s.Node(options.From) == nil {
-			return nil, text.NoSuch("node", options.From, kube.Names(cluster.All[*v1.Node](s.State)))
-		}
-		return s, err
-	}
-	if !c.apply {
-		s, err := read(ctx)
-		if err == nil {
-			result.Plan = rebalance.MakePlan(s, options)
-		}
-		return result, err
-	}
-	err = c.withMover(ctx, func(ctx context.Context, mover *rebalance.Mover) (err error) {
-		applier := rebalance.Applier{Mover: *mover, Read: read, Options: options}
-		applier.Show = func(plan rebalance.Plan) { c.preview(func(p *page.Page) { show(p, plan) }) }
-		result, err = applier.Apply(ctx)
-		return err
-	})
-	return result, err
 }

@@ -38,7 +38,7 @@ Exit codes: 0, all is well; 1, a pod can't be placed or there are findings; 2, t
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)
 	env := newEnv(root, streams)
-	root.AddCommand(newCheck(env), newExplain(env), newNodes(env), newPools(env), newAudit(env), newSimulate(env), newRebalance(env),
+	root.AddCommand(newCheck(env), newExplain(env), newNodes(env), newPools(env), newAudit(env), newSimulate(env), newRebalance(env), newDrain(env),
 		newMove(env), newSnapshot(env), newPolicies(env))
 	completeGlobalFlags(root, env)
 

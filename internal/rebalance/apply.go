@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 	planTTL = 30 * time.Second
 	// maxChanges is how many plans in a row may turn out to be stale.
 	maxChanges = 5
+	// rereadInterval is the pause while a drain waits for the cluster to change by itself.
+	rereadInterval = 2 * time.Second
 )
 
 // Reader returns the cluster as it is now. The scheduler is not used once ctx ends.
@@ -40,6 +43,9 @@ type Applier struct {
 	unverified []madeMove
 	changes    int
 	recent     RecentMoves
+	// total is how many moves the run should come to, and moved holds the pods that the current plan has moved.
+	total int
+	moved sets.Set[types.UID]
 }
 
 type madeMove struct {
@@ -50,15 +56,27 @@ type madeMove struct {
 // Result is what a run did. Its Moves are those that were made, with the node that each replacement went to.
 type Result struct {
 	Plan
+	// Cordoned is set once a drain has begun. If it never does, the plan is the one that was refused.
+	Cordoned bool `json:"cordoned,omitempty"`
 	// Stopped says why the run ended early.
 	Stopped string `json:"stopped,omitempty"`
+}
+
+// take copies all but the moves from a plan.
+func (r *Result) take(plan Plan) {
+	plan.Moves = r.Moves
+	r.Plan = plan
 }
 
 // Apply moves pods until a fresh plan is empty. It stops at the first replacement that does not come up, or that is
 // no better placed, so it can't loop. With an error too, the result holds the moves that were made.
 func (a *Applier) Apply(ctx context.Context) (Result, error) {
 	result := Result{Plan: emptyPlan()}
-	err := a.apply(ctx, &result)
+	run := a.rebalance
+	if a.Options.Drain != "" {
+		run = a.drain
+	}
+	err := run(ctx, &result)
 	if err != nil {
 		result.Stopped = err.Error()
 	}
@@ -68,7 +86,7 @@ func (a *Applier) Apply(ctx context.Context) (Result, error) {
 	return result, err
 }
 
-func (a *Applier) apply(ctx context.Context, result *Result) error {
+func (a *Applier) rebalance(ctx context.Context, result *Result) error {
 	options := a.Options
 	for {
 		if a.Options.Max > 0 {
@@ -78,7 +96,7 @@ func (a *Applier) apply(ctx context.Context, result *Result) error {
 		if err != nil {
 			return err
 		}
-		result.Spared, result.Waiting, result.WaitingPods = plan.Spared, plan.Waiting, plan.WaitingPods
+		result.take(plan)
 		if a.Options.Max > 0 && options.Max == 0 {
 			for _, move := range plan.Moves {
 				move.block(MaxReached, maxReached)
@@ -99,6 +117,53 @@ func (a *Applier) apply(ctx context.Context, result *Result) error {
 	}
 }
 
+// drain changes nothing until a plan has nothing in its way. It waits for what should end by itself, such as the rollout that an
+// interrupted run began.
+func (a *Applier) drain(ctx context.Context, result *Result) error {
+	a.Options.BackedOff = sets.New[types.UID]()
+	for progressed, said := time.Now(), ""; ; {
+		plan, err := a.plan(ctx, a.Options)
+		if err != nil {
+			return err
+		}
+		if !result.Cordoned && len(plan.Spared) == 0 {
+			a.Show(plan)
+			if err := a.cordon(ctx, a.Options.Drain); err != nil {
+				return err
+			}
+			result.Cordoned = true
+		}
+		result.take(plan)
+		waiting := slices.Concat(plan.Spared, plan.WaitingPods)
+		// Just after a move, a status that lags may look like an obstacle.
+		lasting := slices.ContainsFunc(plan.Spared, func(move Move) bool { return !move.passing }) && (!result.Cordoned || time.Since(progressed) > startGrace)
+		switch {
+		case len(plan.Spared) == 0 && len(plan.Moves) > 0:
+			if err := a.follow(ctx, plan.Moves, result); err != nil {
+				return err
+			}
+			progressed = time.Now()
+			continue
+		case len(waiting) == 0:
+			return nil
+		case !result.Cordoned && (lasting || time.Since(progressed) > a.Timeout):
+			result.Plan = plan
+			return nil
+		case lasting || time.Since(progressed) > a.Timeout:
+			return StopError(fmt.Sprintf("%s can't leave yet", cluster.NameOf(waiting[0].pod)))
+		}
+		if line := fmt.Sprintf("waiting for %s: %s", cluster.NameOf(waiting[0].pod), waiting[0].Obstacle); line != said {
+			said = line
+			a.Progress(line)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(rereadInterval):
+		}
+	}
+}
+
 func (a *Applier) plan(ctx context.Context, options Options) (Plan, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -107,9 +172,18 @@ func (a *Applier) plan(ctx context.Context, options Options) (Plan, error) {
 		return Plan{}, err
 	}
 	for _, made := range a.unverified {
-		if !Helped(s, made.record, made.replacement) {
+		switch {
+		case Helped(s, made.record, made.replacement):
+		case made.record.Cause == Drained:
+			options.BackedOff.Insert(made.record.Workload.UID) // It tolerates the cordon, and is left where it is.
+		default:
 			return Plan{}, StopError(fmt.Sprintf("%s went to %s, which is no better: the running scheduler disagrees with the plan",
 				cluster.NameOf(made.replacement), made.replacement.Spec.NodeName))
+		}
+	}
+	for _, node := range cluster.Where(s.State, isMarkedHeld) {
+		if err := a.release(ctx, node); err != nil {
+			return Plan{}, err
 		}
 	}
 	a.unverified, options.Recent = nil, a.recent
@@ -149,45 +223,75 @@ func (a *Applier) restoreBudgets(s *simulator.Scheduler) {
 
 // follow makes moves for as long as they go as planned.
 func (a *Applier) follow(ctx context.Context, moves []Move, result *Result) error {
-	started, total := time.Now(), len(result.Moves)+len(moves)
-	moved := sets.New[types.UID]()
-	for _, move := range moves {
-		// A plan's second move of one pod is of a replacement whose name it could not know.
-		if moved.Has(move.pod.UID) || (len(moved) > 0 && time.Since(started) > planTTL) {
-			return nil
+	started := time.Now()
+	a.total, a.moved = len(result.Moves)+len(moves), sets.New[types.UID]()
+	for len(moves) > 0 && time.Since(started) < planTTL {
+		// The moves that make room for one pod are made together.
+		together := 1
+		for together < len(moves) && moves[0].For != "" && moves[together].For == moves[0].For {
+			together++
 		}
-		moved.Insert(move.pod.UID)
-		a.Progress(fmt.Sprintf("[%d/%d] %s", len(result.Moves)+1, total, move.Action()))
-		if move.Warning != "" {
-			a.Progress("      warning: " + move.Warning) // A later plan's moves have not been shown.
-		}
-		record, err := a.Prepare(ctx, move)
-		if err == nil {
-			err = a.Start(ctx, move)
-		}
-		if errors.Is(err, ErrChanged) && a.changes < maxChanges {
-			a.changes++
-			a.Progress("      it has changed, so the cluster is read again")
-			return nil
-		} else if err != nil {
+		if asPlanned, err := a.makeAll(ctx, moves[:together], result); err != nil || !asPlanned {
 			return err
 		}
-		a.changes = 0
-
-		replacement, err := a.Await(ctx, record)
-		move.To = ""
-		if replacement != nil {
-			move.To = replacement.Spec.NodeName
-		}
-		result.Moves = append(result.Moves, move)
-		if err != nil {
-			return err
-		}
-		a.unverified, a.recent = append(a.unverified, madeMove{record, replacement}), a.recent.With(move, replacement)
-		a.Progress(fmt.Sprintf("      %s has replaced it on %s", replacement.Name, move.To))
-		if move.To != record.To || len(move.Reclaims) > 0 {
-			return nil
-		}
+		moves = moves[together:]
 	}
 	return nil
+}
+
+// makeAll makes one move, or all those that make room for one pod. It reports whether the rest of the plan still holds.
+func (a *Applier) makeAll(ctx context.Context, moves []Move, result *Result) (asPlanned bool, err error) {
+	first, last, before := moves[0], moves[len(moves)-1], len(result.Moves)
+	if first.held != nil {
+		if err = a.hold(ctx, first.held, first.For); Refused(err) {
+			return false, err
+		}
+	}
+	asPlanned = true
+	for i := 0; i < len(moves) && asPlanned && err == nil; i++ {
+		asPlanned, err = a.make(ctx, moves[i], result)
+	}
+	if first.held != nil {
+		if releaseErr := a.release(ctx, first.held); releaseErr != nil {
+			return false, releaseErr
+		}
+	}
+	if err == nil && last.pending != nil && len(result.Moves) == before+len(moves) {
+		err = a.awaitBinding(ctx, last.pending)
+	}
+	return asPlanned, err
+}
+
+func (a *Applier) make(ctx context.Context, move Move, result *Result) (asPlanned bool, err error) {
+	// A plan's second move of one pod is of a replacement whose name it could not know.
+	if a.moved.Has(move.pod.UID) {
+		return false, nil
+	}
+	a.moved.Insert(move.pod.UID)
+	a.Progress(fmt.Sprintf("[%d/%d] %s", len(result.Moves)+1, a.total, move.Action()))
+	if move.Warning != "" {
+		a.Progress("      warning: " + move.Warning) // A later plan's moves have not been shown.
+	}
+	record, err := a.Prepare(ctx, move)
+	if err == nil {
+		err = a.Start(ctx, move)
+	}
+	if errors.Is(err, ErrChanged) && a.changes < maxChanges {
+		a.changes++
+		a.Progress("      it has changed, so the cluster is read again")
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	a.changes = 0
+
+	replacement, err := a.Await(ctx, record)
+	if move.To = ""; replacement != nil {
+		move.To = replacement.Spec.NodeName
+	}
+	if result.Moves = append(result.Moves, move); err == nil && move.To != "" {
+		a.unverified, a.recent = append(a.unverified, madeMove{record, replacement}), a.recent.With(move, replacement)
+		a.Progress(fmt.Sprintf("      %s has replaced it on %s", replacement.Name, move.To))
+	}
+	return move.To == record.To && len(move.Reclaims) == 0, err
 }

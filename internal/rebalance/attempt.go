@@ -2,9 +2,7 @@ package rebalance
 
 import (
 	"fmt"
-	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/kube"
@@ -16,25 +14,36 @@ import (
 
 // attempt makes a move in memory, and reports whether it could. If not, nothing has changed: To is then the better place that the
 // pod would have had, if any, and Obstacle says what is in the way.
-//
-// A workload's only replica gets a rolling restart where that keeps it up, and is evicted only if the restart would not work.
 func (p *planner) attempt(move *Move) bool {
+	for i, way := range p.ways(*move) {
+		made := p.play(&way)
+		if made || i == 0 {
+			*move = way
+		}
+		if made || !move.waived.downtime {
+			return made
+		}
+	}
+	return false
+}
+
+// ways returns the move by each method that is worth trying, the gentlest first. A rolling restart serves a workload's only replica,
+// and a drained pod whose budget allows no eviction.
+func (p *planner) ways(move Move) []Move {
 	move.others = p.OtherReplicas(move.pod)
-	deployment := p.RestartFor(move.pod)
-	if deployment == nil || move.others.Wanted > 0 {
-		return p.play(move)
+	restart, deployment := move, p.RestartFor(move.pod)
+	switch {
+	case deployment == nil, !p.IsReady(move.pod):
+		return []Move{move}
+	case move.others.Wanted <= 0:
+		restart.warn(fmt.Sprintf("it is the only replica of %s, so a rolling restart moves it", cluster.Ref(deployment)))
+	case move.cause == Drained && !p.JudgeEviction(move.pod).Allowed():
+		restart.warn(fmt.Sprintf("its budget allows no eviction, so a rolling restart replaces every replica of %s", cluster.Ref(deployment)))
+	default:
+		return []Move{move}
 	}
-	evicted := *move
-	move.Restart = deployment.Name
-	move.warn(fmt.Sprintf("it is the only replica of %s, so a rolling restart moves it", cluster.Ref(deployment)))
-	if p.play(move) {
-		return true
-	}
-	if !p.Downtime || !p.play(&evicted) {
-		return false
-	}
-	*move = evicted
-	return true
+	restart.Restart = deployment.Name
+	return []Move{restart, move}
 }
 
 func methodOf(move *Move) simulator.Method {
@@ -46,7 +55,9 @@ func methodOf(move *Move) simulator.Method {
 
 // play is attempt by the method that the move names.
 func (p *planner) play(move *Move) bool {
-	p.judge(move)
+	if p.judge(move); move.Obstacle != "" && (move.cause == MakesRoom || move.cause == Drained) {
+		return false
+	}
 	next := p.NextPod(move.pod)
 	if move.block(NotOptedIn, p.Unserved(next)); move.cause.changesTier() && !p.IsBerth(next.Spec.SchedulerName) {
 		// kube-scheduler knows no tiers. By hand it is trusted where it would choose a better one anyway.
@@ -83,7 +94,7 @@ func (p *planner) commit(move *Move, next *v1.Pod) bool {
 			move.block(Borrower, fmt.Sprintf("its replacement would evict %s, which must stay: %s", cluster.NameOf(victim), why))
 		}
 	}
-	if move.To == "" || move.Obstacle != "" {
+	if (move.To == "" && move.unplaced == "") || move.Obstacle != "" || (move.Restart != "" && !p.restartOthers(move)) {
 		return false
 	}
 	recreated, _ := p.Recreate(victims...)
@@ -92,6 +103,19 @@ func (p *planner) commit(move *Move, next *v1.Pod) bool {
 	}
 	p.byLoad = nil
 	trial.Keep()
+	return true
+}
+
+// restartOthers follows a rolling restart through the workload's other replicas, and reports whether it would end.
+func (p *planner) restartOthers(move *Move) bool {
+	for _, other := range p.Siblings(move.pod) {
+		if rules.Protected(other) != "" {
+			return false
+		}
+		if outcome := p.Replace(other, p.NextPod(other), simulator.Restart); outcome.Node == "" || outcome.Node == move.From || outcome.Victims != nil {
+			return false
+		}
+	}
 	return true
 }
 
@@ -108,7 +132,7 @@ func (p *planner) replace(move *Move, next *v1.Pod) []*v1.Pod {
 		return nil
 	}
 	p.moveUse(move, placed)
-	if p.improves(move, placed, was) {
+	if p.improves(move, placed, was) && (move.cause != MakesRoom || outcome.Victims == nil) {
 		move.To = outcome.Node
 	}
 	return outcome.Victims
@@ -117,10 +141,14 @@ func (p *planner) replace(move *Move, next *v1.Pod) []*v1.Pod {
 // improves reports whether a replacement that has been placed meets the move's cause, and makes no higher reason worse.
 // was is the load of the old node before the move.
 func (p *planner) improves(move *Move, placed *v1.Pod, was load) bool {
-	if !move.cause.changesTier() && !move.cause.evensOut() {
+	if !move.cause.changesTier() && !move.cause.evensOut() && move.cause != MakesRoom {
 		return true
 	}
 	tier := p.Ranking(placed).Tier(p.Node(placed.Spec.NodeName).Node())
+	if move.cause == MakesRoom {
+		// A member that left its pool would take the room back.
+		return move.fromTier != rules.TierOwnPool || tier == rules.TierOwnPool
+	}
 	if move.cause.changesTier() || tier > move.fromTier {
 		return tier < move.fromTier
 	}
@@ -130,66 +158,6 @@ func (p *planner) improves(move *Move, placed *v1.Pod, was load) bool {
 		return left >= joined
 	}
 	now, known := p.loadOf(p.Node(placed.Spec.NodeName))
+	now.used = now.used.Beyond(move.used)
 	return known && left+1 >= joined && was.isRelievedBy(now, move.used)
-}
-
-// judge gives the move the first obstacle that the options don't waive, and a warning for each that they do. An obstacle that a flag
-// would waive comes last, so that the flag is offered only where it would help.
-func (p *planner) judge(move *Move) {
-	obstacles := p.Obstacles(move.pod, methodOf(move))
-	_, isDeployment := move.owner.(*appsv1.Deployment)
-	staysUp := !slices.ContainsFunc(obstacles, func(o simulator.Obstacle) bool { return o.Kind == simulator.Downtime })
-	for _, obstacle := range obstacles {
-		switch kind, text := obstacle.Kind, obstacle.Text; {
-		case (kind == simulator.LocalData || kind == simulator.Scratch) && p.LocalData:
-			move.warn(text)
-		case kind == simulator.LocalData || kind == simulator.Scratch:
-			allow := "--delete-local-data"
-			if p.Unattended {
-				allow = "the annotation " + rules.SafeToEvict + "=true, or the chart's controller.rebalance.deleteLocalData,"
-			}
-			defer move.block(simulator.LocalData, fmt.Sprintf("%s: %s allows that", text, allow))
-		case kind == simulator.Critical && isDeployment && staysUp && !p.Unattended:
-		case p.Unattended, move.cause.evensOut():
-			move.block(kind, text)
-		case kind == simulator.Downtime && p.Downtime:
-			move.warn(text + ", which is down until a replacement is available")
-		case kind == simulator.Downtime:
-			defer move.block(kind, text+": --allow-downtime allows that")
-		case kind == simulator.Degraded:
-			move.warn(text)
-		default:
-			move.block(kind, text)
-		}
-	}
-	if eviction := p.JudgeEviction(move.pod); len(eviction.Refusing) > 1 || (p.Unattended && !eviction.Allowed()) {
-		move.block(simulator.Budget, eviction.Why())
-	}
-	if p.MinAge > 0 && p.State.Now.Sub(move.pod.CreationTimestamp.Time) < p.MinAge {
-		move.block(TooYoung, fmt.Sprintf("it is less than %s old", p.MinAge))
-	}
-	if p.BackedOff.Has(move.owner.GetUID()) {
-		move.block(BackedOff, "the last move of its workload did not help")
-	}
-}
-
-// whyBorrowerStays judges a borrower that a replacement has just evicted in memory. The scheduler has already kept to its budget.
-func (p *planner) whyBorrowerStays(victim *v1.Pod) string {
-	for _, obstacle := range p.Obstacles(victim, simulator.Evict) {
-		switch obstacle.Kind {
-		case simulator.Budget:
-		case simulator.LocalData, simulator.Scratch:
-			if !p.LocalData {
-				return obstacle.Text
-			}
-		default:
-			if p.Unattended || obstacle.Kind == simulator.Annotated || (obstacle.Kind == simulator.Downtime && !p.Downtime) {
-				return obstacle.Text
-			}
-		}
-	}
-	if refusal := workload.RefusalOf(p.NextPod(victim)); refusal != nil {
-		return "its replacement could not be created: " + refusal.Text
-	}
-	return ""
 }

@@ -23,18 +23,30 @@ import (
 const (
 	// coolerBy is how many points below a hot node its pod's new node must stay. It is wider than the noise in a sample.
 	coolerBy = 20
+	// hotterBy is how many points above another node of its kind a node counts as hot, however little it is used.
+	hotterBy = 40
 	// leastRelief is the share of a hot node, in percent, that a pod must use for its move to be worth a restart.
 	leastRelief = 1
 )
 
 // load is how much of a node is in use.
-type load struct{ used, whole rules.Amount }
+type load struct {
+	used, whole rules.Amount
+	// kind is equal for nodes that are in one tier for every pod.
+	kind nodeKind
+}
+
+type nodeKind struct {
+	pools        string
+	controlPlane bool
+}
 
 func (l load) percent() float64 { return l.used.PercentOf(l.whole) }
 
-// isRelievedBy reports whether this is a hot node, and another node is still much cooler after it has taken a pod that uses moved.
-func (l load) isRelievedBy(after load, moved rules.Amount) bool {
-	return l.percent() > rules.HotPercent && after.percent() <= l.percent()-coolerBy
+// isRelievedBy reports whether this node is hot, and another would still be much cooler with a pod that uses moved.
+func (l load) isRelievedBy(other load, moved rules.Amount) bool {
+	hot := l.percent() > rules.HotPercent || (l.kind == other.kind && l.percent() >= other.percent()+hotterBy)
+	return hot && other.used.Plus(moved).PercentOf(other.whole) <= l.percent()-coolerBy
 }
 
 // loads tells how much of each node is in use.
@@ -55,17 +67,19 @@ func newLoads(s *simulator.Scheduler) loads {
 
 // loadOf does not know a measured node that has no sample. Such a node is neither emptied nor filled.
 func (p *planner) loadOf(info fwk.NodeInfo) (_ load, known bool) {
+	kind := nodeKind{p.Pools.PoolsOf(info.Node()).Key(), p.ControlPlane.Has(info.Node())}
 	if !p.measured {
-		used, whole := info.GetRequested(), info.GetAllocatable()
-		return load{rules.NewAmount(used.GetMilliCPU(), used.GetMemory()), rules.NewAmount(whole.GetMilliCPU(), whole.GetMemory())}, true
+		return load{amountOf(info.GetRequested()), amountOf(info.GetAllocatable()), kind}, true
 	}
 	for _, reader := range p.readers {
 		if reading := reader.ReadNode(p.Context(), info).Load; reading != nil {
-			return load{reading.Expected, reading.Capacity}, true
+			return load{reading.Expected, reading.Capacity, kind}, true
 		}
 	}
 	return load{}, false
 }
+
+func amountOf(r fwk.Resource) rules.Amount { return rules.NewAmount(r.GetMilliCPU(), r.GetMemory()) }
 
 // useOf returns what a pod adds to its node's load.
 func (p *planner) useOf(pod *v1.Pod) rules.Amount {
@@ -102,7 +116,7 @@ func (p *planner) hot() []Move {
 			}
 			// A pod that has just come off a hot node may heat the next. Moving it again would only chase it round.
 			justMoved := slices.ContainsFunc(p.Recent, func(recent RecentMove) bool { return recent.cooled == pod.UID })
-			if relief[pod] >= leastRelief && p.mayEvenOut(pod) && !justMoved && p.mayCool(pod.Spec.NodeName, used) {
+			if relief[pod] >= leastRelief && p.maySteer(pod) && !justMoved && p.mayCool(pod.Spec.NodeName, used) {
 				moves = append(moves, p.newMove(pod, Hot, why))
 			}
 		}
@@ -123,10 +137,10 @@ func (p *planner) mayCool(node string, used rules.Amount) bool {
 	}
 	was, _ := p.loadOf(p.Node(node))
 	for _, other := range p.byLoad {
-		if !was.isRelievedBy(other, rules.Amount{}) {
+		if other.percent() > was.percent()-coolerBy {
 			break
 		}
-		if was.isRelievedBy(load{other.used.Plus(used), other.whole}, used) {
+		if was.isRelievedBy(other, used) {
 			return true
 		}
 	}

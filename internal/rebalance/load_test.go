@@ -51,12 +51,12 @@ func TestEvenOut(t *testing.T) {
 		"three":                       {objects: newWorkload("web", 3, "a").objects(), want: []string{"crowded a b"}},
 		"kube-scheduler's, by hand":   {objects: stock.objects(), want: []string{"crowded a b"}},
 		"kube-scheduler's, in a loop": {objects: stock.objects(), options: Options{Unattended: true}},
-		"hot by requests":             {objects: singles(10), want: []string{"hot a b", "hot a b"}},
+		"hot by requests":             {objects: singles(10), want: slices.Repeat([]string{"hot a b"}, 4)},
 		"hot by requests, but idle":   {objects: append(singles(10), sampled("1", "1")...)},
-		"hot by use":                  {objects: append(singles(3), sampled("9500m", "1")...), want: []string{"hot a b", "hot a b"}},
+		"hot by use":                  {objects: append(singles(3), sampled("9500m", "1")...), want: slices.Repeat([]string{"hot a b"}, 3)},
 		"no node is much cooler":      {objects: append(singles(3), sampled("8500m", "6")...)},
 		"the other has no sample":     {objects: append(singles(3), sampled("9500m", "1")[0])},
-		"the sample predates a move": {objects: append(singles(3), sampled("8500m", "1")...),
+		"the sample predates a move": {objects: append(singles(3), sampled("8500m", "4")...),
 			options: Options{Recent: RecentMoves{}.With(Move{From: "a", used: rules.Amount{MilliCPU: 1000}}, kit.Pod("moved", "1", "").Node("b").Obj())}},
 	} {
 		got := plan(t, test.options, append(test.objects, worker("a", "10"), worker("b", "10"))...)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -27,10 +28,13 @@ const (
 	Overload       Cause = "overload"
 	Crowded        Cause = "crowded"
 	Hot            Cause = "hot"
+	Tainted        Cause = "tainted"
+	MakesRoom      Cause = "makes-room"
+	Drained        Cause = "drained"
 )
 
 // Causes lists those of the unattended loop.
-var Causes = []Cause{OnControlPlane, Spilled, Outsider, Overload, Crowded, Hot}
+var Causes = []Cause{OnControlPlane, Spilled, Outsider, Overload, Crowded, Hot, Tainted}
 
 // evensOut reports whether the move only makes a tier more even. Such a move must cost its workload nothing.
 func (c Cause) evensOut() bool { return c == Crowded || c == Hot }
@@ -49,6 +53,8 @@ const (
 	Refusal    Reason = "replacement refused by admission"
 	Borrower   Reason = "a borrower must stay"
 	MaxReached Reason = "--max reached"
+	NodeDown   Reason = "node not Ready"
+	Ending     Reason = "terminating"
 	NoRoom     Reason = "no better node has room"
 )
 
@@ -64,6 +70,10 @@ type Move struct {
 	Restart string `json:"restart,omitempty"`
 	// Reclaims names the borrowers that the replacement will evict from its pool.
 	Reclaims []string `json:"reclaims,omitempty"`
+	// For names the pod, as namespace/name, that the move makes room for. From is cordoned meanwhile.
+	For string `json:"for,omitempty"`
+	// Down is set if the move takes a service down. With no To, the pod is down until its node is back.
+	Down bool `json:"down,omitempty"`
 	// Warning says what the move costs, if that is more than a restart of one of several replicas.
 	Warning string `json:"warning,omitempty"`
 	// Obstacle says why it is not moved, and Reason is the kind of obstacle, for counting.
@@ -80,6 +90,26 @@ type Move struct {
 	others simulator.Replicas
 	// used is what the pod adds to its node's load.
 	used rules.Amount
+	// costs is the obstacles that a flag can waive, and waived says which of them the move is planned with.
+	costs  []simulator.Obstacle
+	waived waivers
+	// unplaced says why the replacement has no other node. A move that has it may go ahead without one.
+	unplaced string
+	// passing is set if the obstacle should end by itself soon.
+	passing bool
+	// held is From, if it is cordoned for the move. pending is the Pending pod that is to get a node after the move.
+	held    *v1.Node
+	pending *v1.Pod
+}
+
+// waivers stands for --delete-local-data and --allow-downtime.
+type waivers struct{ localData, downtime bool }
+
+func (w waivers) cover(cost simulator.Obstacle) bool {
+	if cost.Kind == simulator.Downtime {
+		return w.downtime
+	}
+	return w.localData
 }
 
 // Pod returns the pod as the plan saw it.
@@ -93,17 +123,24 @@ func (m Move) Action() string {
 	return fmt.Sprintf("evicting %s from %s (%s)", cluster.NameOf(m.pod), m.From, m.Why)
 }
 
+// Note says what is in the move's way, or else what it costs.
+func (m Move) Note() string {
+	if len(m.Reclaims) > 0 {
+		m.warn(fmt.Sprintf("its replacement reclaims %s from %s", m.To, text.List(m.Reclaims)))
+	}
+	return cmp.Or(m.Obstacle, m.Warning)
+}
+
 func (m *Move) block(reason Reason, text string) {
 	if m.Obstacle == "" && text != "" {
 		m.Reason, m.Obstacle = reason, text
 	}
 }
 
-func (m *Move) warn(warning string) {
-	if m.Warning != "" {
-		m.Warning += "; "
-	}
-	m.Warning += warning
+func (m *Move) warn(warning string) { m.Warning = joined(m.Warning, warning) }
+
+func joined(clauses ...string) string {
+	return strings.Join(slices.DeleteFunc(clauses, func(clause string) bool { return clause == "" }), "; ")
 }
 
 // Plan is what a run would do.
@@ -114,6 +151,10 @@ type Plan struct {
 	// Waiting counts WaitingPods: those that are out of place, and have no better one yet.
 	Waiting     int    `json:"waiting"`
 	WaitingPods []Move `json:"waitingPods"`
+	// Left is the pods that a drain leaves on the node, since they would come straight back.
+	Left []Move `json:"left,omitempty"`
+	// Hints is about Pending pods that get no room.
+	Hints []string `json:"hints,omitempty"`
 }
 
 func emptyPlan() Plan { return Plan{Moves: []Move{}, Spared: []Move{}, WaitingPods: []Move{}} }

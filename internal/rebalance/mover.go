@@ -25,6 +25,7 @@ import (
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/simulator/workload"
 )
 
 const (
@@ -88,6 +89,9 @@ func (m *Mover) Prepare(ctx context.Context, move Move) (Record, error) {
 	record := Record{
 		Pod: referenceTo(move.pod), Workload: referenceTo(move.owner), Cause: move.cause, From: move.From, FromTier: move.fromTier, To: move.To,
 		Restart: move.Restart != "", MinReadySeconds: move.others.MinReadySeconds, Selector: selectorOf(move.owner), Controller: kube.ControllerUID(move.pod),
+	}
+	if workload.RunsToEnd(move.pod) {
+		record.To = "" // A Job may wait before it makes another pod, or make none.
 	}
 	replicas, err := m.replicas(ctx, record)
 	if err != nil {
@@ -217,7 +221,11 @@ func (m *Mover) evict(ctx context.Context, pod *v1.Pod) error {
 func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, err error) {
 	began := time.Now()
 	var listErr error
-	err = wait.PollUntilContextTimeout(ctx, pollInterval, m.Timeout+time.Duration(record.MinReadySeconds)*time.Second, true, func(polling context.Context) (bool, error) {
+	timeout := m.Timeout + time.Duration(record.MinReadySeconds)*time.Second
+	if record.Restart {
+		timeout *= time.Duration(len(record.Before))
+	}
+	err = wait.PollUntilContextTimeout(ctx, pollInterval, timeout, true, func(polling context.Context) (bool, error) {
 		replicas, err := m.replicas(polling, record)
 		if polling.Err() == nil {
 			listErr = err
@@ -228,7 +236,7 @@ func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, 
 		var old *v1.Pod
 		for _, pod := range replicas {
 			switch {
-			case pod.UID == record.Pod.UID:
+			case pod.UID == record.Pod.UID, record.Restart && slices.Contains(record.Before, pod.UID):
 				old = pod
 			case !slices.Contains(record.Before, pod.UID) && pod.DeletionTimestamp == nil:
 				replacement = pod
@@ -248,6 +256,22 @@ func (m *Mover) Await(ctx context.Context, record Record) (replacement *v1.Pod, 
 	default:
 		return replacement, StopError(fmt.Sprintf("%s/%s was not replaced by an available pod within %s", record.Pod.Namespace, record.Pod.Name, m.Timeout))
 	}
+}
+
+// awaitBinding waits for a Pending pod to get a node, or to go.
+func (m *Mover) awaitBinding(ctx context.Context, pod *v1.Pod) error {
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, m.Timeout, true, func(ctx context.Context) (bool, error) {
+		now, err := m.Client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		if err == nil && now.Spec.NodeName != "" {
+			m.Progress(fmt.Sprintf("      %s has gone to %s", cluster.NameOf(pod), now.Spec.NodeName))
+			return true, nil
+		}
+		return apierrors.IsNotFound(err), nil
+	})
+	if err != nil && ctx.Err() == nil {
+		return StopError(fmt.Sprintf("%s is still Pending, %s after room was made for it", cluster.NameOf(pod), m.Timeout))
+	}
+	return err
 }
 
 // Helped reports whether the replacement is better placed than the old pod was. s must have been read after the move.

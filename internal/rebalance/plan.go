@@ -27,6 +27,10 @@ const maxReached = "--max allows no more moves"
 // Options limits what a plan may move. The zero value allows no loss of local data and no downtime, and limits nothing else.
 type Options struct {
 	Namespace string
+	// For limits the plan to making room for one Pending pod, or for a workload's. It is namespace/name.
+	For string
+	// Drain names a node that the plan is to empty, in place of all other moves.
+	Drain string
 	// From is the node that the pods are on now.
 	From     string
 	Selector labels.Selector
@@ -55,13 +59,22 @@ type planner struct {
 	loads
 	// placed holds the pods that were Pending, and that the plan has given a node.
 	placed sets.Set[types.UID]
+	// noPlace holds the pods that were found to have no other node to go to, since the last search for room began.
+	noPlace sets.Set[*v1.Pod]
 }
 
 func newPlanner(s *simulator.Scheduler, options Options) *planner {
-	p := &planner{Scheduler: s, Options: options, loads: newLoads(s), placed: sets.New[types.UID]()}
+	p := &planner{Scheduler: s, Options: options, loads: newLoads(s), placed: sets.New[types.UID](), noPlace: sets.New[*v1.Pod]()}
+	if !options.Unattended {
+		for _, node := range cluster.Where(s.State, IsHeld) {
+			p.Put(kube.Cordoned(node, false))
+		}
+	}
 	p.applyRecentMoves()
 	return p
 }
+
+func (o Options) waivers() waivers { return waivers{o.LocalData, o.Downtime} }
 
 // settle places the Pending pods, which would take any room before a replacement does.
 func (p *planner) settle() {
@@ -70,17 +83,25 @@ func (p *planner) settle() {
 	}
 }
 
-// MakePlan plays moves out on the scheduler until none is left. The reasons to move are ranked: a better tier, then replicas apart,
-// then a cooler node. No move makes a higher reason worse, so the plan ends, and a second plan is empty.
+// MakePlan plays moves out on the scheduler until none is left. The reasons to move are ranked: room for a Pending pod, a better
+// tier, replicas apart, and a cooler node. No move makes a higher reason worse, so the plan ends, and a second plan is empty.
 func MakePlan(s *simulator.Scheduler, options Options) Plan {
 	p, plan := newPlanner(s, options), emptyPlan()
+	if options.Drain != "" {
+		return p.drain(options.Drain)
+	}
 	p.settle()
 	reasons := []func() []Move{p.misplaced, p.crowded, p.hot}
 	if options.TiersOnly {
 		reasons = reasons[:1]
+	} else if options.For != "" {
+		reasons = nil
 	}
 	for planned := -1; planned != len(plan.Moves); {
 		planned, plan.Spared, plan.WaitingPods = len(plan.Moves), []Move{}, []Move{}
+		if !options.Unattended && !options.TiersOnly {
+			p.makeRoom(&plan, p.Served(cluster.Where(s.State, p.wantsRoom)))
+		}
 		spared := sets.New[*v1.Pod]()
 		for _, candidates := range reasons {
 			for _, move := range candidates() {
@@ -93,7 +114,9 @@ func MakePlan(s *simulator.Scheduler, options Options) Plan {
 			}
 		}
 	}
-	plan.Waiting = len(plan.WaitingPods)
+	if plan.Waiting = len(plan.WaitingPods); p.For != "" && len(plan.Moves)+len(plan.Hints) == 0 {
+		plan.Hints = []string{fmt.Sprintf("%s has no Pending pod that moving %d others or fewer would help", p.For, maxRoomMoves)}
+	}
 	if !options.Unattended {
 		p.explainWaiting(plan.WaitingPods)
 		p.shareRoom(plan.Spared)
@@ -149,13 +172,13 @@ func (p *planner) stillThere(pod *v1.Pod) bool { return p.State.Find(pod) == clu
 
 func (p *planner) newMove(pod *v1.Pod, cause Cause, why string) Move {
 	return Move{
-		Namespace: pod.Namespace, Name: pod.Name, From: pod.Spec.NodeName, Why: why, pod: pod, cause: cause, used: p.useOf(pod),
+		Namespace: pod.Namespace, Name: pod.Name, From: pod.Spec.NodeName, Why: why, pod: pod, cause: cause, used: p.useOf(pod), waived: p.waivers(),
 		owner: workload.Owner(p.State, pod), template: workload.Template(workload.Controller(p.State, pod)),
 		fromTier: p.Ranking(pod).Tier(p.Node(pod.Spec.NodeName).Node()),
 	}
 }
 
-// misplaced returns the pods that are not in the best tier they could have, the worst placed first.
+// misplaced returns the pods that are not in the best tier they could have, or that have passed a taint, the worst placed first.
 func (p *planner) misplaced() []Move {
 	var moves []Move
 	nodes := p.Nodes()
@@ -163,6 +186,10 @@ func (p *planner) misplaced() []Move {
 	for _, info := range nodes {
 		nodePools, onMaster := p.Pools.PoolsOf(info.Node()), hasWorkers && p.ControlPlane.Has(info.Node())
 		for _, pod := range slices.DeleteFunc(p.OrdinaryPods(info), func(pod *v1.Pod) bool { return !p.movable(pod) }) {
+			if taint := p.PassedTaint(pod); taint != nil && p.maySteer(pod) && (!p.Unattended || p.IsBerth(p.NextPod(pod).Spec.SchedulerName)) {
+				moves = append(moves, p.newMove(pod, Tainted, "it does not tolerate its node's taint "+taint.ToString()))
+				continue
+			}
 			membership := p.Membership(pod)
 			isMember := len(membership.Own) > 0 || membership.ClaimsTaintPool()
 			if !onMaster && nodePools.Key() == "" && !isMember {
@@ -184,8 +211,8 @@ func (p *planner) misplaced() []Move {
 	return moves
 }
 
-// mayEvenOut reports whether a pod may be moved within its tier. By hand, that goes for kube-scheduler's pods too.
-func (p *planner) mayEvenOut(pod *v1.Pod) bool {
+// maySteer reports whether a pod may be moved for a reason that any scheduler heeds. By hand, that goes for kube-scheduler's pods too.
+func (p *planner) maySteer(pod *v1.Pod) bool {
 	name := pod.Spec.SchedulerName
 	return p.movable(pod) && kube.ControllerUID(pod) != "" && (p.IsBerth(name) || (!p.Unattended && name == v1.DefaultSchedulerName))
 }
@@ -215,7 +242,7 @@ func (p *planner) crowded() []Move {
 					fewest[controller] = byNode[slices.MinFunc(open, func(a, b string) int { return byNode[a] - byNode[b] })]
 				}
 			}
-			if counts[controller][pod.Spec.NodeName] >= fewest[controller]+2 && p.mayEvenOut(pod) {
+			if counts[controller][pod.Spec.NodeName] >= fewest[controller]+2 && p.maySteer(pod) {
 				moves = append(moves, p.newMove(pod, Crowded, "shares its node with other replicas"))
 			}
 		}
@@ -227,7 +254,7 @@ func (p *planner) crowded() []Move {
 func (p *planner) explainWaiting(moves []Move) {
 	reasons := map[string]string{}
 	for i, move := range moves {
-		key := fmt.Sprint(workload.Likeness(move.pod), move.fromTier)
+		key := fmt.Sprint(workload.Likeness(move.pod), move.fromTier, move.cause)
 		if reasons[key] == "" {
 			reasons[key] = p.whyWaiting(move)
 		}
@@ -242,7 +269,7 @@ func (p *planner) whyWaiting(move Move) string {
 	ranking, diagnosis := p.Ranking(next), p.Diagnose(next)
 	better, takenByPending, refused := 0, false, map[string][]string{}
 	for _, info := range p.Nodes() {
-		if ranking.Tier(info.Node()) >= move.fromTier {
+		if info.Node().Name == move.From || (move.cause != Tainted && ranking.Tier(info.Node()) >= move.fromTier) {
 			continue
 		}
 		better++

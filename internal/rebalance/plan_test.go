@@ -113,7 +113,7 @@ func stateOf(objects ...cluster.Object) *cluster.State {
 	return state
 }
 
-func schedulerOn(t *testing.T, state *cluster.State) *simulator.Scheduler {
+func schedulerOn(t testing.TB, state *cluster.State) *simulator.Scheduler {
 	t.Helper()
 	s, err := simulator.New(t.Context(), state)
 	if err != nil {
@@ -201,7 +201,7 @@ func TestPlan(t *testing.T) {
 		"too young":                           {replicas: 1, options: Options{MinAge: 2 * time.Hour}, want: []string{"web-0: it is less than 2h0m0s old"}},
 		"backed off":                          {replicas: 1, options: Options{BackedOff: sets.New[types.UID]("web")}, want: []string{"web-0: the last move of its workload did not help"}},
 		"one replica":                         {replicas: 1, options: unattended, want: []string{restarts}},
-		"Recreate, by hand":                   {replicas: 1, change: recreate, want: []string{last + ": --allow-downtime allows that"}},
+		"Recreate, by hand":                   {replicas: 1, change: recreate, want: []string{last + ", which is down until a replacement is available: --allow-downtime allows that"}},
 		"Recreate, with downtime":             {replicas: 1, change: recreate, options: Options{Downtime: true}, want: []string{goesDown}},
 		"Recreate":                            {replicas: 1, change: recreate, options: unattended, want: []string{last}},
 		"a paused Deployment":                 {replicas: 1, change: func(w *testWorkload) { w.deployment.Spec.Paused = true }, options: unattended, want: []string{last}},

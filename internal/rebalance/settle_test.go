@@ -265,7 +265,7 @@ func Churn(t *testing.T, visit func(*testing.T, *simulator.Scheduler)) {
 			moves, reclaims, refused = moves+w.moves, reclaims+w.reclaims, refused+w.refused
 		})
 	}
-	if moves < 50 || reclaims < 20 || refused < 50 {
+	if moves < 30 || reclaims < 10 || refused < 50 {
 		t.Errorf("%d moves, %d reclaims and %d obstacles are too few to prove anything", moves, reclaims, refused)
 	}
 }

@@ -22,6 +22,9 @@ type Eviction struct {
 	Spent *policyv1.PodDisruptionBudget
 }
 
+// PastBudget says what to do about a budget that allows no eviction.
+const PastBudget = "add a replica, loosen the budget's minAvailable or maxUnavailable, or delete the pod and accept the downtime"
+
 // Allowed reports whether the pod would be evicted.
 func (e Eviction) Allowed() bool { return len(e.Refusing) == 0 }
 

@@ -96,13 +96,18 @@ func namesOneNode(r v1.NodeSelectorRequirement) bool {
 	return (r.Key == v1.LabelHostname || r.Key == metav1.ObjectNameField) && r.Operator == v1.NodeSelectorOpIn && len(r.Values) == 1
 }
 
+// IsOperators reports whether the pod's controller is a custom resource. Only those have a dot in their API group.
+func IsOperators(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && strings.Contains(owner.APIVersion, ".")
+}
+
 // servesItsNode takes an operator's pod that reaches into its host for one of the operator's per-node agents.
 func servesItsNode(pod *v1.Pod, owner *metav1.OwnerReference) bool {
-	group, _, grouped := strings.Cut(owner.APIVersion, "/")
-	if !grouped || !strings.Contains(group, ".") {
+	if !IsOperators(pod) {
 		return owner.Kind == "Node"
 	}
-	return group == "longhorn.io" || strings.HasSuffix(owner.Kind, "DaemonSet") || MountsHost(&pod.Spec)
+	return strings.HasPrefix(owner.APIVersion, "longhorn.io/") || strings.HasSuffix(owner.Kind, "DaemonSet") || MountsHost(&pod.Spec)
 }
 
 // requires reports whether every node that the spec allows has to meet a requirement of the given sort.

@@ -74,9 +74,9 @@ func (s *Scheduler) withStatus(budget *policyv1.PodDisruptionBudget) *policyv1.P
 	return budget
 }
 
-// SpendBudget charges the pod's disruption budget for its eviction.
-func (s *Scheduler) SpendBudget(pod *v1.Pod) {
-	if spent := s.JudgeEviction(pod).Spent; spent != nil {
+// Spend charges a disruption budget for an eviction.
+func (s *Scheduler) Spend(eviction rules.Eviction) {
+	if spent := eviction.Spent; spent != nil {
 		spent.Status.ObservedGeneration = max(spent.Generation, 1)
 		s.Put(spent)
 	}

@@ -2,7 +2,9 @@ package simulator
 
 import (
 	"fmt"
+	"iter"
 	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
@@ -78,9 +80,29 @@ func (s *Scheduler) IsReady(pod *v1.Pod) bool {
 type Replicas struct {
 	// Live counts those that are not ending, and Available those that have been Ready for MinReadySeconds.
 	Live, Available int
+	// Starting counts those that are not available, and are new enough to become so by themselves.
+	Starting int
 	// Wanted is how many others the controller asks for.
 	Wanted          int
 	MinReadySeconds int32
+}
+
+// startTime is how long a sound pod may take to be Ready.
+const startTime = 5 * time.Minute
+
+func (s *Scheduler) siblings(pod *v1.Pod) iter.Seq[*v1.Pod] {
+	return func(yield func(*v1.Pod) bool) {
+		for object := range s.State.Controlled(kube.ControllerUID(pod)) {
+			if other, isPod := object.(*v1.Pod); isPod && other.UID != pod.UID && isLive(other) && !yield(other) {
+				return
+			}
+		}
+	}
+}
+
+// Siblings returns the other pods of the pod's controller that are not ending, in order of name.
+func (s *Scheduler) Siblings(pod *v1.Pod) []*v1.Pod {
+	return slices.SortedFunc(s.siblings(pod), func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
 }
 
 // OtherReplicas counts the replicas that a workload has beside the pod, which need not be in the state.
@@ -97,11 +119,11 @@ func (s *Scheduler) OtherReplicas(pod *v1.Pod) Replicas {
 	case *v1.ReplicationController:
 		others.MinReadySeconds = owner.Spec.MinReadySeconds
 	}
-	for object := range s.State.Controlled(kube.ControllerUID(pod)) {
-		if other, isPod := object.(*v1.Pod); isPod && other.UID != pod.UID && isLive(other) {
-			if others.Live++; s.IsReady(other) && (others.MinReadySeconds == 0 || podutil.IsPodAvailable(other, others.MinReadySeconds, metav1.NewTime(s.State.Now))) {
-				others.Available++
-			}
+	for other := range s.siblings(pod) {
+		if others.Live++; s.IsReady(other) && (others.MinReadySeconds == 0 || podutil.IsPodAvailable(other, others.MinReadySeconds, metav1.NewTime(s.State.Now))) {
+			others.Available++
+		} else if s.State.Now.Sub(other.CreationTimestamp.Time) < startTime+time.Duration(others.MinReadySeconds)*time.Second {
+			others.Starting++
 		}
 	}
 	if others.Wanted = others.Live; controller != nil {

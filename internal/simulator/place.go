@@ -50,7 +50,7 @@ func (s *Scheduler) displace(pod *v1.Pod, outcome Outcome) Outcome {
 	defer trial.Undo()
 	for _, victim := range outcome.Victims {
 		if outcome.Reclaimed {
-			s.SpendBudget(victim)
+			s.Spend(s.JudgeEviction(victim))
 		}
 		s.Remove(victim)
 	}

@@ -104,6 +104,22 @@ func (s *Scheduler) Ranking(pod *v1.Pod) *plugin.Ranking {
 	return plugin.RankingOf(state)
 }
 
+// PassedTaint returns a lasting NoSchedule taint of the pod's node that would keep the pod's replacement off it, or nil.
+func (s *Scheduler) PassedTaint(pod *v1.Pod) *v1.Taint {
+	node := s.Node(pod.Spec.NodeName).Node()
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect != v1.TaintEffectNoSchedule || rules.IsConditionTaint(taint) || rules.Tolerates(pod.Spec.Tolerations, taint) {
+			continue
+		}
+		next := s.NextPod(pod)
+		lifted := s.IsBerth(next.Spec.SchedulerName) && s.Ranking(next).Lifts(node, &taint)
+		if !lifted && next.Spec.NodeName == "" && !rules.Tolerates(next.Spec.Tolerations, taint) {
+			return &taint
+		}
+	}
+	return nil
+}
+
 // PodsOn returns the pods on a node that have not ended, in order of namespace and name.
 func (s *Scheduler) PodsOn(node string) []*v1.Pod {
 	var pods []*v1.Pod

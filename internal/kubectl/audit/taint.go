@@ -6,8 +6,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
@@ -63,7 +61,7 @@ func (a *auditor) mayTaint(f *Finding, before, after *v1.Node) bool {
 func (a *auditor) shutOutBy(taint v1.Taint, node *v1.Node) []*v1.Pod {
 	var pods []*v1.Pod
 	for _, pod := range a.PodsOn(node.Name) {
-		if rules.IsStatic(pod) || pod.DeletionTimestamp != nil || tolerates(pod.Spec.Tolerations, taint) {
+		if rules.IsStatic(pod) || pod.DeletionTimestamp != nil || rules.Tolerates(pod.Spec.Tolerations, taint) {
 			continue
 		}
 		// Admission may give a new pod a toleration or another scheduler, and its template may have changed.
@@ -74,15 +72,11 @@ func (a *auditor) shutOutBy(taint v1.Taint, node *v1.Node) []*v1.Pod {
 		}
 		lifted := a.IsBerth(next.Spec.SchedulerName) && rules.DaemonSetRef(pod) == nil &&
 			(a.ControlPlane.Lifts(node, &taint) || a.Membership(next).Lifts(a.Pools.PoolsOf(node), &taint))
-		if !lifted && !tolerates(next.Spec.Tolerations, taint) {
+		if !lifted && !rules.Tolerates(next.Spec.Tolerations, taint) {
 			pods = append(pods, pod)
 		}
 	}
 	return pods
-}
-
-func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
-	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, false)
 }
 
 // belongsOn reports whether a pod is meant for the node: it is pinned there by more than its priority, or is a member of
@@ -116,7 +110,7 @@ func (a *auditor) addToleration(f *Finding, pod *v1.Pod, taint v1.Taint) {
 		owner = a.State.Find(pod)
 		tolerations = owner.(*v1.Pod).Spec.Tolerations
 	}
-	if !tolerates(tolerations, taint) {
+	if !rules.Tolerates(tolerations, taint) {
 		a.tolerated.Insert(owner.GetUID())
 		a.patch(f, owner, workload.Edited(owner, workload.Tolerate(taint)))
 	}

@@ -105,7 +105,7 @@ func (t *podDiagnosis) whyNotServing(set *appsv1.DaemonSet, nodes []*v1.Node, na
 	for _, node := range nodes {
 		pod := workload.NewMaker(t.State, set, &set.Spec.Template).Next()
 		barring := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool {
-			return !helper.DoNotScheduleTaintsFilterFunc()(&taint) || isConditionTaint(taint) || tolerates(pod.Spec.Tolerations, taint)
+			return !helper.DoNotScheduleTaintsFilterFunc()(&taint) || rules.IsConditionTaint(taint) || rules.Tolerates(pod.Spec.Tolerations, taint)
 		})
 		unmet := (&podDiagnosis{Explainer: t.Explainer, pod: pod, owner: set}).selectors(node)
 		switch {

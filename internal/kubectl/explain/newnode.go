@@ -52,14 +52,14 @@ func (e *Explainer) copyOf(node *v1.Node, name string) *v1.Node {
 	metav1.SetMetaDataLabel(&added.ObjectMeta, v1.LabelHostname, name)
 	workload.MarkMadeUp(added)
 	added.Spec.Taints = slices.DeleteFunc(added.Spec.Taints, func(taint v1.Taint) bool {
-		known, isCondition := conditionOf(taint)
+		known, isCondition := rules.ConditionOf(taint)
 		// A new node starts with the start-up taints too.
-		stays := known.phase == starting || isCondition && known.phase == unhealthy && taint.Key != v1.TaintNodeUnschedulable && e.affectsAll(node, func(other *v1.Node) bool {
+		stays := known.Phase == rules.Starting || isCondition && known.Phase == rules.Unhealthy && taint.Key != v1.TaintNodeUnschedulable && e.affectsAll(node, func(other *v1.Node) bool {
 			return slices.ContainsFunc(other.Spec.Taints, func(theirs v1.Taint) bool { return theirs.Key == taint.Key })
 		})
 		return (isCondition && !stays) || e.ControlPlane.Lifts(node, &taint) || (e.ControlPlane.Has(node) && strings.HasPrefix(taint.Key, roleLabelPrefix))
 	})
-	if !slices.ContainsFunc(added.Spec.Taints, isConditionTaint) {
+	if !slices.ContainsFunc(added.Spec.Taints, rules.IsConditionTaint) {
 		added.Status.Conditions = slices.DeleteFunc(added.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type != v1.NodeNetworkUnavailable })
 		added.Status.Conditions = append(added.Status.Conditions, v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue})
 	}

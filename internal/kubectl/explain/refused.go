@@ -19,6 +19,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -260,13 +261,13 @@ func (t *podDiagnosis) dropPoolTolerations() []plugin.Remedy {
 	var steps []plugin.Remedy
 	own := t.Membership(t.pod).Own
 	for _, pool := range t.Pools.All() {
-		if pool.Object.Spec.Enforcement != v1alpha1.EnforcementDeny || slices.Contains(own, pool) || !tolerates(t.pod.Spec.Tolerations, pool.Taint) {
+		if pool.Object.Spec.Enforcement != v1alpha1.EnforcementDeny || slices.Contains(own, pool) || !rules.Tolerates(t.pod.Spec.Tolerations, pool.Taint) {
 			continue
 		}
 		steps = append(steps, plugin.Remedy{
 			Kind: DropToleration, Subject: pool.Name, Cost: plugin.CostSmall, Summary: "drop the toleration that covers " + pool.Taint.ToString(),
 			EditPod: func(p *v1.PodTemplateSpec) {
-				p.Spec.Tolerations = slices.DeleteFunc(p.Spec.Tolerations, func(old v1.Toleration) bool { return tolerates([]v1.Toleration{old}, pool.Taint) })
+				p.Spec.Tolerations = slices.DeleteFunc(p.Spec.Tolerations, func(old v1.Toleration) bool { return rules.Tolerates([]v1.Toleration{old}, pool.Taint) })
 			},
 		})
 	}

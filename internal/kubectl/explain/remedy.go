@@ -4,6 +4,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
 // Kind names a sort of remedy.
@@ -12,6 +13,7 @@ type Kind = plugin.RemedyKind
 // The kinds of remedy for the refusals of the in-tree plugins and of admission. Berth's plugins name their own.
 const (
 	UseScheduler       Kind = "UseScheduler"
+	MakeRoom           Kind = "MakeRoom"
 	Reschedule         Kind = "Reschedule"
 	RemoveGates        Kind = "RemoveGates"
 	CorrectSelector    Kind = "CorrectSelector"
@@ -57,7 +59,7 @@ func (t *podDiagnosis) reasonOf(refusal plugin.Refusal, node *v1.Node) Reason {
 	filledBySiblings := refusal.Topic != "" && t.hasOnlySiblings(node)
 	return Reason{
 		Text: refusal.Text, Temporary: refusal.Temporary && !filledBySiblings, topic: refusal.Topic, shortfall: refusal.Shortfall, advice: refusal.Advice,
-		duplicate:       taint != nil && !tolerates(t.pod.Spec.Tolerations, *taint),
+		duplicate:       taint != nil && !rules.Tolerates(t.pod.Spec.Tolerations, *taint),
 		endsWithRollout: refusal.Shrink != nil && refusal.Shrink.Limits && t.hasLargerSibling(node, refusal.Shrink),
 		remedies: func() []plugin.Remedy {
 			var remedies []plugin.Remedy

@@ -72,7 +72,11 @@ func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 		return cmp.Or(compareBools(a.reserved, b.reserved), cmp.Compare(costOf(a.steps), costOf(b.steps)))
 	})
 
-	fixes := s.best(s.proveAll())
+	fixes := s.proveAll()
+	if first == nil {
+		fixes = append(fixes, s.makeRoom()...)
+	}
+	fixes = s.best(fixes)
 	s.wholeFixes[s.owner.GetUID()] = slices.DeleteFunc(slices.Clone(fixes), func(f Fix) bool { return !f.whole })
 	return fixes
 }

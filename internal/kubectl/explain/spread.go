@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
 
@@ -100,7 +101,7 @@ func (t *podDiagnosis) domains(key string) (count int, closed []string) {
 
 // bars reports whether a taint keeps the pod off a node, unless Berth lifts it.
 func (t *podDiagnosis) bars(taint v1.Taint) bool {
-	return helper.DoNotScheduleTaintsFilterFunc()(&taint) && !tolerates(t.pod.Spec.Tolerations, taint)
+	return helper.DoNotScheduleTaintsFilterFunc()(&taint) && !rules.Tolerates(t.pod.Spec.Tolerations, taint)
 }
 
 func editSpread(step plugin.Remedy, key string, edit func(*v1.TopologySpreadConstraint)) plugin.Remedy {

@@ -168,7 +168,7 @@ func (t *podDiagnosis) maxFitLater(pods []*v1.Pod, mayOpen []string) int {
 		for _, guest := range slices.DeleteFunc(t.OrdinaryPods(t.Node(name)), t.stays) {
 			t.Remove(guest)
 		}
-		node.Spec.Unschedulable, node.Spec.Taints = false, slices.DeleteFunc(node.Spec.Taints, isConditionTaint)
+		node.Spec.Unschedulable, node.Spec.Taints = false, slices.DeleteFunc(node.Spec.Taints, rules.IsConditionTaint)
 		t.Put(node)
 	}
 	for i, pod := range pods[:min(len(pods), maxAwaited)] {

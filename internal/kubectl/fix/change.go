@@ -31,6 +31,8 @@ const (
 	Evict Action = "Evict"
 	// Delete is only for a claim that has no volume, and that its StatefulSet makes again.
 	Delete Action = "Delete"
+	// MakeRoom moves other pods, for the sake of the object's Pending ones.
+	MakeRoom Action = "MakeRoom"
 )
 
 // Change is one write to one object.
@@ -75,6 +77,13 @@ func (k Kubectl) On(verb string, object cluster.Object, args ...string) string {
 func changeOf(action Action, object cluster.Object) Change {
 	kind := cluster.KindOf(object)
 	return Change{Action: action, APIVersion: kind.APIVersion, Kind: kind.Name, Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// MakeRoom returns the change that makes room for a pod, or for a workload's pods.
+func (k Kubectl) MakeRoom(object cluster.Object, flags ...string) Change {
+	change := changeOf(MakeRoom, object)
+	change.Command = k.Berth(append([]string{"rebalance", "--for", cluster.NameOf(object).String(), "--apply"}, flags...)...)
+	return change
 }
 
 // Delete returns the change that deletes an object.

@@ -26,11 +26,8 @@ func (p *Page) Moves(moves []rebalance.Move) {
 	p.moveTable(moves, "MOVES BECAUSE")
 	p.gap()
 	for _, move := range moves {
-		if move.Warning != "" {
-			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: %s.", move.Namespace, move.Name, move.Warning))
-		}
-		if len(move.Reclaims) > 0 {
-			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: its replacement reclaims %s from %s.", move.Namespace, move.Name, move.To, text.List(move.Reclaims)))
+		if note := move.Note(); note != "" {
+			p.caption("Warning: ", text.Yellow, fmt.Sprintf("%s/%s: %s.", move.Namespace, move.Name, note))
 		}
 	}
 }
@@ -40,13 +37,16 @@ func (p *Page) Rebalance(result rebalance.Result, applied bool) {
 	p.Moves(result.Moves)
 	switch count := text.Count(len(result.Moves), "pod"); {
 	case result.Stopped != "":
-		p.Line(text.Red, fmt.Sprintf("Stopped after evicting %s: %s.", count, result.Stopped))
+		p.Line(text.Red, fmt.Sprintf("Stopped after moving %s: %s.", count, result.Stopped))
 	case len(result.Moves) == 0:
 		p.Line(text.Green, "Nothing to move.")
 	case applied:
 		p.Line(text.Green, fmt.Sprintf("Moved %s.", count))
 	default:
-		p.Line(text.Plain, fmt.Sprintf("%s would move. Nothing was changed: --apply evicts them, one at a time.", count))
+		p.Line(text.Plain, fmt.Sprintf("%s would move. Nothing was changed: --apply moves them, one at a time.", count))
+	}
+	for _, hint := range result.Hints {
+		p.item(0, "Hint: ", text.Plain, hint+".")
 	}
 	// A few are listed, since their reasons take no more room than their counts would.
 	if staying := len(result.Spared) + len(result.WaitingPods); p.wide || staying <= stayingShown {

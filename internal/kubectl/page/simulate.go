@@ -39,7 +39,7 @@ func (p *Page) Simulation(runs []simulate.Run, lost []string) {
 	}
 	if len(last.Budgets) > 0 {
 		p.gap()
-		p.caption("", text.Yellow, "A drain would hang on disruption budget "+text.List(last.Budgets)+".")
+		p.caption("", text.Yellow, "A drain would hang on disruption budget "+text.List(last.Budgets)+". To get past it, "+rules.PastBudget+".")
 	}
 	p.Explanations(last.Unplaced, false)
 }

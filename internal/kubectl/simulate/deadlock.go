@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -51,8 +52,7 @@ func volumeHeld(s *simulator.Scheduler, pod *v1.Pod) string {
 		return ""
 	}
 	defer s.Try().Undo()
-	cordoned, next := info.Node().DeepCopy(), s.NextPod(pod)
-	cordoned.Spec.Unschedulable = true
+	cordoned, next := kube.Cordoned(info.Node(), true), s.NextPod(pod)
 	next.Name, next.UID, next.Spec.SchedulerName = pod.Name+"-next", pod.UID+"-next", s.Stock.Framework().ProfileName()
 	next.CreationTimestamp = metav1.NewTime(s.State.Now)
 	s.Put(cordoned)

@@ -125,7 +125,7 @@ func (s *Scenario) Run(scheduler *simulator.Scheduler, by Scheduler, kubectl fix
 	}
 	if len(s.drained) > 0 {
 		// Workloads that fit today are not to be cut down for a loss that is only supposed.
-		explainer.Without = []explain.Kind{explain.LowerResources, explain.ChangeStrategy, explain.EvictOldPods, explain.ScaleDown}
+		explainer.Without = []explain.Kind{explain.LowerResources, explain.ChangeStrategy, explain.EvictOldPods, explain.ScaleDown, explain.MakeRoom}
 		run.Budgets = hangingBudgets(scheduler, s.drained, func(pod *v1.Pod) bool { return !scheduler.Starts(pod) })
 	}
 	run.Unplaced = explainer.Outcomes(fewKinds(scheduler.State, stuck), nil)

@@ -95,8 +95,8 @@ func hangingBudgets(s *simulator.Scheduler, residents []*v1.Pod, stranded func(*
 				continue
 			}
 			eviction := s.JudgeEviction(pod)
-			if names = append(names, kube.FullNames(eviction.Refusing)...); last && eviction.Spent != nil {
-				s.Put(eviction.Spent)
+			if names = append(names, kube.FullNames(eviction.Refusing)...); last {
+				s.Spend(eviction)
 			}
 		}
 	}

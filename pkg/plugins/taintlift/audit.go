@@ -79,7 +79,7 @@ func shutOut(logger klog.Logger, cluster plugin.Cluster, set *appsv1.DaemonSet, 
 		}
 		nodes = append(nodes, node)
 		for _, taint := range lifted[node] {
-			if !tolerates(set.Spec.Template.Spec.Tolerations, taint) && !slices.Contains(needed, taint) {
+			if !rules.Tolerates(set.Spec.Template.Spec.Tolerations, taint) && !slices.Contains(needed, taint) {
 				needed = append(needed, taint)
 			}
 		}

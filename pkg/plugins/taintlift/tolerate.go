@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -30,7 +29,7 @@ func (pl *taintLift) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Po
 	}
 	var lifted []string
 	for _, taint := range info.Node().Spec.Taints {
-		if plugin.RankingOf(state).Lifts(info.Node(), &taint) && !tolerates(pod.Spec.Tolerations, taint) {
+		if plugin.RankingOf(state).Lifts(info.Node(), &taint) && !rules.Tolerates(pod.Spec.Tolerations, taint) {
 			lifted = append(lifted, taint.ToString())
 		}
 	}
@@ -42,15 +41,11 @@ func (pl *taintLift) Reserve(_ context.Context, state fwk.CycleState, pod *v1.Po
 
 func (*taintLift) Unreserve(context.Context, fwk.CycleState, *v1.Pod, string) {}
 
-func tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
-	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, false)
-}
-
 // untolerated returns the taints that were lifted for a bound pod, that its node still has, and that it has yet to tolerate.
 func (pl *taintLift) untolerated(pod *v1.Pod) []v1.Taint {
 	return slices.DeleteFunc(rules.LiftedTaints(pod), func(taint v1.Taint) bool {
 		node, err := pl.nodes.Get(pod.Spec.NodeName)
-		return err != nil || pod.DeletionTimestamp != nil || tolerates(pod.Spec.Tolerations, taint) ||
+		return err != nil || pod.DeletionTimestamp != nil || rules.Tolerates(pod.Spec.Tolerations, taint) ||
 			!slices.ContainsFunc(node.Spec.Taints, func(has v1.Taint) bool { return has.MatchTaint(&taint) && has.Value == taint.Value })
 	})
 }
