@@ -22,7 +22,8 @@ import (
 	"berth.dev/berth/test/expect"
 )
 
-const poolDiscovery = "/apis/berth.dev/v1alpha1"
+// policyDiscovery is asked once in each refresh.
+const policyDiscovery = "/apis/admissionregistration.k8s.io/v1"
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
@@ -56,7 +57,7 @@ func testWrongAnswers(f *fixture) {
 	controller := f.run(f.intercepted(func(request *http.Request) *http.Response {
 		mu.Lock()
 		defer mu.Unlock()
-		if request.URL.Path == poolDiscovery {
+		if request.URL.Path == policyDiscovery {
 			requests++
 		}
 		if request.Method == http.MethodDelete {
@@ -98,8 +99,7 @@ func testWrongAnswers(f *fixture) {
 		}
 		return responses
 	}
-	play("GET "+poolDiscovery, codes(slices.Concat([]int{404}, slices.Repeat([]int{503}, 15), []int{404, 404})...), func() {})
-	play("GET /apis/admissionregistration.k8s.io/v1", codes(404), func() {})
+	play("GET "+policyDiscovery, codes(slices.Concat([]int{404}, slices.Repeat([]int{503}, 15), []int{404, 404})...), func() {})
 	denied := respond(201, `{"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "status": {"allowed": false}}`)
 	play("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews", []*http.Response{denied}, func() {})
 	for _, change := range []string{"condition changed", "Set the node's taints", "Checked rights", "is not served"} {
@@ -138,7 +138,7 @@ func testIdle(f *fixture) {
 	f.create(newPool("idle", v1alpha1.EnforcementDeny), newNode("idle-1", labelSet{"pool": "idle"}))
 	var refreshes atomic.Int64
 	f.run(f.intercepted(func(request *http.Request) *http.Response {
-		if request.URL.Path == poolDiscovery {
+		if request.URL.Path == policyDiscovery {
 			refreshes.Add(1)
 		}
 		return nil

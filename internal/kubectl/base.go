@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
@@ -48,6 +49,8 @@ func (b *base) scheduler(ctx context.Context) (*simulator.Scheduler, error) {
 
 // schedulerOn takes a state that has been admitted.
 func (b *base) schedulerOn(ctx context.Context, state *cluster.State) (*simulator.Scheduler, error) {
+	// From here on most garbage is short-lived, and collecting it at the default pace takes a third of the CPU time.
+	debug.SetGCPercent(300)
 	scheduler, err := simulator.New(ctx, state)
 	b.disclose(state)
 	return scheduler, err

@@ -73,5 +73,5 @@ func (o *drainOptions) rehearse(ctx context.Context) error {
 		basis
 		rebalance.Round
 	}{o.basis, round}
-	return o.print(report, len(round.Failed) > 0, func(p *page.Page) { p.Round(round) })
+	return o.print(report, len(round.Failed) > 0, func(p *page.Page) { p.Round(round, o.kubectl()) })
 }

@@ -140,7 +140,7 @@ func TestCheck(t *testing.T) {
 		{name: "one replica", fine: true, objects: []string{workers(2), single.String(), single.revision("new", "w1")}, says: patterns{`Worth knowing.*only one replica, default/web`}},
 		{name: "replicas together", objects: []string{workers(2), pair.String(), pair.revision("new", "w1", "w1")}, says: patterns{`default/web has all its 2 replicas on w1`, `berth rebalance`}},
 		{name: "a StatefulSet", objects: []string{workers(2), lone.String(), lone.pods("w1")}, says: patterns{`default/db can't start elsewhere until you delete the Node`}},
-		{name: "a budget", objects: []string{workers(2), pair.String(), pair.revision("new", "w1", "w2"), budget}, says: patterns{`A drain of w1 and w2 would hang on disruption budget default/keep`}},
+		{name: "a budget", objects: []string{workers(2), pair.String(), pair.revision("new", "w1", "w2"), budget}, says: patterns{`kubectl drain of w1 and w2 would hang on disruption budget default/keep`}},
 		{name: "a volume for one node", objects: []string{workers(2), disk(csiSource), writer.String(), writer.revision("new", "w1")}, says: patterns{`next rollout of default/web can hang.*ReadWriteOnce`}},
 		{name: "no room to surge", objects: []string{workers(1), tight.String(), tight.revision("new", "w1")}, says: patterns{`next rollout of default/web can hang.*CPU: needs 3`}},
 		{name: "a GPU node", fine: true, objects: []string{workers(1), gpu, pair.String(), pair.revision("new", "w1", "gpu")}, says: patterns{`gpu has GPUs, and its room goes to default/web`}},

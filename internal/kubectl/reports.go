@@ -46,9 +46,10 @@ func newCheck(env *Env) *cobra.Command {
 	b := &base{Env: env}
 	return b.command(&cobra.Command{
 		Use:   "check",
-		Short: "Say on one screen what is stuck, and what a failure, a drain or a rollout would do",
-		Long: `Lists the workloads that are stuck, those that a node's failure would take down, the drains and rollouts that would hang,
-audit's serious findings, and what Berth would gain. Berth need not be installed. It exits with 1 if something needs acting on.`,
+		Short: "Say on one screen what is unwell or stuck, and what a failure, a drain or a rollout would do",
+		Long: `Lists the schedulers and nodes that are down or unwell, the workloads that are stuck, those that a node's failure would take down,
+the drains and rollouts that would hang, audit's serious findings, and what Berth would gain.
+Berth need not be installed. It exits with 1 if something needs acting on.`,
 	}, func(ctx context.Context, _ []string) error {
 		state, err := b.Load(ctx)
 		if err != nil {

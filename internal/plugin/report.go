@@ -133,6 +133,8 @@ type Severity int
 const (
 	EndangersCluster Severity = iota
 	StrandsPods
+	// BreachesPool is for a pool that does not have the protection that it asks for.
+	BreachesPool
 	BreaksPolicy
 )
 

@@ -86,7 +86,7 @@ func (l *lab) packing() (p packing) {
 				movable = append(movable, usage.RequestsOf(pod))
 			}
 		}
-		p.free, p.movable = append(p.free, amountOf(info.GetAllocatable()).Beyond(amountOf(info.GetRequested()))), append(p.movable, movable)
+		p.free, p.movable = append(p.free, simulator.Free(info)), append(p.movable, movable)
 	}
 	return p
 }
@@ -102,7 +102,8 @@ func (p packing) solve(node int, need rules.Amount, moves int, done func(moves i
 		}
 		p.movable[node][i] = rules.Amount{}
 		found := false
-		for to := 0; to < len(p.free) && !found; to++ {
+		// The last move must be enough.
+		for to := 0; to < len(p.free) && !found && (moves > 1 || !need.Exceeds(p.free[node].Plus(pod))); to++ {
 			found = to != node && p.solve(to, pod, moves-1, func(moves int) bool {
 				from, onto := p.free[node], p.free[to]
 				p.free[node], p.free[to] = from.Plus(pod), onto.Beyond(pod)

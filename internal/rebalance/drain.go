@@ -23,17 +23,16 @@ const (
 
 var cordonTaint = v1.Taint{Key: v1.TaintNodeUnschedulable, Effect: v1.TaintEffectNoSchedule}
 
-// drain cordons the node in memory, and takes its pods off. It plays out even the moves that lack a flag, so that one plan shows
-// all that is in the way.
-func (p *planner) drain(name string) Plan {
-	plan, node := emptyPlan(), p.Node(name).Node()
-	p.Put(kube.Cordoned(node, true))
-	p.settle()
+// drain takes the pods off a cordoned node, until so many are in the way. It plays out even the moves that lack a flag, so that one
+// plan shows all that is in the way.
+func (p *planner) drain(node *v1.Node, mostSpared int) Plan {
+	plan := emptyPlan()
 	p.noPlace.Clear()
 	var spent []*policyv1.PodDisruptionBudget
 	for _, pod := range p.drainOrder(node) {
-		if !p.stillThere(pod) {
-			continue // A rolling restart has moved it with another replica.
+		// A rolling restart may have moved the pod with another replica.
+		if !p.stillThere(pod) || len(plan.Spared) >= mostSpared {
+			continue
 		}
 		move := p.newMove(pod, Drained, "its node is drained")
 		move.waived = waivers{localData: true, downtime: true}
@@ -152,6 +151,9 @@ func (p *planner) strand(move Move, why string) Move {
 // IsStranded reports whether the pod could run on another node, if only one had room.
 func (m Move) IsStranded() bool { return m.unplaced == stranded }
 
+// IsLastReplica reports whether the pod's workload has no other replica that is available.
+func (m Move) IsLastReplica() bool { return m.others.Available == 0 }
+
 // Drain is one node's plan in a round.
 type Drain struct {
 	Node string `json:"node"`
@@ -165,26 +167,31 @@ type Round struct {
 	Failed []Drain `json:"failed"`
 }
 
-// maxPasses is how often a node is tried whose pods lack room. The drains of other nodes may free some.
-const maxPasses = 3
+const (
+	// maxPasses is how often a node is tried whose pods lack room. The drains of other nodes may free some.
+	maxPasses = 3
+	// sparedInRound is how many of the pods in a drain's way a round looks for.
+	sparedInRound = 3
+)
 
-// Rehearse drains and reopens each Ready node in turn, and leaves the cluster as it was.
+// Rehearse drains and reopens each Ready node in turn, and leaves the cluster as the round ends.
 func Rehearse(s *simulator.Scheduler, options Options) Round {
-	defer s.Try().Undo()
 	s.SampleThinly()
 	p, round := newPlanner(s, options), Round{Order: []Drain{}, Failed: []Drain{}}
+	p.Settle()
 	for _, node := range cluster.Where(s.State, func(node *v1.Node) bool { return !kube.IsNotReady(node) }) {
 		round.Failed = append(round.Failed, Drain{Node: node.Name})
 	}
-	for pass, done := 0, -1; pass < maxPasses && done < len(round.Order); pass++ {
+	for pass, moved := 0, true; pass < maxPasses && moved; pass++ {
 		left := round.Failed
-		done, round.Failed = len(round.Order), []Drain{}
+		moved, round.Failed = false, []Drain{}
 		for _, drain := range left {
 			if pass == 0 || slices.ContainsFunc(drain.Spared, Move.IsStranded) {
+				p.triesLeft = maxPasses * maxVainTries / max(s.NodeCount(), maxPasses)
 				drain.Plan = p.drainAndReopen(drain.Node)
 			}
 			if len(drain.Spared) == 0 {
-				round.Order = append(round.Order, drain)
+				round.Order, moved = append(round.Order, drain), moved || len(drain.Moves) > 0
 			} else {
 				round.Failed = append(round.Failed, drain)
 			}
@@ -198,7 +205,8 @@ func (p *planner) drainAndReopen(name string) Plan {
 	trial, node := p.Try(), p.Node(name).Node()
 	defer trial.Undo()
 	p.placed.Clear()
-	plan := p.drain(name)
+	p.Put(kube.Cordoned(node, true))
+	plan := p.drain(node, sparedInRound)
 	if len(plan.Spared) == 0 {
 		p.Put(node)
 		p.Settle()

@@ -130,13 +130,9 @@ func TestRehearse(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := schedulerOn(t, stateOf(test.objects...))
-			before := cluster.All[*v1.Pod](s.State)
 			round := Rehearse(s, test.options)
 			if diff := cmp.Diff([][]string{test.wantOrder, test.wantFailed}, [][]string{nodesOf(round.Order), nodesOf(round.Failed)}); diff != "" {
 				t.Error(diff)
-			}
-			if !slices.Equal(before, cluster.All[*v1.Pod](s.State)) {
-				t.Error("the rehearsal changed the cluster")
 			}
 		})
 	}

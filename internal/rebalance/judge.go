@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/workload"
@@ -84,6 +85,7 @@ func (p *planner) judgeForDrain(move *Move, obstacle simulator.Obstacle) {
 		move.warn(text + ", and is an operator's to release, so the drain waits for that")
 	case kind == simulator.Budget:
 		move.block(kind, text+": "+rules.PastBudget)
+		move.Budgets = kube.FullNames(p.JudgeEviction(move.pod).Refusing)
 	case kind == simulator.NotReplaced && p.RollingOut(move.pod) != "":
 		move.block(kind, p.RollingOut(move.pod)+": let it end, or undo it")
 	case kind == simulator.Degraded && move.Restart != "":

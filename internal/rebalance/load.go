@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -34,6 +35,7 @@ type load struct {
 	used, whole rules.Amount
 	// kind is equal for nodes that are in one tier for every pod.
 	kind nodeKind
+	node *v1.Node
 }
 
 type nodeKind struct {
@@ -69,17 +71,15 @@ func newLoads(s *simulator.Scheduler) loads {
 func (p *planner) loadOf(info fwk.NodeInfo) (_ load, known bool) {
 	kind := nodeKind{p.Pools.PoolsOf(info.Node()).Key(), p.ControlPlane.Has(info.Node())}
 	if !p.measured {
-		return load{amountOf(info.GetRequested()), amountOf(info.GetAllocatable()), kind}, true
+		return load{rules.AmountIn(info.GetRequested()), rules.AmountIn(info.GetAllocatable()), kind, info.Node()}, true
 	}
 	for _, reader := range p.readers {
 		if reading := reader.ReadNode(p.Context(), info).Load; reading != nil {
-			return load{reading.Expected, reading.Capacity, kind}, true
+			return load{reading.Expected, reading.Capacity, kind, info.Node()}, true
 		}
 	}
 	return load{}, false
 }
-
-func amountOf(r fwk.Resource) rules.Amount { return rules.NewAmount(r.GetMilliCPU(), r.GetMemory()) }
 
 // useOf returns what a pod adds to its node's load.
 func (p *planner) useOf(pod *v1.Pod) rules.Amount {
@@ -99,7 +99,7 @@ func (p *planner) hot() []Move {
 	relief := map[*v1.Pod]float64{}
 	for _, info := range p.Nodes() {
 		l, known := p.loadOf(info)
-		if !known || !p.mayCool(info.Node().Name, rules.Amount{}) {
+		if !known || !p.mayCool(l, rules.Amount{}, nil) {
 			continue
 		}
 		why := fmt.Sprintf("its node is %.0f%% requested", l.percent())
@@ -116,7 +116,7 @@ func (p *planner) hot() []Move {
 			}
 			// A pod that has just come off a hot node may heat the next. Moving it again would only chase it round.
 			justMoved := slices.ContainsFunc(p.Recent, func(recent RecentMove) bool { return recent.cooled == pod.UID })
-			if relief[pod] >= leastRelief && p.maySteer(pod) && !justMoved && p.mayCool(pod.Spec.NodeName, used) {
+			if relief[pod] >= leastRelief && p.maySteer(pod) && !justMoved && p.mayCool(l, used, pod) {
 				moves = append(moves, p.newMove(pod, Hot, why))
 			}
 		}
@@ -125,8 +125,9 @@ func (p *planner) hot() []Move {
 	return moves
 }
 
-// mayCool reports whether some open node could take this much use off a hot node. It spares most questions to the scheduler.
-func (p *planner) mayCool(node string, used rules.Amount) bool {
+// mayCool reports whether some open node could take this much use off a hot node, and is in no worse a tier for the pod, if one
+// is given. It spares most questions to the scheduler.
+func (p *planner) mayCool(was load, used rules.Amount, pod *v1.Pod) bool {
 	if p.byLoad == nil {
 		for _, info := range p.Nodes() {
 			if l, known := p.loadOf(info); known && kube.IsOpen(info.Node()) {
@@ -135,12 +136,12 @@ func (p *planner) mayCool(node string, used rules.Amount) bool {
 		}
 		slices.SortFunc(p.byLoad, func(a, b load) int { return cmp.Compare(a.percent(), b.percent()) })
 	}
-	was, _ := p.loadOf(p.Node(node))
+	ranking := sync.OnceValue(func() *plugin.Ranking { return p.Ranking(pod) })
 	for _, other := range p.byLoad {
 		if other.percent() > was.percent()-coolerBy {
 			break
 		}
-		if was.isRelievedBy(other, used) {
+		if was.isRelievedBy(other, used) && (pod == nil || other.kind == was.kind || ranking().Tier(other.node) <= ranking().Tier(was.node)) {
 			return true
 		}
 	}
@@ -150,6 +151,9 @@ func (p *planner) mayCool(node string, used rules.Amount) bool {
 // moveUse leaves the two nodes' samples as they will be once they show a move. The replacement gets the old pod's age, so that no
 // estimate is added for it as well.
 func (p *planner) moveUse(move *Move, placed *v1.Pod) {
+	if !p.measured {
+		return
+	}
 	placed = placed.DeepCopy()
 	placed.CreationTimestamp = move.pod.CreationTimestamp
 	for i := range placed.Status.Conditions {

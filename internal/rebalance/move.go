@@ -79,6 +79,8 @@ type Move struct {
 	// Obstacle says why it is not moved, and Reason is the kind of obstacle, for counting.
 	Obstacle string `json:"obstacle,omitempty"`
 	Reason   Reason `json:"reason,omitempty"`
+	// Budgets names the disruption budgets that block a drain, as namespace/name.
+	Budgets []string `json:"budgets,omitempty"`
 
 	pod *v1.Pod
 	// owner is the pod's Deployment, or else its controller. template is its controller's.

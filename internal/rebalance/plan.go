@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -61,10 +62,12 @@ type planner struct {
 	placed sets.Set[types.UID]
 	// noPlace holds the pods that were found to have no other node to go to, since the last search for room began.
 	noPlace sets.Set[*v1.Pod]
+	// triesLeft is how many more moves the searches for room may try in vain.
+	triesLeft int
 }
 
 func newPlanner(s *simulator.Scheduler, options Options) *planner {
-	p := &planner{Scheduler: s, Options: options, loads: newLoads(s), placed: sets.New[types.UID](), noPlace: sets.New[*v1.Pod]()}
+	p := &planner{Scheduler: s, Options: options, loads: newLoads(s), placed: sets.New[types.UID](), noPlace: sets.New[*v1.Pod](), triesLeft: maxVainTries}
 	if !options.Unattended {
 		for _, node := range cluster.Where(s.State, IsHeld) {
 			p.Put(kube.Cordoned(node, false))
@@ -88,7 +91,10 @@ func (p *planner) settle() {
 func MakePlan(s *simulator.Scheduler, options Options) Plan {
 	p, plan := newPlanner(s, options), emptyPlan()
 	if options.Drain != "" {
-		return p.drain(options.Drain)
+		node := s.Node(options.Drain).Node()
+		p.Put(kube.Cordoned(node, true))
+		p.settle()
+		return p.drain(node, math.MaxInt)
 	}
 	p.settle()
 	reasons := []func() []Move{p.misplaced, p.crowded, p.hot}
@@ -100,7 +106,7 @@ func MakePlan(s *simulator.Scheduler, options Options) Plan {
 	for planned := -1; planned != len(plan.Moves); {
 		planned, plan.Spared, plan.WaitingPods = len(plan.Moves), []Move{}, []Move{}
 		if !options.Unattended && !options.TiersOnly {
-			p.makeRoom(&plan, p.Served(cluster.Where(s.State, p.wantsRoom)))
+			p.makeRoom(&plan, slices.DeleteFunc(p.Pending(), p.isNotAskedFor))
 		}
 		spared := sets.New[*v1.Pod]()
 		for _, candidates := range reasons {
@@ -108,7 +114,8 @@ func MakePlan(s *simulator.Scheduler, options Options) Plan {
 				if p.Unattended && p.isFull(&plan) {
 					return plan
 				}
-				if p.stillThere(move.pod) && !spared.Has(move.pod) && (move.cause != Hot || p.mayCool(move.From, move.used)) && p.consider(&plan, move) {
+				was, _ := p.loadOf(p.Node(move.From))
+				if p.stillThere(move.pod) && !spared.Has(move.pod) && (move.cause != Hot || p.mayCool(was, move.used, move.pod)) && p.consider(&plan, move) {
 					spared.Insert(move.pod)
 				}
 			}

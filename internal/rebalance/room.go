@@ -3,6 +3,7 @@ package rebalance
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 
@@ -10,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	fwk "k8s.io/kube-scheduler/framework"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin/usage"
@@ -26,6 +26,8 @@ const (
 	maxRoomMoves = 3
 	// maxRoomNodes is how many nodes are tried for one pod, so that the search costs no more in a large cluster.
 	maxRoomNodes = 12
+	// maxVainTries bounds the moves that one plan tries and gives up, in a cluster that has many Pending pods and no room.
+	maxVainTries = 4000
 )
 
 // RoomFor returns the plan that makes room for these Pending pods, and leaves it made in the scheduler's cluster.
@@ -35,9 +37,8 @@ func RoomFor(s *simulator.Scheduler, pods []*v1.Pod, options Options) Plan {
 	return plan
 }
 
-// wantsRoom reports whether the pod is Pending, and is one that the options ask about.
-func (p *planner) wantsRoom(pod *v1.Pod) bool {
-	return workload.Waiting(pod) && (p.For == "" || p.For == cluster.NameOf(pod).String() || p.For == cluster.NameOf(workload.Owner(p.State, pod)).String())
+func (p *planner) isNotAskedFor(pod *v1.Pod) bool {
+	return p.For != "" && p.For != cluster.NameOf(pod).String() && p.For != cluster.NameOf(workload.Owner(p.State, pod)).String()
 }
 
 // makeRoom adds the moves that let Pending pods start. Within a priority the smallest pod is served first, or it would take the
@@ -47,6 +48,9 @@ func (p *planner) makeRoom(plan *Plan, pending []*v1.Pod) {
 		one, other := usage.RequestsOf(a), usage.RequestsOf(b)
 		return cmp.Or(cmp.Compare(corev1helpers.PodPriority(b), corev1helpers.PodPriority(a)), cmp.Compare(one.Memory, other.Memory), cmp.Compare(one.MilliCPU, other.MilliCPU))
 	})
+	if p.triesLeft <= 0 {
+		return
+	}
 	plan.Hints = nil
 	p.noPlace.Clear()
 	hopeless, planned := sets.New[string](), len(plan.Moves)
@@ -55,6 +59,10 @@ func (p *planner) makeRoom(plan *Plan, pending []*v1.Pod) {
 		likeness := workload.Likeness(pod)
 		if hopeless.Has(likeness) || workload.RefusalOf(pod) != nil {
 			continue
+		}
+		if p.triesLeft <= 0 {
+			plan.Hints = append(plan.Hints, "too many pods are Pending to look for room for all: --for names one")
+			return
 		}
 		// The room that was made for another pod may do for this one too.
 		if len(plan.Moves) > planned && starts() {
@@ -98,12 +106,13 @@ func (p *planner) openRoom(pod *v1.Pod, nodes []nearFit, most int, waived waiver
 func (p *planner) openRoomWith(pod *v1.Pod, nodes []nearFit, most int, waived waivers, use func() bool) []Move {
 	for limit := 1; limit <= most; limit++ {
 		for _, near := range nodes {
-			if near.fewestMoves > limit {
+			if near.fewestMoves > limit || p.triesLeft <= 0 {
 				break
 			}
 			trial := p.Try()
 			if moves := p.clear(near.node, pod, limit, waived); moves != nil && use() {
 				trial.Keep()
+				p.triesLeft += len(moves)
 				return moves
 			}
 			trial.Undo()
@@ -117,23 +126,26 @@ type nearFit struct {
 	node *v1.Node
 	// fewestMoves is a lower bound.
 	fewestMoves int
-	// lacking is the sum of the shares of the pod's requests that the node has no room for.
+	// lacking is the share of the pod's requests that the node has no room for.
 	lacking float64
 }
 
 // nearlyFitting returns the nodes on which room for the pod is most likely to be made, the likeliest first.
 func (p *planner) nearlyFitting(pod *v1.Pod, except string) []nearFit {
-	infos, mostFree := p.Nodes(), p.mostFree()
+	if p.triesLeft--; p.triesLeft <= 0 {
+		return nil
+	}
+	needs, mostFree := usage.RequestsOf(pod), p.mostFree()
 	var near []nearFit
-	for _, info := range infos {
-		short, best := p.shortfall(pod, info), 0.0
-		for _, resident := range info.GetPods() {
-			if requests := resident.CalculateResource().Resource; !amountOf(requests).Exceeds(mostFree) && !p.noPlace.Has(resident.GetPod()) {
-				best = max(best, short.coveredBy(requests))
+	for _, info := range p.Nodes() {
+		short, best := needs.Beyond(simulator.Free(info)), 0.0
+		for resident, requests := range mayFitElsewhere(info, mostFree) {
+			if cover := coverOf(short, requests); cover > best && !p.noPlace.Has(resident) {
+				best = cover
 			}
 		}
 		if best*maxRoomMoves >= 1 && info.Node().Name != except {
-			near = append(near, nearFit{info.Node(), int(math.Ceil(1 / best)), short.share()})
+			near = append(near, nearFit{info.Node(), int(math.Ceil(1 / best)), short.PercentOf(needs)})
 		}
 	}
 	if len(near) == 0 {
@@ -155,44 +167,31 @@ func (p *planner) nearlyFitting(pod *v1.Pod, except string) []nearFit {
 func (p *planner) mostFree() (most rules.Amount) {
 	for _, info := range p.Nodes() {
 		if kube.IsOpen(info.Node()) {
-			most = most.AtLeast(amountOf(info.GetAllocatable()).Beyond(amountOf(info.GetRequested())))
+			most = most.AtLeast(simulator.Free(info))
 		}
 	}
 	return most
 }
 
-// shortfall is what a node lacks of a pod's requests.
-type shortfall []noderesources.InsufficientResource
-
-func (p *planner) shortfall(pod *v1.Pod, info fwk.NodeInfo) shortfall {
-	return noderesources.Fits(pod, info, nil, noderesources.ResourceRequestsOptions{EnablePodLevelResources: true})
-}
-
-func (s shortfall) share() (sum float64) {
-	for _, r := range s {
-		sum += float64(r.Used+r.Requested-r.Capacity) / float64(r.Requested)
-	}
-	return sum
-}
-
-// coveredBy returns how much of the shortfall would end if a pod with these requests left, from 0 to 1.
-func (s shortfall) coveredBy(requests fwk.Resource) float64 {
-	covered := 1 + 1e-9 // Three thirds must not fall short by rounding.
-	for _, r := range s {
-		var freed int64
-		switch r.ResourceName {
-		case v1.ResourcePods:
-			freed = 1
-		case v1.ResourceCPU, v1.ResourceMemory:
-			freed = amountOf(requests).Of(r.ResourceName)
-		case v1.ResourceEphemeralStorage:
-			freed = requests.GetEphemeralStorage()
-		default:
-			freed = requests.GetScalarResources()[r.ResourceName]
+// mayFitElsewhere yields the node's pods that are no larger than mostFree, with their requests.
+func mayFitElsewhere(info fwk.NodeInfo, mostFree rules.Amount) iter.Seq2[*v1.Pod, rules.Amount] {
+	return func(yield func(*v1.Pod, rules.Amount) bool) {
+		for _, resident := range info.GetPods() {
+			if requests := rules.AmountIn(resident.CalculateResource().Resource); !requests.Exceeds(mostFree) && !yield(resident.GetPod(), requests) {
+				return
+			}
 		}
-		covered -= max(1-float64(freed)/float64(r.Used+r.Requested-r.Capacity), 0) / float64(len(s))
 	}
-	return covered
+}
+
+// coverOf returns how much of a shortfall would end if a pod with these requests left, from 0 to 1.
+func coverOf(short, requests rules.Amount) float64 {
+	left := short.Beyond(requests)
+	lacks := left.PercentOf(short)
+	if short.MilliCPU > 0 && short.Memory > 0 {
+		lacks = (left.PercentOf(rules.Amount{MilliCPU: short.MilliCPU}) + left.PercentOf(rules.Amount{Memory: short.Memory})) / 2
+	}
+	return 1 - lacks/100 + 1e-9 // Three thirds must not fall short by rounding.
 }
 
 // clear moves up to limit pods off the node, which is cordoned meanwhile. It returns nil unless the pod then fits there.
@@ -207,7 +206,7 @@ func (p *planner) clear(node *v1.Node, pod *v1.Pod, limit int, waived waivers) (
 			}
 			move := p.newMove(resident, MakesRoom, "it makes room for "+cluster.NameOf(pod).String())
 			move.For, move.held, move.waived = cluster.NameOf(pod).String(), node, waived
-			if p.attempt(&move) {
+			if p.triesLeft--; p.attempt(&move) {
 				moves = append(moves, move)
 				break
 			}
@@ -233,20 +232,20 @@ func (p *planner) fits(pod *v1.Pod, node *v1.Node) bool {
 // inTheWay returns the pods whose leaving could let the pod fit within so many moves. The one that covers most of the shortfall is
 // first, and the smallest of equals.
 func (p *planner) inTheWay(pod *v1.Pod, node *v1.Node, moves int) []*v1.Pod {
-	info, mostFree := p.Node(node.Name), p.mostFree()
-	short, whole := p.shortfall(pod, info), amountOf(info.GetAllocatable())
+	info := p.Node(node.Name)
+	short, whole := usage.RequestsOf(pod).Beyond(simulator.Free(info)), rules.AmountIn(info.GetAllocatable())
 	covers, size := map[*v1.Pod]float64{}, map[*v1.Pod]float64{}
-	for _, resident := range info.GetPods() {
-		other, requests := resident.GetPod(), resident.CalculateResource().Resource
-		if !amountOf(requests).Exceeds(mostFree) && !p.noPlace.Has(other) && p.maySteer(other) {
-			covers[other], size[other] = short.coveredBy(requests), amountOf(requests).PercentOf(whole)
+	for other, requests := range mayFitElsewhere(info, p.mostFree()) {
+		if !p.noPlace.Has(other) && p.maySteer(other) {
+			covers[other], size[other] = coverOf(short, requests), requests.PercentOf(whole)
 		}
 	}
 	residents := slices.DeleteFunc(p.OrdinaryPods(info), func(other *v1.Pod) bool { return covers[other]*float64(moves) < 1 })
-	// Another rule refuses the pod, such as a host port or the control plane's headroom. If no one pod is the cause, a large one helps most.
-	if len(short) == 0 {
+	// Another rule refuses the pod, such as a host port, a GPU or the control plane's headroom. If no one pod is the cause, a large one helps most.
+	if short == (rules.Amount{}) {
 		for _, other := range residents {
 			trial := p.Try()
+			p.triesLeft--
 			if p.Remove(other); !p.fits(pod, node) {
 				covers[other] = size[other] / (size[other] + 100)
 			}

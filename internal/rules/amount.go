@@ -3,6 +3,8 @@ package rules
 import (
 	"math"
 
+	fwk "k8s.io/kube-scheduler/framework"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -33,9 +35,9 @@ func scaled(quantity resource.Quantity, scale resource.Scale) int64 {
 	}
 }
 
-// NewAmount takes figures that the scheduler has added up, where one that is negative has overflowed.
-func NewAmount(milliCPU, memory int64) Amount {
-	return Amount{int64(min(uint64(milliCPU), ceiling)), int64(min(uint64(memory), ceiling))}
+// AmountIn reads one of the scheduler's sums, in which a negative figure has overflowed.
+func AmountIn(sum fwk.Resource) Amount {
+	return Amount{int64(min(uint64(sum.GetMilliCPU()), ceiling)), int64(min(uint64(sum.GetMemory()), ceiling))}
 }
 
 // Plus returns a + b.

@@ -4,61 +4,92 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
-// budgetIndex holds the names of the disruption budgets, each under the rarest label that it requires. A budget that requires
-// none is under its namespace alone.
-type budgetIndex map[podLabel][]string
+// budgetIndex finds the disruption budgets of a pod, and the pods of a budget.
+type budgetIndex struct {
+	// names holds each budget under the rarest label that it requires. One that requires none is under its namespace alone.
+	names map[podLabel][]string
+	// pods holds the pods that have each of those labels.
+	pods  map[podLabel]sets.Set[*v1.Pod]
+	under map[types.NamespacedName]podLabel
+}
 
 type podLabel struct{ namespace, key, value string }
 
-func newBudgetIndex(budgets []*policyv1.PodDisruptionBudget) budgetIndex {
-	index := budgetIndex{}
-	for _, budget := range budgets {
+func newBudgetIndex(state *cluster.State) *budgetIndex {
+	index := &budgetIndex{map[podLabel][]string{}, map[podLabel]sets.Set[*v1.Pod]{}, map[types.NamespacedName]podLabel{}}
+	for _, budget := range cluster.All[*policyv1.PodDisruptionBudget](state) {
 		under := podLabel{namespace: budget.Namespace}
 		if selector := budget.Spec.Selector; selector != nil {
 			for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
-				if label := (podLabel{budget.Namespace, key, selector.MatchLabels[key]}); under.key == "" || len(index[label]) < len(index[under]) {
+				if label := (podLabel{budget.Namespace, key, selector.MatchLabels[key]}); under.key == "" || len(index.names[label]) < len(index.names[under]) {
 					under = label
 				}
 			}
 		}
-		index[under] = append(index[under], budget.Name)
+		index.names[under], index.pods[under], index.under[cluster.NameOf(budget)] = append(index.names[under], budget.Name), sets.New[*v1.Pod](), under
+	}
+	for _, pod := range cluster.All[*v1.Pod](state) {
+		index.follow(nil, pod)
 	}
 	return index
+}
+
+// labelsOf returns those of the pod's labels that some budget is under.
+func (b *budgetIndex) labelsOf(object cluster.Object) (found []podLabel) {
+	if b == nil || object == nil {
+		return nil
+	}
+	found = []podLabel{{namespace: object.GetNamespace()}}
+	for key, value := range object.GetLabels() {
+		found = append(found, podLabel{object.GetNamespace(), key, value})
+	}
+	return slices.DeleteFunc(found, func(label podLabel) bool { return b.names[label] == nil })
+}
+
+// follow takes in a change to a pod.
+func (b *budgetIndex) follow(before, after cluster.Object) {
+	for _, label := range b.labelsOf(before) {
+		b.pods[label].Delete(before.(*v1.Pod))
+	}
+	for _, label := range b.labelsOf(after) {
+		b.pods[label].Insert(after.(*v1.Pod))
+	}
 }
 
 // JudgeEviction returns what the Eviction API would make of evicting the pod.
 func (s *Scheduler) JudgeEviction(pod *v1.Pod) rules.Eviction {
 	if s.budgets == nil {
-		s.budgets = newBudgetIndex(cluster.All[*policyv1.PodDisruptionBudget](s.State))
-	}
-	names := slices.Clone(s.budgets[podLabel{namespace: pod.Namespace}])
-	for key, value := range pod.Labels {
-		names = append(names, s.budgets[podLabel{pod.Namespace, key, value}]...)
+		s.budgets = newBudgetIndex(s.State)
 	}
 	var budgets []*policyv1.PodDisruptionBudget
-	for _, name := range slices.Sorted(slices.Values(names)) {
-		budgets = append(budgets, s.withStatus(cluster.Get[*policyv1.PodDisruptionBudget](s.State, pod.Namespace, name)))
+	for _, label := range s.budgets.labelsOf(pod) {
+		for _, name := range s.budgets.names[label] {
+			budgets = append(budgets, s.withStatus(cluster.Get[*policyv1.PodDisruptionBudget](s.State, pod.Namespace, name)))
+		}
 	}
+	slices.SortFunc(budgets, func(a, b *policyv1.PodDisruptionBudget) int { return cluster.ByName(a, b) })
 	return rules.JudgeEviction(pod, budgets)
 }
 
 // withStatus does the disruption controller's work for a budget that was written by hand, and so has no status.
 func (s *Scheduler) withStatus(budget *policyv1.PodDisruptionBudget) *policyv1.PodDisruptionBudget {
-	if budget.Status.ObservedGeneration > 0 || !equality.Semantic.DeepEqual(budget.Status, policyv1.PodDisruptionBudgetStatus{}) {
+	if status := budget.Status; status.ObservedGeneration > 0 || status.DisruptionsAllowed+status.CurrentHealthy+status.DesiredHealthy+status.ExpectedPods > 0 {
 		return budget
 	}
 	budget = new(*budget)
 	expected, status := 0, &budget.Status
-	for _, pod := range cluster.In[*v1.Pod](s.State, budget.Namespace) {
+	for pod := range s.budgets.pods[s.budgets.under[cluster.NameOf(budget)]] {
 		if isLive(pod) && rules.Covers(budget, pod) {
 			if expected++; s.IsReady(pod) {
 				status.CurrentHealthy++

@@ -32,10 +32,9 @@ type narrowing struct {
 
 // Diagnose starts a Diagnosis.
 func (s *Scheduler) Diagnose(pod *v1.Pod) *Diagnosis {
-	s.refresh()
+	nodes := s.nodes()
 	d := &Diagnosis{Profile: s.ProfileOf(pod), State: framework.NewCycleState(), scheduler: s, pod: s.visible(pod), skipped: sets.New[string]()}
 	d.Blockers = s.holds(d.Profile, d.pod)
-	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
 	for _, plugin := range d.Profile.preFilters {
 		result, status := plugin.PreFilter(s.ctx, d.State, d.pod, nodes)
 		if !status.IsSuccess() {
@@ -86,17 +85,30 @@ func (s *Scheduler) holds(profile *Profile, pod *v1.Pod) []*fwk.Status {
 	return holds
 }
 
-// visible drops the claims that RBAC keeps from being judged, which would otherwise seem not to exist.
+// visible drops the claims that can't be judged for lack of objects, which would otherwise seem not to exist.
 func (s *Scheduler) visible(pod *v1.Pod) *v1.Pod {
-	if len(s.State.Gaps) == 0 {
+	if !s.HasUnseenClaims(pod) {
 		return pod
 	}
 	pod = pod.DeepCopy()
-	if s.State.Hides("persistentvolumeclaims", "persistentvolumes", "storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io") {
-		pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
-	}
-	if s.State.Hides("resourceclaims.resource.k8s.io", "resourceslices.resource.k8s.io", "deviceclasses.resource.k8s.io") {
+	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(mounted v1.Volume) bool { return s.isUnseen(pod, mounted) })
+	if s.hidesDevices() {
 		pod.Spec.ResourceClaims = nil
 	}
 	return pod
+}
+
+// HasUnseenClaims reports whether the answers leave out one of the pod's volume claims or device claims.
+func (s *Scheduler) HasUnseenClaims(pod *v1.Pod) bool {
+	return len(s.State.Gaps) > 0 && ((len(pod.Spec.ResourceClaims) > 0 && s.hidesDevices()) ||
+		slices.ContainsFunc(pod.Spec.Volumes, func(mounted v1.Volume) bool { return s.isUnseen(pod, mounted) }))
+}
+
+func (s *Scheduler) hidesDevices() bool {
+	return s.State.Hides("resourceclaims.resource.k8s.io", "resourceslices.resource.k8s.io", "deviceclasses.resource.k8s.io")
+}
+
+func (s *Scheduler) isUnseen(pod *v1.Pod, mounted v1.Volume) bool {
+	return (mounted.PersistentVolumeClaim != nil || mounted.Ephemeral != nil) && s.volumeOf(pod, mounted) == nil &&
+		s.State.Hides("persistentvolumeclaims", "persistentvolumes", "storageclasses.storage.k8s.io", "csistoragecapacities.storage.k8s.io")
 }

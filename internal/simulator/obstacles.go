@@ -136,10 +136,8 @@ func (s *Scheduler) IsTied(pod *v1.Pod) bool {
 	if template := workload.Template(workload.Controller(s.State, pod)); template != nil && template.Spec.NodeName != "" {
 		return true
 	}
-	s.refresh()
-	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
 	required := nodeaffinity.GetRequiredNodeAffinity(pod)
-	return !slices.ContainsFunc(nodes, func(info fwk.NodeInfo) bool {
+	return !slices.ContainsFunc(s.nodes(), func(info fwk.NodeInfo) bool {
 		matches, _ := required.Match(info.Node()) // An invalid term matches nothing.
 		return matches && info.Node().Name != pod.Spec.NodeName && !slices.ContainsFunc(pod.Spec.Volumes, func(mounted v1.Volume) bool {
 			pv := s.volumeOf(pod, mounted)

@@ -3,6 +3,7 @@ package simulator
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -15,6 +16,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/usage"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
 )
@@ -32,8 +35,39 @@ type Outcome struct {
 // Place schedules a pod and, if a node has room, binds it there in place of any pod of its name. A pool's
 // member makes room by evicting borrowers, if the pool's terms allow it. With no node, nothing changes.
 func (s *Scheduler) Place(pod *v1.Pod) Outcome {
+	// A full cluster is asked about most, and plain subtraction rules most of its nodes out.
+	if s.search.Only = s.nodesWithRoom(pod); s.search.Only != nil {
+		defer func() { s.search.Only = nil }()
+		if len(s.search.Only.NodeNames) == 0 {
+			return Outcome{}
+		}
+	}
 	outcome, _ := s.placeOrReclaim(pod, framework.NewCycleState())
 	return outcome
+}
+
+// nodesWithRoom returns the nodes that have the pod's CPU and memory free. It returns nil where that would not help, or could change
+// the answer: for a pod that may reclaim or has a node already, and where the scheduler would take a sample of so many nodes.
+func (s *Scheduler) nodesWithRoom(pod *v1.Pod) *fwk.PreFilterResult {
+	const leastSample = 100
+	if !s.ProfileOf(pod).checksResources || pod.Spec.NodeName+pod.Status.NominatedNodeName != "" || (len(s.Pools.All()) > 0 && len(s.Membership(pod).Own) > 0) {
+		return nil
+	}
+	nodes, requests := s.nodes(), usage.RequestsOf(pod)
+	var names []string
+	for _, info := range nodes {
+		if !requests.Exceeds(Free(info)) {
+			if names = append(names, info.Node().Name); len(names) > min(leastSample, len(nodes)/2) {
+				return nil
+			}
+		}
+	}
+	return &fwk.PreFilterResult{NodeNames: sets.New(names...)}
+}
+
+// Free returns what a node has that no pod has requested.
+func Free(info fwk.NodeInfo) rules.Amount {
+	return rules.AmountIn(info.GetAllocatable()).Beyond(rules.AmountIn(info.GetRequested()))
 }
 
 func (s *Scheduler) placeOrReclaim(pod *v1.Pod, state *framework.CycleState) (Outcome, *framework.FitError) {
@@ -134,6 +168,9 @@ func (s *Scheduler) PlaceAll(pods []*v1.Pod) map[*v1.Pod]Outcome {
 
 // PlaceOrPreempt is Place, and takes pods of lower priority off a node if that is the only way.
 func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) Outcome {
+	if corev1helpers.PodPriority(pod) <= s.lowestPriority && pod.Status.NominatedNodeName == "" {
+		return s.Place(pod)
+	}
 	state := framework.NewCycleState()
 	outcome, unfit := s.placeOrReclaim(pod, state)
 	if unfit != nil {
@@ -144,9 +181,14 @@ func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) Outcome {
 	return outcome
 }
 
-// Settle places the Pending pods that some scheduler would take up, and starts those that can. It returns the pods that got a node.
+// Pending returns the pods that wait for a node, and that some scheduler would take up, in order of namespace and name.
+func (s *Scheduler) Pending() []*v1.Pod {
+	return s.Served(slices.SortedFunc(maps.Keys(s.waiting), func(a, b *v1.Pod) int { return cluster.ByName(a, b) }))
+}
+
+// Settle places the Pending pods, and starts those that can. It returns the pods that got a node.
 func (s *Scheduler) Settle() []*v1.Pod {
-	pods := s.Served(cluster.Where(s.State, workload.Waiting))
+	pods := s.Pending()
 	outcomes := s.PlaceAll(pods)
 	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
 		s.Start(pod)

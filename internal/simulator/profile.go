@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -27,10 +29,13 @@ type Profile struct {
 	framework     framework.Framework
 	preFilters    []fwk.PreFilterPlugin
 	startCheckers []plugin.StartChecker
+	// checksResources is set if NodeResourcesFit is among the filters.
+	checksResources bool
 }
 
 func newProfile(f framework.Framework) *Profile {
 	p := &Profile{Name: f.ProfileName(), Explainers: plugin.All[plugin.Explainer](f), framework: f, startCheckers: plugin.All[plugin.StartChecker](f)}
+	p.checksResources = slices.ContainsFunc(f.ListPlugins().Filter.Enabled, func(filter config.Plugin) bool { return filter.Name == names.NodeResourcesFit })
 	for _, enabled := range f.ListPlugins().PreFilter.Enabled {
 		if preFilter, ok := plugin.Named[fwk.PreFilterPlugin](f, enabled.Name); ok {
 			p.preFilters = append(p.preFilters, preFilter)
@@ -93,8 +98,7 @@ func (s *Scheduler) Ranking(pod *v1.Pod) *plugin.Ranking {
 	if profile == s.Stock {
 		profile = s.Berth
 	}
-	s.refresh()
-	nodes, _ := s.snapshot.List() // A snapshot's List can't fail.
+	nodes := s.nodes()
 	state := framework.NewCycleState()
 	for _, preFilter := range profile.preFilters {
 		if schedconfig.Plugin(preFilter.Name()) != nil {

@@ -6,9 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"reflect"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -54,6 +58,8 @@ type Scheduler struct {
 	Berth, Stock *Profile
 	// AssumesGuards is set where the answers are as if every control-plane node had its guard.
 	AssumesGuards bool
+	// StockStopped says why kube-scheduler does not seem to run, or is empty.
+	StockStopped string
 
 	ctx       context.Context
 	profiles  map[string]*Profile
@@ -64,7 +70,10 @@ type Scheduler struct {
 
 	assumeRunning bool
 	// budgets is nil until it is first needed.
-	budgets budgetIndex
+	budgets *budgetIndex
+	waiting sets.Set[*v1.Pod]
+	// lowestPriority is no more than that of any pod.
+	lowestPriority int32
 }
 
 // New builds a scheduler that takes over the state, and works until ctx ends.
@@ -92,6 +101,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 	s := &Scheduler{
 		State: state, Creator: workload.NewCreator(state), Pools: state.Pools(), ControlPlane: rules.DefaultControlPlane(), Config: berth, AssumesGuards: assumesGuards, ctx: ctx,
 		profiles: map[string]*Profile{}, informers: map[reflect.Type]*feed.Informer{}, snapshot: cache.NewEmptySnapshot(),
+		waiting: sets.New[*v1.Pod](), lowestPriority: math.MaxInt32,
 	}
 	// The scheduler and its plugins find these informers in place of their own. Their handlers have run by the next question.
 	factory := informers.NewSharedInformerFactory(client, 0)
@@ -131,6 +141,7 @@ func New(ctx context.Context, state *cluster.State) (*Scheduler, error) {
 		}
 	}
 	state.Watch(s.observe)
+	s.StockStopped = s.findStockStopped()
 	return s, nil
 }
 
@@ -233,6 +244,15 @@ func (s *Scheduler) inform(before, after cluster.Object) {
 		informer.Change(before, after)
 		return
 	}
+	s.budgets.follow(before, after)
+	if pod, ok := before.(*v1.Pod); ok {
+		s.waiting.Delete(pod)
+	}
+	if pod, ok := after.(*v1.Pod); ok {
+		if s.lowestPriority = min(s.lowestPriority, corev1helpers.PodPriority(pod)); workload.Waiting(pod) {
+			s.waiting.Insert(pod)
+		}
+	}
 	// The cache allows few changes to a pod, so each is a deletion and an addition. It never sees one that has ended
 	// or was refused.
 	if pod, ok := before.(*v1.Pod); ok && !podutil.IsPodTerminal(pod) && workload.RefusalOf(pod) == nil {
@@ -279,7 +299,11 @@ func (s *Scheduler) NodeCount() int { return s.cache.NodeCount() }
 
 // Nodes returns every node with its pods, in order of name. They hold until the next change.
 func (s *Scheduler) Nodes() []fwk.NodeInfo {
+	return slices.SortedFunc(slices.Values(s.nodes()), func(a, b fwk.NodeInfo) int { return cmp.Compare(a.Node().Name, b.Node().Name) })
+}
+
+func (s *Scheduler) nodes() []fwk.NodeInfo {
 	s.refresh()
 	infos, _ := s.snapshot.List() // A snapshot's List can't fail.
-	return slices.SortedFunc(slices.Values(infos), func(a, b fwk.NodeInfo) int { return cmp.Compare(a.Node().Name, b.Node().Name) })
+	return infos
 }

@@ -13,6 +13,7 @@ import (
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/text"
 )
@@ -26,7 +27,9 @@ const maxSilence = 2 * time.Minute
 func (s *Scheduler) Unserved(pod *v1.Pod) string {
 	name, state := pod.Spec.SchedulerName, s.State
 	berth := s.IsBerth(name)
-	if name == s.Stock.framework.ProfileName() || (berth && (s.assumeRunning || !state.Observed)) {
+	if name == s.Stock.framework.ProfileName() {
+		return s.StockStopped
+	} else if berth && (s.assumeRunning || !state.Observed) {
 		return ""
 	}
 	if berth {
@@ -92,6 +95,19 @@ func (s *Scheduler) holdsLease(name string) bool {
 		known := lease.Name == configv1.SchedulerDefaultLockObjectName || lease.Name == s.Config.LeaderElection.ResourceName
 		return !known && strings.Contains(lease.Name, name) && s.silence(lease) < maxSilence
 	})) > 0
+}
+
+// findStockStopped says that kube-scheduler has stopped, if its lease shows that. A lease is left behind when leader election is
+// turned off, so a pod that was tried since then outweighs it.
+func (s *Scheduler) findStockStopped() string {
+	lease := cluster.Get[*coordinationv1.Lease](s.State, configv1.SchedulerDefaultLockObjectNamespace, configv1.SchedulerDefaultLockObjectName)
+	if !s.State.Observed || lease == nil || lease.Spec.RenewTime == nil || s.silence(lease) < maxSilence || len(cluster.Where(s.State, func(pod *v1.Pod) bool {
+		_, condition := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
+		return pod.Spec.SchedulerName == v1.DefaultSchedulerName && !rules.IsStatic(pod) && tried(pod) && condition.LastTransitionTime.Sub(lease.Spec.RenewTime.Time) > maxSilence
+	})) > 0 {
+		return ""
+	}
+	return fmt.Sprintf("kube-scheduler is not running: its lease %s was last renewed %s ago", cluster.NameOf(lease), duration.HumanDuration(s.silence(lease)))
 }
 
 // berthStopped reports what Berth's lease and Deployment say, and whether they say anything.

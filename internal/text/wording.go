@@ -12,8 +12,10 @@ import (
 )
 
 // List joins names as a sentence would, and counts those past the first few.
-func List(names []string) string {
-	const shown = 3
+func List(names []string) string { return ListUpTo(3, names) }
+
+// ListUpTo is List with another count of names.
+func ListUpTo(shown int, names []string) string {
 	if len(names) > shown+1 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}
@@ -24,6 +26,9 @@ func List(names []string) string {
 func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %s", n, english.PluralWord(n, noun, ""))
 }
+
+// Is returns the verb for so many subjects.
+func Is(n int) string { return english.PluralWord(n, "is", "are") }
 
 // Need writes an amount that is asked for or used, rounding up. CPU is given in thousandths.
 func Need(name v1.ResourceName, amount int64) string {

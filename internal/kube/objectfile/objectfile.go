@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -105,7 +106,18 @@ func newReader(wanted func(Value) bool) *reader {
 	return &reader{wanted: wanted, budget: newBudget(), notes: notes{byText: map[string]int{}}}
 }
 
+// errQuotedNull stands for all the errors of a Rancher support bundle. Its empty strings are "null" too, so an object that decodes can be wrong.
+var errQuotedNull = errors.New(`empty values are written as the quoted string "null", as in a Rancher support bundle. Unquote them in a copy of the files: ` +
+	`find . -name '*.yaml' -exec sed -i.bak -E "s/[\"']null[\"']/null/g" {} +`)
+
 func (r *reader) result() (Contents, error) {
+	for _, err := range r.errs {
+		if badTime, is := errors.AsType[*time.ParseError](err); is && badTime.Value == "null" {
+			at, _ := errors.AsType[*Error](err)
+			r.errs = []error{&Error{at.Position, errQuotedNull}}
+			break
+		}
+	}
 	if more := len(r.errs) - maxErrors; more > 0 {
 		r.errs = append(r.errs[:maxErrors], fmt.Errorf("and %d more errors", more))
 	}

@@ -34,28 +34,23 @@ func Run(s *simulator.Scheduler, kubectl fix.Kubectl) []Finding {
 	return Only(s, kubectl, func(plugin.Finding) bool { return true })
 }
 
-// Texts says what the findings that wanted accepts are, and works out no fix.
-func Texts(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Finding) bool) []string {
-	var texts []string
-	for _, f := range find(s, kubectl, wanted) {
-		texts = append(texts, f.Text)
-	}
-	return texts
-}
-
-func find(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Finding) bool) []plugin.Finding {
+// Find returns the findings that wanted accepts, worst first, and works out no fix.
+func Find(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Finding) bool) []plugin.Finding {
 	found := auditOptIn(s)
 	for _, auditor := range plugin.All[plugin.Auditor](s.Berth.Framework()) {
 		found = append(found, auditor.Audit(s.Context(), s.ForPlugins(kubectl.On))...)
 	}
 	found = withoutHarmless(s, slices.DeleteFunc(found, func(f plugin.Finding) bool { return !wanted(f) }))
-	slices.SortStableFunc(found, func(a, b plugin.Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	// The findings on pools keep their order, in which a node's taint comes before the move of its outsiders.
+	slices.SortStableFunc(found, func(a, b plugin.Finding) int {
+		return cmp.Compare(min(a.Severity, plugin.BreachesPool), min(b.Severity, plugin.BreachesPool))
+	})
 	return found
 }
 
 // Only is Run for the findings that wanted accepts.
 func Only(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Finding) bool) []Finding {
-	found := find(s, kubectl, wanted)
+	found := Find(s, kubectl, wanted)
 	// Each fix is made in memory and left there, so that no two are promised the same room.
 	a := &auditor{Scheduler: s, kubectl: kubectl, berthRuns: s.BerthRuns(), tolerated: sets.New[types.UID]()}
 	defer s.Try().Undo()

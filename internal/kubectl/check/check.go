@@ -1,8 +1,8 @@
-// Package check gathers what simulate, explain and audit find into one list, by workload and worst first. It decides nothing itself.
+// Package check gathers the state of the nodes, and what simulate, explain, audit and drain find, into one list: worst first, and each
+// cause once.
 package check
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,6 +28,9 @@ type Kind string
 
 // The values of Kind.
 const (
+	Scheduler       Kind = "Scheduler"
+	Node            Kind = "Node"
+	PastTaint       Kind = "PastTaint"
 	Stuck           Kind = "Stuck"
 	StaysDown       Kind = "StaysDown"
 	Audit           Kind = "Audit"
@@ -39,7 +42,7 @@ const (
 	Gain            Kind = "Gain"
 )
 
-var worstFirst = []Kind{Stuck, StaysDown, Audit, SharesNode, DrainHangs, RolloutDeadlock, IdleGPU, Interrupted, Gain}
+var worstFirst = []Kind{Scheduler, Node, PastTaint, Stuck, StaysDown, Audit, SharesNode, DrainHangs, RolloutDeadlock, IdleGPU, Interrupted, Gain}
 
 // Item is one line of the answer.
 type Item struct {
@@ -61,23 +64,44 @@ func (c *checker) add(kind Kind, command, format string, args ...any) {
 	c.items = append(c.items, Item{kind, slices.Index(worstFirst, kind) < slices.Index(worstFirst, IdleGPU), fmt.Sprintf(format, args...), command})
 }
 
-// Run checks the scheduler's cluster, and leaves its Pending pods placed.
+// Run checks the scheduler's cluster, and leaves it changed.
 func Run(s *simulator.Scheduler, kubectl fix.Kubectl) []Item {
 	c := &checker{Scheduler: s, kubectl: kubectl, items: []Item{}}
-	for _, f := range audit.Texts(s, kubectl, func(f plugin.Finding) bool { return f.Severity < plugin.BreaksPolicy }) {
-		c.add(Audit, kubectl.Berth("audit"), "%s", f)
+	for _, alike := range text.GroupBy(audit.Find(s, kubectl, func(f plugin.Finding) bool { return f.Severity < plugin.BreaksPolicy }), func(f plugin.Finding) string { return f.Check }) {
+		if len(alike) > 1 {
+			alike[0].Text += fmt.Sprintf(" (and %d more like it)", len(alike)-1)
+		}
+		c.add(Audit, kubectl.Berth("audit"), "%s", alike[0].Text)
 	}
-	c.stuck()
+	c.pastTaints()
+	c.stuck(c.nodes(c.schedulers(c.stuckWorkloads())))
 	c.gains()
-	c.losses()
-	for _, d := range simulate.Deadlocks(s) {
-		c.add(RolloutDeadlock, kubectl.Berth("simulate", "--capacity", cluster.Ref(d.Deployment), "-n", d.Deployment.Namespace),
-			"The next rollout of %s can hang, as it keeps each old pod until a new one is Ready: %s. Let an old pod go first, as Recreate does",
-			named(d.Deployment.Namespace, cluster.Ref(d.Deployment)), d.Why)
-	}
+	c.deadlocks()
 	c.idleGPUs()
+	c.drains(c.losses())
 	slices.SortStableFunc(c.items, func(a, b Item) int { return slices.Index(worstFirst, a.Kind) - slices.Index(worstFirst, b.Kind) })
 	return c.items
+}
+
+// workloadOf names the pod's workload as namespace/name.
+func (c *checker) workloadOf(pod *v1.Pod) string {
+	return cluster.NameOf(workload.Owner(c.State, pod)).String()
+}
+
+// distinct lists the names, each once.
+func distinct(names []string) string {
+	return text.ListUpTo(namesShown, slices.Compact(slices.Sorted(slices.Values(names))))
+}
+
+// namesShown is how many of the workloads that share a cause are named.
+const namesShown = 6
+
+// likewise names all but the first of the workloads that share a cause.
+func likewise(names []string) string {
+	if len(names) < 2 {
+		return ""
+	}
+	return ". The same goes for " + text.ListUpTo(namesShown, names[1:])
 }
 
 // named turns a reference such as deployment/web into namespace/web.
@@ -86,38 +110,17 @@ func named(namespace, ref string) string {
 	return namespace + "/" + name
 }
 
-func (c *checker) stuck() {
-	explainer := explain.New(c.Scheduler, c.kubectl)
-	explainer.NoFixes = true
-	var seen []string
-	for _, x := range explainer.Explain(cluster.Where(c.State, func(pod *v1.Pod) bool { return explain.IsTroubled(c.State, pod) })) {
-		ref := cmp.Or(x.Workload, "pod/"+x.Pods[0])
-		if name := named(x.Namespace, ref); x.Verdict.Stuck() && x.Verdict != explain.Gated && !slices.Contains(seen, name) {
-			seen = append(seen, name)
-			command := c.kubectl.Berth("explain", "-n", x.Namespace)
-			if kind, _, _ := strings.Cut(ref, "/"); kind == strings.ToLower(kind) {
-				command = c.kubectl.Berth("explain", ref, "-n", x.Namespace)
-			}
-			if x.Verdict == explain.MemoryCapped {
-				c.add(Stuck, command, "%s has %s that berth-guard stopped, to keep memory for the control plane", name, text.Count(len(x.Pods), "pod"))
-				continue
-			}
-			c.add(Stuck, command, "%s has %s that can't start: %s", name, text.Count(len(x.Pods), "pod"), x.Cause())
-		}
-	}
-}
-
 // gains has Berth try the pods that kube-scheduler has left waiting.
 func (c *checker) gains() {
 	trial := c.Try()
 	var started []string
 	for _, pod := range cluster.Where(c.State, func(pod *v1.Pod) bool { return workload.Waiting(pod) && simulate.MayMoveToBerth(c.Scheduler, pod) }) {
 		if c.Place(workload.Edited(pod, workload.UseScheduler(c.Berth.Name))).Node != "" {
-			started = append(started, named(pod.Namespace, cluster.Ref(workload.Owner(c.State, pod))))
+			started = append(started, c.workloadOf(pod))
 		}
 	}
 	if trial.Undo(); len(started) > 0 {
-		c.add(Gain, c.kubectl.Berth("simulate", "--compare"), "Berth would start %s, of %s", text.Count(len(started), "Pending pod"), text.List(slices.Compact(started)))
+		c.add(Gain, c.kubectl.Berth("simulate", "--compare"), "Berth would start %s, of %s", text.Count(len(started), "Pending pod"), distinct(started))
 	}
 	var room rules.Amount
 	for _, node := range inventory.Nodes(c.Scheduler) {
@@ -128,45 +131,6 @@ func (c *checker) gains() {
 	if room.MilliCPU > 0 && room.Memory > 0 {
 		c.add(Gain, c.kubectl.Berth("nodes"), "The control plane could lend Berth's pods %s of CPU and %s of memory",
 			text.Room(v1.ResourceCPU, room.MilliCPU), text.Room(v1.ResourceMemory, room.Memory))
-	}
-}
-
-func (c *checker) losses() {
-	var interrupted, budgets []string
-	hangsOn := map[string][]string{}
-	for _, loss := range simulate.EachNode(c.Scheduler) {
-		for _, budget := range loss.Budgets {
-			if hangsOn[budget] = append(hangsOn[budget], loss.Node); len(hangsOn[budget]) == 1 {
-				budgets = append(budgets, budget)
-			}
-		}
-		// With one node, that everything goes down with it is no news.
-		if c.NodeCount() == 1 {
-			continue
-		}
-		more, down := c.kubectl.Berth("simulate", "--without-node", loss.Node), map[simulate.Effect][]string{}
-		for _, outage := range loss.Outages {
-			switch name := named(outage.Namespace, outage.Workload); {
-			case outage.Effect == simulate.Interrupted && outage.Replicas > 1:
-				c.add(SharesNode, c.kubectl.Berth("rebalance", "-n", outage.Namespace), "%s has all its %d replicas on %s, and is down for some minutes if that fails", name, outage.Replicas, loss.Node)
-			case outage.Effect == simulate.Interrupted:
-				interrupted = append(interrupted, name)
-			default:
-				down[outage.Effect] = append(down[outage.Effect], name)
-			}
-		}
-		if names := down[simulate.Down]; len(names) > 0 {
-			c.add(StaysDown, more, "If %s fails, %s can't start elsewhere", loss.Node, text.List(names))
-		}
-		if names := down[simulate.DownUntilDeleted]; len(names) > 0 {
-			c.add(StaysDown, more, "If %s fails, %s can't start elsewhere until you delete the Node", loss.Node, text.List(names))
-		}
-	}
-	for _, budget := range budgets {
-		c.add(DrainHangs, c.kubectl.Berth("simulate", "--without-node", hangsOn[budget][0]), "A drain of %s would hang on disruption budget %s", text.List(hangsOn[budget]), budget)
-	}
-	if len(interrupted) > 0 {
-		c.add(Interrupted, c.kubectl.Berth("simulate", "--each-node"), "With only one replica, %s would be down for some minutes if a node failed, and then start elsewhere", text.List(interrupted))
 	}
 }
 
@@ -181,11 +145,11 @@ func (c *checker) idleGPUs() {
 		var names []string
 		for _, pod := range c.ForPlugins(c.kubectl.On).MovablePods(c.Node(node.Name)) {
 			if !explain.UsesAccelerator(pod) && len(c.Membership(pod).Own) == 0 {
-				names = append(names, named(pod.Namespace, cluster.Ref(workload.Owner(c.State, pod))))
+				names = append(names, c.workloadOf(pod))
 			}
 		}
 		if len(names) > 0 {
-			c.add(IdleGPU, c.kubectl.Berth("nodes", node.Name), "%s has GPUs, and its room goes to %s, with no use for them", node.Name, text.List(slices.Compact(names)))
+			c.add(IdleGPU, c.kubectl.Berth("nodes", node.Name), "%s has GPUs, and its room goes to %s, with no use for them", node.Name, distinct(names))
 		}
 	}
 }

@@ -66,6 +66,10 @@ func (t *podDiagnosis) blockers() []Reason {
 func (t *podDiagnosis) unserved(why string) Reason {
 	name := t.pod.Spec.SchedulerName
 	reason := Reason{Rule: ruleSchedulerName, Text: why}
+	if why == t.StockStopped {
+		reason.advice = "See why kube-scheduler has stopped, on a control-plane node: its pod's log, or that of the service which runs it."
+		return reason
+	}
 	known := []string{v1.DefaultSchedulerName}
 	for _, profile := range t.Config.Profiles {
 		known = append(known, profile.SchedulerName)

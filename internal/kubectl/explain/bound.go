@@ -19,6 +19,8 @@ func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 	switch {
 	case stoppedByGuard(e.State, pod):
 		e.explainStopped(x, pod)
+	case isRejected(pod):
+		e.explainRejected(x, pod)
 	case podutil.IsPodTerminal(pod):
 		x.Verdict, x.Summary = Ended, fmt.Sprintf("has ended: it %s", strings.ToLower(string(pod.Status.Phase)))
 		if pod.Status.Reason != "" {
@@ -33,7 +35,7 @@ func (e *Explainer) explainSettled(x *Explanation, pods []*v1.Pod) {
 		x.Fixes = e.reschedule(pods)
 	case e.CannotStart(pod):
 		e.explainNoStart(x, pods)
-	case !e.explainUnstartable(x, pods):
+	case !e.explainUnstartable(x, pods) && !e.explainIgnored(x, pod):
 		e.explainBound(x, pod)
 	}
 }
@@ -48,7 +50,7 @@ func (e *Explainer) explainBound(x *Explanation, pod *v1.Pod) {
 		if event := e.newestWarning(pod); event != nil {
 			x.Hints = append(x.Hints, fmt.Sprintf("Its last warning is %s: %s", event.Reason, event.Message))
 		}
-		if !workload.IsMadeUp(pod) {
+		if len(pod.Status.ContainerStatuses) > 0 {
 			x.Hints = append(x.Hints, "Its events say more: "+e.kubectl.On("describe", pod))
 		}
 	}

@@ -3,6 +3,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -37,8 +38,12 @@ const (
 	NotCreated  Verdict = "NotCreated"
 	// MemoryCapped is for a pod that berth-guard has stopped.
 	MemoryCapped Verdict = "MemoryCapped"
-	Bound        Verdict = "Bound"
-	Ended        Verdict = "Ended"
+	// NodeFault is for a pod whose kubelet has refused it, or has not taken it up.
+	NodeFault Verdict = "NodeFault"
+	// Unknown is for a pod that its scheduler refuses, where the cause must be in what could not be read.
+	Unknown Verdict = "Unknown"
+	Bound   Verdict = "Bound"
+	Ended   Verdict = "Ended"
 )
 
 // Stuck reports whether the pod does not start until something changes.
@@ -60,6 +65,9 @@ type Explanation struct {
 	Nodes    []NodeGroup `json:"nodes,omitempty"`
 	Hints    []string    `json:"hints,omitempty"`
 	Fixes    []Fix       `json:"fixes,omitempty"`
+
+	// node is where the pods are bound.
+	node string
 }
 
 // Cause returns the chief reason in a line: what holds on every node, or else on the closest.
@@ -73,6 +81,32 @@ func (x Explanation) Cause() string {
 		}
 	}
 	return "it " + x.Summary
+}
+
+// NoNodes is the advice for a cluster that has none.
+const NoNodes = "The cluster has no nodes, since no kubelet has registered one. Read the log of the kubelet, or of the k3s or RKE2 agent, on each machine"
+
+// Topic is equal for explanations that have the same chief reason, whatever its figures.
+func (x Explanation) Topic() string {
+	reasons := x.Blockers
+	if len(reasons) == 0 && len(x.Nodes) > 0 {
+		reasons = x.Nodes[0].Reasons
+	}
+	if len(reasons) == 0 {
+		return x.Summary
+	}
+	return reasons[0].Rule + cmp.Or(reasons[0].topic, reasons[0].Text)
+}
+
+// WaitsOn returns the nodes whose ill health could be all that holds the pods up: the one that they are bound to, or those that would take them.
+func (x Explanation) WaitsOn() []string {
+	switch {
+	case x.node != "":
+		return []string{x.node}
+	case len(x.Blockers) == 0 && len(x.Nodes) > 0 && !slices.ContainsFunc(x.Nodes[0].Reasons, func(r Reason) bool { return !r.nodeFault && !r.duplicate }):
+		return x.Nodes[0].Names
+	}
+	return nil
 }
 
 // Explainer explains pods of one cluster.
@@ -199,7 +233,7 @@ func (e *Explainer) likeness(pod *v1.Pod, outcome simulator.Outcome) string {
 
 func (e *Explainer) explain(pods []*v1.Pod, outcomes map[*v1.Pod]simulator.Outcome, findFixes bool) Explanation {
 	pod := pods[0]
-	x := Explanation{Namespace: pod.Namespace, Pods: kube.Names(pods), Scheduler: pod.Spec.SchedulerName}
+	x := Explanation{Namespace: pod.Namespace, Pods: kube.Names(pods), Scheduler: pod.Spec.SchedulerName, node: pod.Spec.NodeName}
 	if owner := workload.Owner(e.State, pod); owner != cluster.Object(pod) {
 		x.Workload = cluster.Ref(owner)
 	} else if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {
@@ -227,7 +261,8 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 		}
 	}
 	slices.Sort(nodes)
-	x.Verdict, x.Summary = Fits, "fits on "+text.List(slices.Compact(nodes))
+	nodes = slices.Compact(nodes)
+	x.Verdict, x.Summary = Fits, "fits on "+text.List(nodes)
 	x.Hints = e.hints(pods[0])
 	if len(victims) > 0 {
 		how := " by preempting "
@@ -237,7 +272,13 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 		x.Verdict, x.Summary = Preempts, x.Summary+how+text.List(victims)
 		return
 	}
-	if said := lastRefusal(pods[0]); said != "" {
+	said := lastRefusal(pods[0])
+	if e.HasUnseenClaims(pods[0]) {
+		x.Summary = "has room on " + text.List(nodes) + ", but its claims could not be checked"
+	}
+	if said != "" && e.HasUnseenClaims(pods[0]) {
+		x.Verdict, x.Hints = Unknown, append(x.Hints, "When its scheduler last tried, it said: "+said)
+	} else if said != "" {
 		x.Hints = append(x.Hints, "When its scheduler last tried, it said: "+said,
 			"If it stays Pending, the scheduler has stopped, or runs with a config other than the one used here.")
 	}
@@ -253,6 +294,9 @@ func (e *Explainer) explainStuck(x *Explanation, pods []*v1.Pod, findFixes bool)
 	t, s := e.diagnose(pods[0]), e.newSearch(pods)
 	x.Blockers, x.Nodes = t.blockers(), e.groupNodes(pods)
 	x.Hints = append(e.hints(t.pod), t.devicePluginHints()...)
+	if len(e.nodes) == 0 && e.State.Observed {
+		x.Hints = append(x.Hints, NoNodes+".")
+	}
 	x.advise(x.Blockers)
 	for _, group := range x.Nodes[:min(len(x.Nodes), groupsAdvised)] {
 		x.advise(group.Reasons)

@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
 	"berth.dev/berth/internal/text"
@@ -183,15 +184,15 @@ func (s *search) trim(p *proof) *proof {
 // isUnsafe reports whether a fix would label a master, or take a pod away from the node that has its data.
 func (s *search) isUnsafe(p *proof) bool {
 	pod := s.pods[0]
-	unpins := has(p.steps, DropSelector) || has(p.steps, LabelNode) || (pod.Spec.NodeName != "" && !slices.Equal(p.Nodes, []string{pod.Spec.NodeName}) && s.namesNode())
+	unpins := has(p.steps, DropSelector) || has(p.steps, LabelNode) || (pod.Spec.NodeName != "" && !slices.Equal(p.Nodes, []string{pod.Spec.NodeName}) && namesNode(s.owner))
 	return (unpins && s.HasHostData(pod) && rules.DaemonSetRef(pod) == nil) || slices.ContainsFunc(p.steps, func(step plugin.Remedy) bool {
 		node, isNode := step.Object.(*v1.Node)
 		return slices.Contains(s.Without, step.Kind) || (isNode && step.Kind == LabelNode && s.ControlPlane.Has(node))
 	})
 }
 
-func (s *search) namesNode() bool {
-	template := workload.Template(s.owner)
+func namesNode(owner cluster.Object) bool {
+	template := workload.Template(owner)
 	return template != nil && template.Spec.NodeName != ""
 }
 

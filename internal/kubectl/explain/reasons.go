@@ -11,6 +11,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -32,6 +33,8 @@ type Reason struct {
 	shortfall float64
 	// duplicate is set if another of the node's reasons has the same cause.
 	duplicate bool
+	// nodeFault is set if the node is down or unwell.
+	nodeFault bool
 	// bySibling is set if the pod is kept out by others of its own workload.
 	bySibling bool
 	// endsWithRollout is set if the reason would go once the workload's other pods had been replaced by pods like this one.
@@ -53,6 +56,8 @@ type NodeGroup struct {
 	Reasons      []Reason `json:"reasons,omitempty"`
 	// Varies is set if the other nodes' figures differ from the first's.
 	Varies bool `json:"varies,omitempty"`
+
+	down bool
 }
 
 // podDiagnosis asks the plugins about one pod, and puts their answers into words. It holds until the cluster changes.
@@ -80,7 +85,7 @@ func (e *Explainer) diagnose(pod *v1.Pod) *podDiagnosis {
 
 func (t *podDiagnosis) on(info fwk.NodeInfo) NodeGroup {
 	node := info.Node()
-	return NodeGroup{Names: []string{node.Name}, ControlPlane: t.ControlPlane.Has(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info)}
+	return NodeGroup{Names: []string{node.Name}, ControlPlane: t.ControlPlane.Has(node), Pools: t.Pools.PoolsOf(node).Names(), Reasons: t.reasons(info), down: kube.IsNotReady(node)}
 }
 
 // groupNodes returns the groups of nodes for pods that are alike, closest first.
@@ -98,7 +103,11 @@ func (e *Explainer) groupNodes(pods []*v1.Pod) []NodeGroup {
 			each = append(each, e.diagnose(pod).on(info))
 		}
 	}
-	slices.SortStableFunc(each, func(a, b NodeGroup) int { return cmp.Compare(a.distance(), b.distance()) })
+	// A node that is down is not why a pod waits, if a live one is only full.
+	onlyFull := slices.ContainsFunc(each, func(g NodeGroup) bool { return !g.down && allTemporary(g.Reasons) })
+	slices.SortStableFunc(each, func(a, b NodeGroup) int {
+		return cmp.Or(compareBools(onlyFull && a.down, onlyFull && b.down), cmp.Compare(a.distance(), b.distance()))
+	})
 
 	var groups []NodeGroup
 	for _, alike := range text.GroupBy(each, NodeGroup.key) {

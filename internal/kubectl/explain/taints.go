@@ -22,7 +22,7 @@ import (
 const startUpTime = 30 * time.Minute
 
 func (t *podDiagnosis) conditionTaint(node *v1.Node, taint v1.Taint, known rules.Condition) Reason {
-	reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), known.Cause), Temporary: known.Phase != rules.Leaving}
+	reason := Reason{Text: fmt.Sprintf("taint %s: %s", taint.ToString(), known.Cause), Temporary: known.Phase != rules.Leaving, nodeFault: known.Phase == rules.Unhealthy}
 	dated := !node.CreationTimestamp.IsZero()
 	overdue := dated && t.State.Now.Sub(node.CreationTimestamp.Time) > startUpTime
 	switch describe := t.kubectl.On("describe", node); {
@@ -71,7 +71,8 @@ func (t *podDiagnosis) taint(node *v1.Node, taint v1.Taint) Reason {
 	if typo != "" {
 		reason.Text += "; " + typo
 	}
-	if t.diagnosis.Profile != t.Stock && t.ControlPlane.Has(node) && taint.Effect == v1.TaintEffectNoSchedule && len(t.Pools.PoolsOf(node).Names()) == 0 {
+	if t.diagnosis.Profile != t.Stock && t.ControlPlane.Has(node) && taint.Effect == v1.TaintEffectNoSchedule && !t.ControlPlane.Lifts(node, &taint) &&
+		len(t.Pools.PoolsOf(node).Names()) == 0 {
 		reason.advice = fmt.Sprintf("On a control-plane node Berth lifts only the taints in its liftTaints arg, and %s is not among them.", taint.Key)
 	}
 	reason.remedies = func() []plugin.Remedy {

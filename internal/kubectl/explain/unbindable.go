@@ -42,20 +42,24 @@ func (e *Explainer) whyUnbindable(claim *v1.PersistentVolumeClaim) (why, advice 
 		return e.whyNotThisVolume(claim, pv)
 	}
 	class := e.classOf(claim)
-	if class == nil || claim.Spec.VolumeName != "" {
+	if claim.Spec.VolumeName != "" || e.State.Hides("persistentvolumes") {
 		return "", ""
 	}
+	// With no StorageClass, a volume that is spoken for is beside the point.
 	ofClass := cluster.Where(e.State, func(pv *v1.PersistentVolume) bool {
-		return volume.GetPersistentVolumeClass(pv) == class.Name && pv.Status.Phase != v1.VolumeBound
+		return volume.GetPersistentVolumeClass(pv) == volume.GetPersistentVolumeClaimClass(claim) && pv.Status.Phase != v1.VolumeBound && (class != nil || pv.Spec.ClaimRef == nil)
 	})
 	if slices.ContainsFunc(ofClass, func(pv *v1.PersistentVolume) bool { why, _ := e.whyNotThisVolume(claim, pv); return why == "" }) {
 		return "", ""
 	}
+	if len(ofClass) > 0 && (class == nil || class.Provisioner == volume.NotSupportedProvisioner) {
+		why, advice = e.whyNotThisVolume(claim, slices.MaxFunc(ofClass, func(a, b *v1.PersistentVolume) int { return a.Spec.Capacity.Storage().Cmp(*b.Spec.Capacity.Storage()) }))
+		return why + "; no provisioner makes volumes for it", advice
+	} else if class == nil {
+		return "", ""
+	}
 	driver, event := rules.CSIName(class.Provisioner), e.newestWarning(claim)
 	switch {
-	case class.Provisioner == volume.NotSupportedProvisioner && len(ofClass) > 0:
-		why, advice = e.whyNotThisVolume(claim, ofClass[0])
-		return "its class makes no volumes, and " + why, advice
 	case event != nil && event.Reason == "ProvisioningFailed":
 		return fmt.Sprintf("%s reports: %s", driver, strings.TrimSuffix(event.Message, ".")), "The provisioner's log may say more."
 	case admit.WaitsForConsumer(class) && !admit.MayServe(e.State, class, claim, true):

@@ -57,6 +57,13 @@ func (t *podDiagnosis) volumes(status *fwk.Status, node *v1.Node) []Reason {
 			reasons = append(reasons, reason)
 		}
 	}
+	// A node gets its topology labels from the driver, so a missing driver is the deeper cause.
+	there := new(*t.pod)
+	there.Spec.NodeName = node.Name
+	if _, refusal := t.WhyNoStart(there); len(reasons) > 0 && refusal != nil && refusal.Volume && refusal.Advice != "" {
+		reasons[0].Text = strings.TrimPrefix(refusal.Text, node.Name+" ") + ", and " + reasons[0].Text
+		reasons[0].advice = refusal.Advice + " The driver then labels the node. Don't add its label by hand: the volume would not attach."
+	}
 	return reasons
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -25,16 +24,11 @@ import (
 // isSibling reports whether another pod is of the same workload, and will stay for as long as the workload is unchanged.
 func (t *podDiagnosis) isSibling(other *v1.Pod) bool {
 	controller := metav1.GetControllerOfNoCopy(t.pod)
-	if controller == nil || other.UID == t.pod.UID || other.Namespace != t.pod.Namespace || other.DeletionTimestamp != nil || runsToEnd(t.pod) {
+	if controller == nil || other.UID == t.pod.UID || other.Namespace != t.pod.Namespace || other.DeletionTimestamp != nil || workload.RunsToEnd(t.pod) {
 		return false
 	}
 	theirs := metav1.GetControllerOfNoCopy(other)
 	return theirs != nil && (theirs.UID == controller.UID || workload.Owns(t.State, t.owner, other))
-}
-
-func runsToEnd(pod *v1.Pod) bool {
-	controller := metav1.GetControllerOfNoCopy(pod)
-	return controller != nil && controller.APIVersion == batchv1.SchemeGroupVersion.String()
 }
 
 // stays reports whether no wait would see another pod leave: it comes with its node, or is a sibling.
@@ -159,7 +153,7 @@ const maxAwaited = 50
 // maxFitLater returns how many of the pods could fit if all that can pass on the mayOpen nodes did. Each node could take
 // one, but the pods may then keep each other out.
 func (t *podDiagnosis) maxFitLater(pods []*v1.Pod, mayOpen []string) int {
-	if len(mayOpen) >= len(pods) || len(mayOpen) > maxAwaited || runsToEnd(t.pod) {
+	if len(mayOpen) >= len(pods) || len(mayOpen) > maxAwaited || workload.RunsToEnd(t.pod) {
 		return len(pods)
 	}
 	defer t.Try().Undo()

@@ -40,7 +40,7 @@ type Pool struct {
 	Spilled []Placed `json:"spilled"`
 	// OutsidersInside is the pods on the pool's nodes that are not its members.
 	OutsidersInside []Placed `json:"outsidersInside"`
-	// Lent adds them up by namespace, the largest first, in a pool that admits outsiders.
+	// Lent adds up those that the pool lends to, by namespace and the largest first.
 	Lent []Loan `json:"lent,omitempty"`
 }
 
@@ -54,7 +54,7 @@ type Placed struct {
 // tally is a Pool while it is being counted.
 type tally struct {
 	Pool
-	isMember   func(*pools.Membership) bool
+	tier       func(*pools.Membership) rules.Tier
 	nodes      sets.Set[string]
 	namespaces sets.Set[string]
 	loans      loans
@@ -93,7 +93,7 @@ func Pools(s *simulator.Scheduler) []Pool {
 
 func (t *tally) count(pod *v1.Pod, membership *pools.Membership, nodePools pools.NodePools) {
 	placed := Placed{pod.Namespace, pod.Name, pod.Spec.NodeName}
-	member, inside := t.isMember(membership), t.nodes.Has(placed.Node)
+	member, inside := t.tier(membership) == rules.TierOwnPool, t.nodes.Has(placed.Node)
 	if member {
 		t.namespaces.Insert(placed.Namespace)
 	}
@@ -102,7 +102,7 @@ func (t *tally) count(pod *v1.Pod, membership *pools.Membership, nodePools pools
 		t.MembersInside++
 	case inside:
 		t.OutsidersInside = append(t.OutsidersInside, placed)
-		if t.Outsiders == v1alpha1.OutsidersLastResort {
+		if t.Outsiders == v1alpha1.OutsidersLastResort && t.tier(membership) != rules.TierClosed {
 			t.loans.add(pod)
 		}
 	case member && membership.PoolTier(nodePools) != rules.TierOwnPool:
@@ -110,13 +110,13 @@ func (t *tally) count(pod *v1.Pod, membership *pools.Membership, nodePools pools
 	}
 }
 
-func newTally(name, source string, taint v1.Taint, isMember func(*pools.Membership) bool) *tally {
+func newTally(name, source string, taint v1.Taint, tier func(*pools.Membership) rules.Tier) *tally {
 	return &tally{
 		Pool: Pool{
 			Name: name, Source: source, Taint: taint.ToString(), Placement: v1alpha1.PlacementPreferred, Outsiders: v1alpha1.OutsidersRefuse,
 			Spilled: []Placed{}, OutsidersInside: []Placed{},
 		},
-		isMember: isMember, nodes: sets.New[string](), namespaces: sets.New[string](), loans: loans{},
+		tier: tier, nodes: sets.New[string](), namespaces: sets.New[string](), loans: loans{},
 	}
 }
 
@@ -124,7 +124,7 @@ func findPools(s *simulator.Scheduler) []*tally {
 	var tallies []*tally
 	byPool, byTaint := map[*pools.Pool]*tally{}, map[string]*tally{}
 	for _, pool := range s.Pools.All() {
-		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Membership) bool { return a.TierIn(pool) == rules.TierOwnPool })
+		t := newTally(pool.Name, "DedicatedPool", pool.Taint, func(a *pools.Membership) rules.Tier { return a.TierIn(pool) })
 		if pool.Required {
 			t.Placement = v1alpha1.PlacementRequired
 		}
@@ -147,7 +147,7 @@ func findPools(s *simulator.Scheduler) []*tally {
 		for _, taint := range nodePools.Taints {
 			t := byTaint[taint.ToString()]
 			if t == nil {
-				t = newTally(taint.Value, "Taint", taint, func(a *pools.Membership) bool { return a.TierInTaintPool(&taint) == rules.TierOwnPool })
+				t = newTally(taint.Value, "Taint", taint, func(a *pools.Membership) rules.Tier { return a.TierInTaintPool(&taint) })
 				if taint.Effect == v1.TaintEffectPreferNoSchedule {
 					t.Outsiders = v1alpha1.OutsidersLastResort
 				}

@@ -15,7 +15,7 @@ const itemsShown = 3
 // Check writes what needs acting on, and then what is worth knowing.
 func (p *Page) Check(items []check.Item) {
 	if !slices.ContainsFunc(items, func(item check.Item) bool { return item.NeedsAction }) {
-		p.Line(text.Green, "Nothing needs acting on: no pod is stuck, and no drain or rollout would hang.")
+		p.Line(text.Green, "Nothing needs acting on: every node is well, no pod is stuck, and no drain or rollout would hang.")
 	}
 	counts, hidden := map[check.Kind]int{}, 0
 	for i, item := range items {

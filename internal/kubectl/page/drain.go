@@ -76,7 +76,7 @@ func (p *Page) Drain(node string, result rebalance.Result, kubectl fix.Kubectl) 
 }
 
 // Round writes the drains that work in their order, and what stops the others.
-func (p *Page) Round(round rebalance.Round) {
+func (p *Page) Round(round rebalance.Round, kubectl fix.Kubectl) {
 	var rows [][]text.Cell
 	for i, drain := range round.Order {
 		var down []string
@@ -97,7 +97,8 @@ func (p *Page) Round(round rebalance.Round) {
 		}
 	}
 	if p.gap(); len(failed) > 0 {
-		p.Line(text.Red, fmt.Sprintf("The round would stop at %s. This was only a rehearsal.", text.List(failed)))
+		p.Line(text.Red, fmt.Sprintf("The round would stop at %s. This was only a rehearsal. To see all that is in the way:", text.List(failed)))
+		p.advice(0, nil, []fix.Change{{Command: kubectl.Berth("drain", failed[0])}})
 	} else {
 		p.Line(text.Green, "Every Ready node can be drained and reopened, in this order. This was only a rehearsal.")
 	}

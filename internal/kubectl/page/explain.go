@@ -111,8 +111,8 @@ func (p *Page) reasons(reasons []explain.Reason) {
 
 // fixes writes an explanation's fixes, unless an earlier one has the same.
 func (p *Page) fixes(x explain.Explanation, earlier []explain.Explanation) {
-	if len(x.Fixes) == 0 && x.Verdict == explain.NotNow {
-		return // Waiting is the answer.
+	if len(x.Fixes) == 0 && (x.Verdict == explain.NotNow || x.Verdict == explain.NodeFault) {
+		return // Waiting, or the hint, is the answer.
 	}
 	p.gap()
 	same := slices.IndexFunc(earlier, func(other explain.Explanation) bool {

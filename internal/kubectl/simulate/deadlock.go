@@ -1,7 +1,6 @@
 package simulate
 
 import (
-	"cmp"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -20,7 +19,9 @@ import (
 // Deadlock is a Deployment whose next rollout would wait for ever, since it keeps every old pod until a new one is Ready.
 type Deadlock struct {
 	Deployment *appsv1.Deployment
-	// Why says what keeps the new pod from starting.
+	// ForVolume is set if the new pod would wait for the old one's volume, and not for a node.
+	ForVolume bool
+	// Why says what keeps the new pod from starting. It is costly, so of those that lack a node only the first has it.
 	Why string
 }
 
@@ -29,7 +30,7 @@ func Deadlocks(s *simulator.Scheduler) []Deadlock {
 	defer s.Try().Undo()
 	s.SampleThinly()
 	var found []Deadlock
-	explainer := explain.New(s, nil)
+	explained := false
 	for _, d := range cluster.All[*appsv1.Deployment](s.State) {
 		if !deploymentutil.IsRollingUpdate(d) || d.Spec.Strategy.RollingUpdate == nil || deploymentutil.MaxUnavailable(*d) > 0 {
 			continue
@@ -38,9 +39,16 @@ func Deadlocks(s *simulator.Scheduler) []Deadlock {
 		if len(pods) == 0 || slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return explain.IsUnstarted(s.State, pod) }) {
 			continue
 		}
-		if why := cmp.Or(volumeHeld(s, pods[0]), noRoomToSurge(s, explainer, d)); why != "" {
-			found = append(found, Deadlock{d, why})
+		trial := s.Try()
+		if why := volumeHeld(s, pods[0]); why != "" {
+			found = append(found, Deadlock{d, true, why})
+		} else if stuck := stuckSurge(s, d); stuck != nil {
+			if !explained {
+				explained, why = true, explain.New(s, nil).Reasons(stuck).Cause()
+			}
+			found = append(found, Deadlock{d, false, why})
 		}
+		trial.Undo()
 	}
 	return found
 }
@@ -65,12 +73,11 @@ func volumeHeld(s *simulator.Scheduler, pod *v1.Pod) string {
 	return ""
 }
 
-func noRoomToSurge(s *simulator.Scheduler, explainer *explain.Explainer, d *appsv1.Deployment) string {
-	defer s.Try().Undo()
+// stuckSurge restarts the Deployment, and returns the new pod that it would wait for, or nil.
+func stuckSurge(s *simulator.Scheduler, d *appsv1.Deployment) *v1.Pod {
 	restart := func(t *v1.PodTemplateSpec) { metav1.SetMetaDataAnnotation(&t.ObjectMeta, "berth.dev/rollout", "next") }
-	result := rollout.Run(s, rollout.Plan{Owner: d, Edits: []workload.PodEdit{restart}, Preempt: true})
-	if result.Finished() || result.OldLeft == 0 || result.Stuck == nil {
-		return ""
+	if result := rollout.Run(s, rollout.Plan{Owner: d, Edits: []workload.PodEdit{restart}, Preempt: true}); !result.Finished() && result.OldLeft > 0 {
+		return result.Stuck
 	}
-	return explainer.Reasons(result.Stuck).Cause()
+	return nil
 }

@@ -37,6 +37,8 @@ type Search struct {
 	NoShortcuts bool
 	// MostScored, if set, is the size of the sample wherever kube-scheduler would take one.
 	MostScored int
+	// Only, if set, holds the only nodes to try. The others get no reason in a FitError.
+	Only *fwk.PreFilterResult
 
 	// ctx outlasts the cycles.
 	ctx      context.Context
@@ -159,7 +161,7 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 	}
 
 	defer a.observe()
-	tiers, err := a.tiers(allowed)
+	tiers, err := a.tiers(allowed.Merge(s.Only))
 	if err != nil {
 		return scheduler.ScheduleResult{}, err
 	}
@@ -175,7 +177,9 @@ func (a *podSearch) find(ctx context.Context, tiers tiers, fitErr *framework.Fit
 	if result, placed := a.tryNominated(ctx); placed {
 		return result, nil
 	}
-	a.batch = a.batchFor(ctx)
+	if a.Only == nil {
+		a.batch = a.batchFor(ctx)
+	}
 	// Closed nodes are filtered too, last of all, so that the pod's status and preemption have every node's reason.
 	for t := rules.TierOwnPool; t <= rules.TierClosed; t++ {
 		result, err := a.tryTier(ctx, tiers[t])
@@ -340,7 +344,7 @@ func (a *podSearch) diagnose(diagnosis *framework.Diagnosis) {
 // small tier is never sampled more thinly than stock would sample it.
 func (a *podSearch) sampleSize() int {
 	const minNodes, minPercent = 100, 5
-	if a.MostScored > 0 && a.usable > minNodes {
+	if a.MostScored > 0 && len(a.nodes) > minNodes {
 		return a.MostScored
 	}
 	percent := int(ptr.Deref(a.profile.PercentageOfNodesToScore(), ptr.Deref(a.config.PercentageOfNodesToScore, 0)))

@@ -5,7 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/component-helpers/storage/volume"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +21,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/text"
 )
 
@@ -57,8 +65,35 @@ func FromFiles(paths []string, stdin io.Reader, namespace string) (*State, error
 			return nil, fmt.Errorf("%s: the snapshot's ConfigMap %s: %w", state.Origin, headerName, err)
 		}
 	}
+	if !state.Observed {
+		state.findAbsentKinds()
+	}
 	state.AddMissingNamespaces()
 	return state, nil
+}
+
+// findAbsentKinds records a gap for each kind that the files leave out, though an exported object shows that the cluster has it.
+func (s *State) findAbsentKinds() {
+	shown := map[*Kind]bool{}
+	show := func(example Object, holds bool) { shown[KindOf(example)] = shown[KindOf(example)] || holds }
+	for _, pod := range Where(s, func(pod *v1.Pod) bool { return !IsDraft(pod) }) {
+		// A scheduler says so if a claim does not exist.
+		_, scheduled := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
+		if pod.Spec.NodeName != "" || (scheduled != nil && !strings.Contains(scheduled.Message, "not found")) {
+			show(&v1.PersistentVolumeClaim{}, slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }))
+			show(&resourcev1.ResourceClaim{}, len(pod.Spec.ResourceClaims) > 0)
+			show(&appsv1.DaemonSet{}, rules.DaemonSetRef(pod) != nil)
+		}
+	}
+	for _, claim := range Where(s, func(claim *v1.PersistentVolumeClaim) bool { return !IsDraft(claim) }) {
+		show(&v1.PersistentVolume{}, claim.Status.Phase == v1.ClaimBound)
+		show(&storagev1.StorageClass{}, claim.Annotations[volume.AnnStorageProvisioner] != "")
+	}
+	for _, kind := range Kinds {
+		if shown[kind] && len(s.OfKind(kind)) == 0 {
+			s.Gaps = append(s.Gaps, Gap{Resource: kind.String(), Text: fmt.Sprintf("the files leave out the cluster's %s, so %s", kind.Resource, kind.Loss)})
+		}
+	}
 }
 
 // ReadFiles returns the files' ConfigMaps and objects of Kinds, completed as an API server would. It adds only

@@ -64,6 +64,12 @@ func (s *State) advance(by time.Duration) {
 			move(&lease.Spec.RenewTime.Time)
 		}
 	}
+	for _, node := range All[*v1.Node](s) {
+		move(&node.CreationTimestamp.Time)
+		for i := range node.Status.Conditions {
+			move(&node.Status.Conditions[i].LastTransitionTime.Time)
+		}
+	}
 	for _, pod := range All[*v1.Pod](s) {
 		move(&pod.CreationTimestamp.Time)
 		for i := range pod.Status.Conditions {

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
@@ -226,19 +228,29 @@ func newReplicaSet(deployment *appsv1.Deployment) *appsv1.ReplicaSet {
 type Revisions struct {
 	workload cluster.Object
 	current  *appsv1.ReplicaSet
+	// surging holds the nodes for which a DaemonSet has a pod waiting. Any pod of its that runs there is an old one.
+	surging sets.Set[string]
 }
 
 // RevisionsOf looks up a workload's present revision.
 func RevisionsOf(state *cluster.State, workload cluster.Object) Revisions {
 	r := Revisions{workload: workload}
+	if set, isSet := workload.(*appsv1.DaemonSet); isSet {
+		r.surging = sets.New[string]()
+		for object := range state.Controlled(set.UID) {
+			if pod, isPod := object.(*v1.Pod); isPod && Waiting(pod) && !IsMadeUp(pod) {
+				r.surging.Insert(DaemonNode(pod))
+			}
+		}
+	}
 	deployment, isDeployment := workload.(*appsv1.Deployment)
 	if !isDeployment {
 		return r
 	}
 	r.current = CurrentReplicaSet(state, deployment)
 	// Files that people write often give a Deployment's one ReplicaSet in brief. A stored Deployment has a generation.
-	if sets := replicaSetsOf(state, deployment); r.current == nil && len(sets) == 1 && deployment.Generation == 0 {
-		r.current = sets[0]
+	if own := replicaSetsOf(state, deployment); r.current == nil && len(own) == 1 && deployment.Generation == 0 {
+		r.current = own[0]
 	}
 	return r
 }
@@ -255,7 +267,7 @@ func (r Revisions) IsCurrent(pod *v1.Pod) bool {
 	case *appsv1.StatefulSet:
 		return agree(w.Status.UpdateRevision, pod.Labels[appsv1.ControllerRevisionHashLabelKey])
 	case *appsv1.DaemonSet:
-		return agree(w.Annotations[appsv1.DeprecatedTemplateGeneration], pod.Labels["pod-template-generation"])
+		return !r.surging.Has(pod.Spec.NodeName) && agree(w.Annotations[appsv1.DeprecatedTemplateGeneration], pod.Labels["pod-template-generation"])
 	}
 	return true
 }

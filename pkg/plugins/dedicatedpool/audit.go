@@ -5,6 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,14 +33,36 @@ func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []pl
 	for _, pool := range set.All() {
 		if pool.Broken != nil {
 			unusable = append(unusable, plugin.Finding{
-				Check: "BrokenPool", Severity: plugin.BreaksPolicy, Objects: []kube.Object{pool.Object}, Fix: "Correct it: " + cluster.Command("edit", pool.Object),
+				Check: "BrokenPool", Severity: plugin.BreachesPool, Objects: []kube.Object{pool.Object}, Fix: "Correct it: " + cluster.Command("edit", pool.Object),
 				Text: fmt.Sprintf("pool %s can't be evaluated, so its nodes admit no one: %v", pool.Name, pool.Broken),
 			})
 		} else if !slices.ContainsFunc(nodes, pool.Selects) {
 			unusable = append(unusable, emptyPool(cluster, pool, nodes))
+		} else if why := whyNotEnforced(pool.Object, cluster.Now()); why != "" {
+			breached = append(breached, plugin.Finding{
+				Check: "PoolNotEnforced", Severity: plugin.BreachesPool, Objects: []kube.Object{pool.Object},
+				Text: fmt.Sprintf("pool %s asks for enforcement %s, and is not enforced: %s", pool.Name, pool.Object.Spec.Enforcement, why),
+				Fix:  "Run berth-controller with the chart's controller.manageTaints and controller.managePolicies, and see the pool's conditions: " + cluster.Command("describe", pool.Object),
+			})
 		}
 	}
 	return slices.Concat(auditTaints(set, nodes), breached, unusable)
+}
+
+func asksForEnforcement(pool *v1alpha1.DedicatedPool) bool {
+	return pool.Spec.Enforcement != "" && pool.Spec.Enforcement != v1alpha1.EnforcementNone
+}
+
+// whyNotEnforced says nothing of a pool that is too new to have a status, or that was written by hand.
+func whyNotEnforced(pool *v1alpha1.DedicatedPool, now time.Time) string {
+	switch condition := meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionEnforced); {
+	case !asksForEnforcement(pool):
+	case condition != nil && condition.Status != metav1.ConditionTrue:
+		return strings.TrimSuffix(condition.Message, ".")
+	case condition == nil && !pool.CreationTimestamp.IsZero() && now.Sub(pool.CreationTimestamp.Time) > time.Minute:
+		return "it has no status, so berth-controller does not seem to run"
+	}
+	return ""
 }
 
 // auditOutsiders leaves out those that a LastResort pool has let in.
@@ -53,7 +79,7 @@ func (pl *dedicatedPool) auditOutsiders(cluster plugin.Cluster, set *pools.Set, 
 		return nil
 	}
 	return []plugin.Finding{{
-		Check: "OutsiderInPool", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node}, Move: refused,
+		Check: "OutsiderInPool", Severity: plugin.BreachesPool, Objects: []kube.Object{node}, Move: refused,
 		Text: fmt.Sprintf("%s is in pool %s, and runs %s: %s", node.Name, text.List(nodePools.Names()), text.Count(len(refused), "outsider"), text.List(kube.FullNames(refused))),
 	}}
 }

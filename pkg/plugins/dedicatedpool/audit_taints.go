@@ -89,12 +89,12 @@ func auditNodeTaints(node *v1.Node, nodePools pools.NodePools, adopting sets.Set
 		if tainted || pool.Broken != nil || adopting.Has(pool) || slices.ContainsFunc(nodePools.Pools[:i], sharesKey) {
 			continue
 		}
-		fix := "Taint it, or set the pool's enforcement to Warn, for berth-controller to keep it tainted"
-		if enforcement := pool.Object.Spec.Enforcement; enforcement != "" && enforcement != v1alpha1.EnforcementNone {
-			fix = "Taint it, or see in the pool's Enforced condition why berth-controller has not"
+		severity, fix := plugin.BreaksPolicy, "Taint it, or set the pool's enforcement to Warn, for berth-controller to keep it tainted"
+		if asksForEnforcement(pool.Object) {
+			severity, fix = plugin.BreachesPool, "Taint it, or see in the pool's Enforced condition why berth-controller has not"
 		}
 		findings = append(findings, plugin.Finding{
-			Check: "UntaintedPoolNode", Severity: plugin.BreaksPolicy, Objects: []kube.Object{node}, OtherSchedulers: true,
+			Check: "UntaintedPoolNode", Severity: severity, Objects: []kube.Object{node}, OtherSchedulers: true,
 			Text: fmt.Sprintf("%s is in pool %s without its taint, so other schedulers can put anyone there", node.Name, pool.Name),
 			Fix:  fix,
 			Edit: plugin.Edit(func(node *v1.Node) {

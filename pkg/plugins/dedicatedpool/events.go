@@ -77,7 +77,7 @@ func (pl *dedicatedPool) isSchedulableAfterResidentChange(ctx context.Context, p
 }
 
 func shrank(before, after *v1.Pod) bool {
-	return amountOf(requestsOf(before)).Exceeds(amountOf(requestsOf(after)))
+	return rules.AmountIn(requestsOf(before)).Exceeds(rules.AmountIn(requestsOf(after)))
 }
 
 func (pl *dedicatedPool) poolsOfNode(set *pools.Set, name string) pools.NodePools {

@@ -12,6 +12,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -49,7 +50,7 @@ func (s *state) explainLoans(info fwk.NodeInfo, exceeded []loan) []plugin.Refusa
 	for _, l := range exceeded {
 		for _, name := range []v1.ResourceName{v1.ResourceCPU, v1.ResourceMemory} {
 			if l.lacks(s.need(), name) {
-				refusals = append(refusals, explainLoan(l, name, s.need().Of(name), amountOf(info.GetAllocatable()).Of(name)))
+				refusals = append(refusals, explainLoan(l, name, s.need().Of(name), rules.AmountIn(info.GetAllocatable()).Of(name)))
 			}
 		}
 	}

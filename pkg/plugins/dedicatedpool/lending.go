@@ -50,10 +50,10 @@ func (s *state) exceededLoans(info fwk.NodeInfo, nodePools pools.NodePools) []lo
 		if !limitsOutsider(pool, s.membership) {
 			continue
 		}
-		l := loan{pool: pool, share: pool.Share(amountOf(info.GetAllocatable()))}
+		l := loan{pool: pool, share: pool.Share(rules.AmountIn(info.GetAllocatable()))}
 		for _, resident := range info.GetPods() {
 			if s.plugin.isOutsider(pool, resident.GetPod()) {
-				l.used = l.used.Plus(amountOf(resident.CalculateResource().Resource))
+				l.used = l.used.Plus(rules.AmountIn(resident.CalculateResource().Resource))
 			}
 		}
 		if !l.fits(s.need()) {
@@ -100,8 +100,4 @@ func (pl *dedicatedPool) comesWithNode(pod *v1.Pod) bool {
 // requestsOf counts a pod's requests as the scheduler's cache will.
 func requestsOf(pod *v1.Pod) fwk.Resource {
 	return (&framework.PodInfo{Pod: kube.ClampPod(pod)}).CalculateResource().Resource
-}
-
-func amountOf(resources fwk.Resource) rules.Amount {
-	return rules.NewAmount(resources.GetMilliCPU(), resources.GetMemory())
 }

@@ -142,7 +142,7 @@ type state struct {
 	requests func() fwk.Resource
 }
 
-func (s *state) need() rules.Amount { return amountOf(s.requests()) }
+func (s *state) need() rules.Amount { return rules.AmountIn(s.requests()) }
 
 func (s *state) Clone() fwk.StateData { return s }
 

@@ -72,14 +72,14 @@ func (pl *dedicatedPool) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin
 		lent, borrowers := rules.Amount{}, 0
 		for _, resident := range info.GetPods() {
 			if pod := resident.GetPod(); pl.isOutsider(pool, pod) {
-				lent = lent.Plus(amountOf(resident.CalculateResource().Resource))
+				lent = lent.Plus(rules.AmountIn(resident.CalculateResource().Resource))
 				if pl.isEvictable(pod) {
 					borrowers++
 				}
 			}
 		}
-		add(allocatableCPU, allocatableMemory, amountOf(info.GetAllocatable()))
-		add(requestedCPU, requestedMemory, amountOf(info.GetRequested()))
+		add(allocatableCPU, allocatableMemory, rules.AmountIn(info.GetAllocatable()))
+		add(requestedCPU, requestedMemory, rules.AmountIn(info.GetRequested()))
 		add(lentCPU, lentMemory, lent)
 		samples = append(samples, borrowerPods.Sample(float64(borrowers), pool.Name))
 	}

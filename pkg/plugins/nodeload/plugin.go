@@ -116,7 +116,7 @@ func (pl *nodeLoad) loadOf(info fwk.NodeInfo, samples usage.Samples, now time.Ti
 			pod := resident.GetPod()
 			if !measured || pod.Status.Phase == v1.PodPending || pl.usage.Misses(sample, pod) {
 				requests := resident.CalculateResource().Resource
-				l.used = l.used.Plus(usage.Estimate(rules.NewAmount(requests.GetMilliCPU(), requests.GetMemory())))
+				l.used = l.used.Plus(usage.Estimate(rules.AmountIn(requests)))
 			}
 			if controller := kube.ControllerUID(pod); controller != "" && pod.DeletionTimestamp == nil && !slices.Contains(l.controllers, controller) {
 				l.controllers = append(l.controllers, controller)
