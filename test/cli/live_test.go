@@ -56,7 +56,7 @@ func TestLive(t *testing.T) {
 		run  func(lab)
 	}{
 		{"fixes", testFixes}, {"rollouts", testRollouts}, {"dry run", testDryRunComesFirst},
-		{"rebalance", testRebalance}, {"move", testMove}, {"audit", testAudit}, {"snapshot", testSnapshot}, {"rbac", testRBAC}, {"stopped", testStopped},
+		{"rebalance", testRebalance}, {"move", testMove}, {"room", testRoom}, {"drain", testDrain}, {"audit", testAudit}, {"snapshot", testSnapshot}, {"rbac", testRBAC}, {"stopped", testStopped},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(lab{t, cluster}) })
 	}
@@ -97,7 +97,7 @@ func testRebalance(l lab) {
 		controller("Deployment", "stock", 1, "tolerations: [{operator: Exists}]", ""),
 		pod("bare", berth, ""))
 	l.awaitRunning(ns, map[string]int{"master": 8})
-	if plan := report[rebalance.Result](l, "rebalance"); len(plan.Moves) > 0 || plan.Waiting != 8 {
+	if plan := report[rebalance.Result](l, "rebalance"); len(plan.Moves) > 0 || plan.Waiting != 0 {
 		l.Fatalf("with nowhere to go, the plan is %+v", plan)
 	}
 
@@ -110,11 +110,11 @@ func testRebalance(l lab) {
 			got = append(got, app+": "+move.Obstacle)
 		}
 		want := []string{
-			"db: ", "web: ", "web: ", "web: ",
+			"guarded: ", "web: ", "web: ", "web: ",
 			"bare: no controller would recreate it",
-			"guarded: PodDisruptionBudget guarded allows no disruption",
+			"db: it is the only replica of statefulset/db, which is down until a replacement is available: --allow-downtime allows that",
 			"scratch: it would lose the data in volume tmp: --delete-local-data allows that",
-			"stock: default-scheduler could put it back: set schedulerName: berth",
+			"stock: default-scheduler could put it back: set schedulerName: berth in its template",
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			return fmt.Errorf("the plan (-want +got):\n%s", diff)
@@ -141,7 +141,7 @@ func testRebalance(l lab) {
 	l.awaitRunning(ns, map[string]int{"master": 1})
 	wrong := filepath.Join(l.TempDir(), "config.yaml")
 	expect.Must(l.T, os.WriteFile(wrong, []byte(strings.Replace(liveConfig, "pluginConfig: [", "pluginConfig: [{name: PodCIDR, args: {ipam: Disabled}}, ", 1)), 0o600))
-	if out := l.run("rebalance", "--apply", "--config", wrong); out.code != 1 || !strings.Contains(out.stdout, "Stopped after evicting 1 pod:") {
+	if out := l.run("rebalance", "--apply", "--config", wrong); out.code != 1 || !strings.Contains(out.stdout, "Stopped after moving 1 pod:") {
 		l.Errorf("with the wrong config: %+v", out)
 	}
 }
@@ -268,7 +268,7 @@ func testRBAC(l lab) {
 		}
 		return nil
 	})
-	if out := l.runAs(dev, "rebalance", "--apply", "-n", ns); out.code != 2 || !strings.Contains(out.stderr, "hides too much") {
+	if out := l.runAs(dev, "rebalance", "--apply", "-n", ns); out.code != 2 || !strings.Contains(out.stderr, "could not be read, so nothing is moved") {
 		l.Errorf("rebalance --apply went ahead half blind: %+v", out)
 	}
 }

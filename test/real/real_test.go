@@ -52,7 +52,8 @@ func TestSecondScheduler(t *testing.T) {
 	})
 	lanes.Wait()
 	run(t, c, testCase{"new pods avoid a worker whose pod uses far more than it requests", testLoad}, restartCase,
-		testCase{"the guard works with no API server, and lifts its caps after it is killed", testGuardKilledWithNoAPIServer})
+		testCase{"the guard works with no API server, and lifts its caps after it is killed", testGuardKilledWithNoAPIServer},
+		testCase{"a single replica answers every request while its node is drained", testDrain})
 }
 
 func TestOnlyScheduler(t *testing.T) {

@@ -17,11 +17,8 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
 	"berth.dev/berth/internal/kube"
-	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/scheduler/schedconfig"
-	"berth.dev/berth/internal/simulator"
-	simcluster "berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
@@ -99,8 +96,8 @@ func play(ctx context.Context, cluster *sandbox.Cluster, story Story, scheduler 
 	// A scheduler that starts now cannot see a pod before it has seen every node.
 	stop := cluster.StartScheduler(scheduler)
 	outcomes, err := settle(ctx, cluster, script)
-	if err == nil && len(script.returned) > 0 {
-		outcomes, err = rejoin(ctx, cluster, script, schedconfig.UsesBerth(scheduler))
+	if err == nil && story.chore != nil {
+		outcomes, err = doChore(ctx, cluster, script, *story.chore, schedconfig.UsesBerth(scheduler))
 	}
 	if err := errors.Join(err, stop()); err != nil {
 		return nil, nil, err
@@ -130,29 +127,6 @@ func settle(ctx context.Context, cluster *sandbox.Cluster, script script) ([]Out
 		return nil, err
 	}
 	return awaitOutcomes(ctx, cluster.Client)
-}
-
-// rejoin adds the nodes that come back, and has Berth carry out its plan.
-func rejoin(ctx context.Context, c *sandbox.Cluster, script script, rebalances bool) ([]Outcome, error) {
-	if err := c.ApplyDecoded(ctx, script.returned); err != nil {
-		return nil, err
-	}
-	if rebalances {
-		applier := rebalance.Applier{
-			Mover: rebalance.Mover{Client: c.Client, EvictionTimeout: time.Minute, Timeout: time.Minute, Progress: func(string) {}},
-			Read: func(ctx context.Context) (*simulator.Scheduler, error) {
-				state, err := simcluster.FromServer(ctx, c.Config, metav1.NamespaceDefault)
-				if err != nil {
-					return nil, err
-				}
-				return simulator.New(ctx, state)
-			},
-		}
-		if _, err := applier.Apply(ctx); err != nil {
-			return nil, err
-		}
-	}
-	return awaitOutcomes(ctx, c.Client)
 }
 
 // tearDown deletes what a story added, but for namespaces, which are slow to go and do no harm.

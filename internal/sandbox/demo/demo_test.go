@@ -62,6 +62,20 @@ func TestStories(t *testing.T) {
 			podCounts{"shop Running worker-1": {Count: 4}},
 			podCounts{"shop Running worker-1": {Count: 2}, "shop Running worker-2": {Count: 2}},
 		},
+		"room-in-pieces": {
+			podCounts{"ledger Running worker-1": {Count: 1}, "mail Running worker-2": {Count: 1}, "cache Running worker-2": {Count: 1}, "search Pending": {1, "Insufficient memory"}},
+			podCounts{"ledger Running worker-1": {Count: 1}, "mail Running worker-2": {Count: 1}, "cache Running worker-1": {Count: 1}, "search Running worker-2": {Count: 1}},
+		},
+		"drain": {
+			podCounts{
+				"ledger Running worker-2": {Count: 1}, "mail Running worker-3": {Count: 1}, "cache Running worker-3": {Count: 1},
+				"site Running worker-2": {1, wasDown}, "search Pending": {1, "Insufficient memory"},
+			},
+			podCounts{
+				"ledger Running worker-2": {Count: 1}, "mail Running worker-3": {Count: 1}, "cache Running worker-2": {Count: 1},
+				"site Running worker-2": {Count: 1}, "search Running worker-3": {Count: 1},
+			},
+		},
 		"lent-pool": {
 			podCounts{"ci/builds Running search-1": {Count: 4}, "ci/builds Running worker-1": {Count: 2}, "search/indexer Pending": {3, "Insufficient cpu"}},
 			podCounts{

@@ -28,6 +28,9 @@ const (
 	Pending  State = "Pending"
 )
 
+// wasDown is the Why of a pod that runs, but whose workload had no Ready pod for a time.
+const wasDown = "but it was DOWN on the way"
+
 // Outcome is where one pod ended up.
 type Outcome struct {
 	// Workload is the pod's Deployment, or the pod itself, with its namespace unless that is the default.

@@ -93,14 +93,13 @@ func outcomeCell(outcomes []Outcome, workload string) text.Cell {
 		switch outcome.State {
 		case Running:
 			cell = append(cell, text.Line{Text: fmt.Sprintf("%d running on %s", counts[outcome], outcome.Node), Style: text.Green})
-			continue
 		case Creating:
 			cell = append(cell, text.Line{Text: fmt.Sprintf("%d STUCK on %s", counts[outcome], outcome.Node), Style: text.Red})
 		case Pending:
 			cell = append(cell, text.Line{Text: fmt.Sprintf("%d PENDING", counts[outcome]), Style: text.Yellow})
 		}
-		for _, reason := range strings.Split(outcome.Why, "\n") {
-			cell = append(cell, text.Line{Text: reason, Style: text.Faint, Indent: indent})
+		for reason := range strings.Lines(outcome.Why) {
+			cell = append(cell, text.Line{Text: strings.TrimSpace(reason), Style: text.Faint, Indent: indent})
 		}
 	}
 	return cell

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"berth.dev/berth/internal/kube/objectfile"
+	"berth.dev/berth/internal/rebalance"
 	"berth.dev/berth/manifests"
 )
 
@@ -18,45 +19,59 @@ type Story struct {
 	Title string
 	// Setting describes the manifests. What becomes of them is read from the cluster.
 	Setting string
+	// chore, if set, is carried out last. The stock side does nothing, or drains the node as kubectl does.
+	chore *rebalance.Options
 }
 
 var stories = []Story{
 	{
-		"one-node", "metrics-server on a one-node cluster",
-		"The only node is a tainted master, and metrics-server has no toleration.",
+		Name: "one-node", Title: "metrics-server on a one-node cluster",
+		Setting: "The only node is a tainted master, and metrics-server has no toleration.",
 	},
 	{
-		"untainted-masters", "Web servers, and masters that lack their taint",
-		"The installer forgot to taint the masters. The worker has room for all three replicas.",
+		Name: "untainted-masters", Title: "Web servers, and masters that lack their taint",
+		Setting: "The installer forgot to taint the masters. The worker has room for all three replicas.",
 	},
 	{
-		"full-workers", "The workers are full and the master is idle",
-		"A database fills the worker. Each of the reports asks for 1 CPU. debug-shell is small but privileged.",
+		Name: "full-workers", Title: "The workers are full and the master is idle",
+		Setting: "A database fills the worker. Each of the reports asks for 1 CPU. debug-shell is small but privileged.",
 	},
 	{
-		"masters-alone", "Three servers and no workers",
-		"hub uses the host's network and requests nothing. The builds ask for all the memory there is, and the control plane needs 1Gi of each server's.",
+		Name: "masters-alone", Title: "Three servers and no workers",
+		Setting: "hub uses the host's network and requests nothing. The builds ask for all the memory there is, and the control plane needs 1Gi of each server's.",
 	},
 	{
-		"small-pod-cidr", "A master whose pod CIDR is a /30",
-		"master-1 has one address for pods. The web servers tolerate the masters' taint.",
+		Name: "small-pod-cidr", Title: "A master whose pod CIDR is a /30",
+		Setting: "master-1 has one address for pods. The web servers tolerate the masters' taint.",
 	},
 	{
-		"tainted-pool", "A Deployment that only tolerates dedicated=search",
-		"search-1 is reserved by a taint. The search pods tolerate it, and have no selector or affinity.",
+		Name: "tainted-pool", Title: "A Deployment that only tolerates dedicated=search",
+		Setting: "search-1 is reserved by a taint. The search pods tolerate it, and have no selector or affinity.",
 	},
 	{
-		"recycled-node", "A recycled node comes back with no taint",
-		"A DedicatedPool gives search-1 to the search namespace. The provider replaces the node, and its taint is lost. " +
+		Name: "recycled-node", Title: "A recycled node comes back with no taint",
+		Setting: "A DedicatedPool gives search-1 to the search namespace. The provider replaces the node, and its taint is lost. " +
 			"marketing's crawler has copied the search team's toleration.",
 	},
 	{
-		"lent-pool", "A pool is lent to CI, and taken back",
-		"The search team lends search-1. Six builds fill both nodes, and once they run, search starts three indexers of the same priority.",
+		Name: "lent-pool", Title: "A pool is lent to CI, and taken back",
+		Setting: "The search team lends search-1. Six builds fill both nodes, and once they run, search starts three indexers of the same priority.",
 	},
 	{
-		"after-a-reboot", "A worker comes back after a reboot",
-		"All of shop has fled to worker-1, and then worker-2 returns. On Berth's side, kubectl berth rebalance --apply runs.",
+		Name: "after-a-reboot", Title: "A worker comes back after a reboot",
+		Setting: "All of shop has fled to worker-1, and then worker-2 returns. On Berth's side, kubectl berth rebalance --apply runs.",
+		chore:   &rebalance.Options{},
+	},
+	{
+		Name: "room-in-pieces", Title: "A pod waits while there is room, in pieces",
+		Setting: "search needs 4Gi, and each worker has 3Gi free. On Berth's side, kubectl berth rebalance --apply runs.",
+		chore:   &rebalance.Options{},
+	},
+	{
+		Name: "drain", Title: "A node is drained",
+		Setting: "Every workload has one replica. worker-1 runs site, and search, which needs 4Gi. The others have 3Gi free each. " +
+			"One side runs kubectl drain worker-1, and the other kubectl berth drain worker-1 --apply.",
+		chore: &rebalance.Options{Drain: "worker-1"},
 	},
 }
 
@@ -91,7 +106,7 @@ type script struct {
 	recycled  []objectfile.Object // Nodes that are deleted, and come back like this. Most stories have none.
 	workloads []objectfile.Object
 	later     []objectfile.Object // Workloads that arrive once the first have settled. Most stories have none.
-	returned  []objectfile.Object // Nodes that join last, after which Berth rebalances.
+	returned  []objectfile.Object // Nodes that join last. Most stories have none.
 }
 
 func (s Story) load() (script, error) {

@@ -16,6 +16,7 @@ const usage = `usage: rig COMMAND
   node ROOT BYTES PROGRAM...  under isolate: be the init of a node with that much memory
   enter PID PROGRAM [ARG...]  run a program in the node whose init is PID
   idle [DURATION]             do nothing
+  serve ADDRESS               answer HTTP requests, after a slow start
   hog MIB_PER_SECOND MIB      take memory, and then hold it
   fill FILE MIB               write a file at 100 MiB a second unless it exists, and then do nothing`
 
@@ -46,6 +47,8 @@ func run(args []string) error {
 		return enter(args[1], args[2:])
 	case is("idle", 0):
 		return idle(args[1:])
+	case is("serve", 1):
+		return serve(args[1])
 	case is("hog", 2):
 		return hog(args[1], args[2])
 	case is("fill", 2):

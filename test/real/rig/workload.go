@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"strconv"
@@ -36,6 +38,18 @@ func idle(args []string) error {
 	case <-done:
 	}
 	return nil
+}
+
+// serve takes a while to start, as a real service does. After SIGTERM it answers for a second more, while its endpoint is withdrawn.
+func serve(address string) error {
+	time.Sleep(2 * time.Second)
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	go http.Serve(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})) //nolint:errcheck // It ends with the process.
+	defer time.Sleep(time.Second)
+	return idle(nil)
 }
 
 // hog keeps the MiB that it holds in its termination message, which outlives a kill.

@@ -1,0 +1,112 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ledger
+spec:
+  selector:
+    matchLabels: {app: ledger}
+  template:
+    metadata:
+      labels: {app: ledger}
+    spec:
+      schedulerName: berth
+      nodeSelector: {kubernetes.io/hostname: worker-2}
+      containers:
+      - name: ledger
+        image: registry.k8s.io/pause:3.10
+        resources:
+          requests: {memory: 5Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mail
+spec:
+  selector:
+    matchLabels: {app: mail}
+  template:
+    metadata:
+      labels: {app: mail}
+    spec:
+      schedulerName: berth
+      nodeSelector: {kubernetes.io/hostname: worker-3}
+      containers:
+      - name: mail
+        image: registry.k8s.io/pause:3.10
+        resources:
+          requests: {memory: 3Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cache
+spec:
+  selector:
+    matchLabels: {app: cache}
+  template:
+    metadata:
+      labels: {app: cache}
+    spec:
+      schedulerName: berth
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            preference:
+              matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [worker-3]}]
+      containers:
+      - name: cache
+        image: registry.k8s.io/pause:3.10
+        resources:
+          requests: {memory: 2Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: search
+spec:
+  selector:
+    matchLabels: {app: search}
+  template:
+    metadata:
+      labels: {app: search}
+    spec:
+      schedulerName: berth
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            preference:
+              matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [worker-1]}]
+      containers:
+      - name: search
+        image: registry.k8s.io/pause:3.10
+        resources:
+          requests: {memory: 4Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: site
+spec:
+  selector:
+    matchLabels: {app: site}
+  template:
+    metadata:
+      labels: {app: site}
+    spec:
+      schedulerName: berth
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            preference:
+              matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [worker-1]}]
+          - weight: 60
+            preference:
+              matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [worker-2]}]
+      containers:
+      - name: site
+        image: registry.k8s.io/pause:3.10
+        resources:
+          requests: {memory: 256Mi}
