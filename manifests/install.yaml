@@ -1625,6 +1625,9 @@ spec:
     expression: "request.userInfo.username == \"system:serviceaccount:berth-system:berth-scheduler\""
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
     - apiGroups:
       - ""
@@ -1634,27 +1637,25 @@ spec:
       - UPDATE
       resources:
       - pods
+      scope: '*'
   validations:
   - expression: variables.after.spec.all(k, k == "tolerations" || k in variables.before.spec
       && variables.after.spec[k] == variables.before.spec[k]) && variables.before.spec.all(k,
-      k in variables.after.spec) && ["labels", "annotations", "finalizers", "ownerReferences"].all(k,
-      variables.after.metadata[?k] == variables.before.metadata[?k])
+      k in variables.after.spec) && ["finalizers", "ownerReferences"].all(k, variables.after.metadata[?k]
+      == variables.before.metadata[?k])
     message: Berth may change nothing in a pod but its tolerations.
     reason: Forbidden
-  - expression: 'object.spec.?tolerations.orValue([]).all(t, t in oldObject.spec.?tolerations.orValue([])
+  - expression: object.spec.?tolerations.orValue([]).all(t, t in oldObject.spec.?tolerations.orValue([])
       || has(oldObject.spec.nodeName) && t.?operator.orValue("") == "Equal" && t.?effect.orValue("")
-      == "NoSchedule" && t.key + (t.?value.orValue("") == "" ? "" : "=" + t.value) +
-      ":NoSchedule" in variables.lifted)'
-    message: Berth may add only the toleration for a taint that it lifted when it bound
-      the pod.
+      == "NoSchedule")
+    message: Berth may add only the toleration for one NoSchedule taint, to a pod that
+      has a node.
     reason: Forbidden
   variables:
   - expression: dyn(oldObject)
     name: before
   - expression: dyn(object)
     name: after
-  - expression: oldObject.metadata.?annotations[?"berth.dev/lifted-taints"].orValue("").split(",")
-    name: lifted
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -104,7 +104,8 @@ func TestUp(t *testing.T) {
 		t.Fatal(err)
 	}
 	const pod = "---\n{apiVersion: v1, kind: Pod, metadata: {name: %[1]s}, spec: {schedulerName: %[1]s, containers: [{name: c, image: i}]}}\n"
-	stdin := `{apiVersion: v1, kind: "Odd\e"}` + "\n" + fmt.Sprintf(pod, "harbour") + fmt.Sprintf(pod, "default-scheduler")
+	stdin := `{apiVersion: v1, kind: "Odd\e"}` + "\n" + fmt.Sprintf(pod, "harbour") + fmt.Sprintf(pod, "default-scheduler") +
+		"---\n{apiVersion: berth.dev/v1alpha1, kind: DedicatedPool, metadata: {name: search}, spec: {nodeSelector: {matchLabels: {a: b}}}}\n"
 	p := start(t, stdin, "up", "-f", "../../manifests/examples/one-node/cluster.yaml", "-f", "-", "--config", config)
 
 	logPath := strings.TrimSpace(p.after(t, "Log:"))
@@ -128,6 +129,14 @@ func TestUp(t *testing.T) {
 			return fmt.Errorf("pods are %q, want %q", got, want)
 		}
 		return nil
+	})
+
+	expect.Eventually(t, func() error {
+		pool, err := client.RESTClient().Get().AbsPath("/apis/berth.dev/v1alpha1/dedicatedpools/search").DoRaw(t.Context())
+		if err == nil && !strings.Contains(string(pool), "NoNodes") {
+			return fmt.Errorf("the pool has no status: %s", pool)
+		}
+		return err
 	})
 
 	// Only etcd refuses a pod of this size, and its client then warns past klog.

@@ -8,6 +8,11 @@ import (
 	"os"
 	"slices"
 
+	"k8s.io/client-go/rest"
+
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller"
+
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -101,6 +106,9 @@ func (o *upOptions) serve(ctx context.Context, cluster *sandbox.Cluster, logPath
 	if err := cluster.ApplyDecoded(ctx, o.objects); err != nil && ctx.Err() == nil {
 		report(o.errOut, "not loaded", err.Error())
 	}
+	cluster.Go("berth-controller", func(ctx context.Context, restConfig *rest.Config) error {
+		return controller.Run(ctx, restConfig, controller.DefaultOptions(admission.DefaultNamespace))
+	})
 	// The schedulers come last, so that they place the loaded pods with every node and pool in view.
 	cluster.StartScheduler(o.berth)
 	if !slices.ContainsFunc(o.berth.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == corev1.DefaultSchedulerName }) {

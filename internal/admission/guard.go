@@ -10,17 +10,31 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
-	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // maxHint bounds the description of a pool's members, which is repeated in every warning and event.
 const maxHint = 400
 
-// forLiftedTaint is true of the write in which Berth gives a bound borrower its toleration. Whoever may bind pods could put
+// bindsPods is true of the write in which Berth gives a bound borrower its toleration. Whoever may bind pods could put
 // one on the node anyway, so the account needs no name.
-var forLiftedTaint = fmt.Sprintf(`request.operation == "UPDATE" && %s in oldObject.metadata.?annotations.orValue({}) &&
-authorizer.group("").resource("pods").subresource("binding").namespace(request.namespace).check("create").allowed()`, quote(rules.LiftedAnnotation))
+const bindsPods = `request.operation == "UPDATE" &&
+authorizer.group("").resource("pods").subresource("binding").namespace(request.namespace).check("create").allowed()`
+
+// mayBorrow is true of a pod in a namespace that the pool lends to. It goes by the namespace alone, since kubectl debug
+// drops the labels of the pod that it copies.
+func (vs *variables) mayBorrow(pool *Pool) string {
+	lending, namespaces := pool.Object.Spec.Lending, []string{"true"}
+	if !pool.LastResort || pool.MaxPercent == 0 {
+		return "false"
+	} else if lending != nil && lending.Borrowers != nil {
+		namespaces = nil
+		for _, borrower := range lending.Borrowers {
+			namespaces = append(namespaces, vs.selects(borrower.NamespaceSelector, namespaceLabels))
+		}
+	}
+	return vs.anyOf(namespaces...)
+}
 
 // guard is the policy that warns of, or denies, an outsider's pod.
 func (s Settings) guard(pool *Pool, nodes []string) Policy {
@@ -41,6 +55,7 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 		}
 	}
 	vs.define("mayTolerate", vs.anyOf(mayTolerate...))
+	vs.define("mayBorrow", vs.mayBorrow(pool))
 	gainsToleration := fmt.Sprintf("(%s &&\n!(request.operation == \"UPDATE\" && %s))", tolerates("object", pool.Taint), tolerates("oldObject", pool.Taint))
 	vs.define("gainsToleration", gainsToleration)
 	nodeName := vs.define("nodeName", `dyn(object).spec.?nodeName.orValue("")`)
@@ -54,7 +69,10 @@ func (s Settings) guard(pool *Pool, nodes []string) Policy {
 		Variables:        vs,
 		Validations: []admissionv1.Validation{
 			// A pod that is bound to a node outside the pool can never reach it, whatever it tolerates.
-			refusal(`!variables.gainsToleration || variables.mayTolerate || variables.nodeName != "" && (!variables.namesPoolNode ||`+"\n"+forLiftedTaint+")", fmt.Sprintf(
+			// A copy of a borrower has the toleration that Berth gave it. That earns it nothing, as long as Berth places it.
+			refusal(fmt.Sprintf(`!variables.gainsToleration || variables.mayTolerate || (variables.nodeName == "" ?
+variables.mayBorrow && dyn(object).spec.?schedulerName.orValue("") == %s :
+!variables.namesPoolNode || variables.mayBorrow && %s)`, quote(SchedulerName), bindsPods), fmt.Sprintf(
 				"the pod tolerates %s, the taint of dedicated pool %q, and is not a member. Remove or narrow the toleration: one with no key tolerates every taint.",
 				pool.Taint.ToString(), pool.Name)),
 			refusal(`request.operation != "CREATE" || !variables.namesPoolNode || variables.member`, fmt.Sprintf(

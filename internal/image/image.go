@@ -4,12 +4,14 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -41,17 +43,21 @@ type Archive struct {
 	Uncompressed bool
 }
 
-// Write writes an OCI archive, as `ctr images import` and skopeo read. The same files give the same digests.
+// Write writes an OCI archive, as `ctr images import`, skopeo and minikube read. The same files give the same digests.
 func (a Archive) Write(w io.Writer) (err error) {
 	tag, err := name.NewTag(a.Tag)
 	if err != nil {
 		return err
 	}
 	var index registryv1.ImageIndex = empty.Index
+	var native registryv1.Image
 	for _, image := range a.Images {
 		built, err := image.build(a.Uncompressed)
 		if err != nil {
 			return fmt.Errorf("image %s for %s: %w", a.Tag, image.Architecture, err)
+		}
+		if native == nil || image.Architecture == runtime.GOARCH {
+			native = built
 		}
 		platform := &registryv1.Platform{OS: "linux", Architecture: image.Architecture}
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: built, Descriptor: registryv1.Descriptor{Platform: platform}})
@@ -71,8 +77,22 @@ func (a Archive) Write(w io.Writer) (err error) {
 	if err := root.AppendIndex(index, layout.WithAnnotations(names)); err != nil {
 		return err
 	}
+	if err := writeDockerManifest(root, a.Tag, native); err != nil {
+		return err
+	}
 	archive := tar.NewWriter(w)
 	return errors.Join(archive.AddFS(os.DirFS(dir)), archive.Close())
+}
+
+// writeDockerManifest adds the file that minikube and older Docker read in place of the index. It can name only one image for a tag.
+func writeDockerManifest(root layout.Path, tag string, image registryv1.Image) error {
+	manifest, err := image.Manifest()
+	if err != nil {
+		return err
+	}
+	blob := func(of registryv1.Descriptor) string { return path.Join("blobs", of.Digest.Algorithm, of.Digest.Hex) }
+	data, err := json.Marshal(tarball.Manifest{{Config: blob(manifest.Config), RepoTags: []string{tag}, Layers: []string{blob(manifest.Layers[0])}}})
+	return errors.Join(err, root.WriteFile("manifest.json", data, 0o644))
 }
 
 func (i Image) build(uncompressed bool) (registryv1.Image, error) {

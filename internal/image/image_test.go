@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
 	"github.com/google/go-cmp/cmp"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
@@ -25,6 +27,10 @@ import (
 func unpack(t *testing.T, archive Archive) registryv1.ImageIndex {
 	var written bytes.Buffer
 	expect.Must(t, archive.Write(&written))
+	// This is how minikube reads it.
+	docker, err := tarball.Image(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(written.Bytes())), nil }, nil)
+	expect.Must(t, err)
+	expect.Must(t, validate.Image(docker, validate.Fast))
 	dir := t.TempDir()
 	for name, content := range entries(t, &written) {
 		if name.Typeflag == tar.TypeReg {

@@ -3,8 +3,12 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,4 +25,14 @@ func Serves(ctx context.Context, client discovery.ServerResourcesInterfaceWithCo
 		return false, fmt.Errorf("asking whether %s are served: %w", resource.GroupResource(), err)
 	}
 	return slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Resource }), nil
+}
+
+// PreferredVersion returns the API version, such as metrics.k8s.io/v1beta1, that the server would have a group's clients use.
+func PreferredVersion(ctx context.Context, client rest.Interface, group string) (string, error) {
+	var served metav1.APIGroup
+	data, err := client.Get().AbsPath("/apis", group).SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(ctx)
+	if err == nil {
+		err = json.Unmarshal(data, &served)
+	}
+	return served.PreferredVersion.GroupVersion, err
 }

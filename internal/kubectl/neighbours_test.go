@@ -198,7 +198,7 @@ func TestLiftedTaints(t *testing.T) {
 		{name: "and so does explain", command: "explain ds/logs", fine: true, objects: append(cluster, guest), says: patterns{`keeps it off master`, `patch daemonset/logs`}},
 		{name: "only where Berth has put pods", command: "explain ds/logs", fine: true, objects: cluster, says: patterns{`no Pending pod`}, never: patterns{`master`}},
 		{name: "a toleration that never came", command: "audit", objects: []string{
-			workers(1), master, pod("name: guest, annotations: {berth.dev/lifted-taints: 'node-role.kubernetes.io/control-plane:NoSchedule'}", "100m", "schedulerName: berth, nodeName: master"),
+			workers(1), master, exported("guest", "schedulerName: berth, nodeName: master", "conditions: [{type: PodScheduled, status: 'True'}]"),
 		}, says: patterns{`MissingToleration`}},
 	})
 }

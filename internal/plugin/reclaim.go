@@ -42,3 +42,18 @@ func ReclaimOf(state fwk.CycleState) *Reclaim {
 	plan, _ := data.(*Reclaim)
 	return plan
 }
+
+const holdKey fwk.StateKey = "berth.dev/hold-evictions"
+
+type hold struct{}
+
+func (hold) Clone() fwk.StateData { return hold{} }
+
+// HoldEvictions records that a node is closed to the pod only for a moment, so that no pod is to be evicted for it. A Filter may call it.
+func HoldEvictions(state fwk.CycleState) { state.Write(holdKey, hold{}) }
+
+// EvictionsHeld reports whether HoldEvictions was called.
+func EvictionsHeld(state fwk.CycleState) bool {
+	_, err := state.Read(holdKey)
+	return err == nil
+}

@@ -14,6 +14,12 @@ type Leader interface {
 	Lead()
 }
 
+// Lifter is a plugin that lets pods past taints.
+type Lifter interface {
+	// LiftsFor reports whether it lets the pod past this taint of the node. It may be called at any time, and fails if it can't tell yet.
+	LiftsFor(pod *v1.Pod, node *v1.Node, taint *v1.Taint) (bool, error)
+}
+
 // Overrider is a plugin that runs after an in-tree one, and replaces its state for some pods.
 type Overrider interface {
 	// Overrides reports whether this pod is such a one. The rankers must have run.

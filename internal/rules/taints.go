@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -13,6 +14,24 @@ import (
 // Tolerates reports whether one of the tolerations matches the taint, as the scheduler judges that.
 func Tolerates(tolerations []v1.Toleration, taint v1.Taint) bool {
 	return corev1helpers.TolerationsTolerateTaint(klog.Background(), tolerations, &taint, utilfeature.DefaultFeatureGate.Enabled(features.TaintTolerationComparisonOperators))
+}
+
+// TolerationFor returns the toleration for just this taint.
+func TolerationFor(taint v1.Taint) v1.Toleration {
+	return v1.Toleration{Key: taint.Key, Operator: v1.TolerationOpEqual, Value: taint.Value, Effect: taint.Effect}
+}
+
+// MayBeForLift reports whether a toleration has the form of those that Berth adds to a bound pod.
+func MayBeForLift(toleration v1.Toleration) bool {
+	return toleration.Operator == v1.TolerationOpEqual && toleration.Effect == v1.TaintEffectNoSchedule
+}
+
+// OwnTolerations returns a pod's tolerations less any that Berth may have added after binding it.
+func OwnTolerations(pod *v1.Pod) []v1.Toleration {
+	if pod.Spec.NodeName == "" {
+		return pod.Spec.Tolerations
+	}
+	return slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), MayBeForLift)
 }
 
 // NodePhase says what a condition's taint means for the node.

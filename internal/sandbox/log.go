@@ -5,6 +5,8 @@ import (
 	"io"
 	"sync"
 
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 )
@@ -27,6 +29,7 @@ func (l *logFanOut) add(w io.Writer) (remove func() error) {
 		klog.InitFlags(flags)
 		utilruntime.Must(flags.Parse([]string{"-logtostderr=false", "-one_output", "-stderrthreshold=FATAL"}))
 		klog.SetOutput(l)
+		ctrllog.SetLogger(klog.Background())
 	})
 	l.mu.Lock()
 	defer l.mu.Unlock()

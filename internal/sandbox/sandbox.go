@@ -10,6 +10,10 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/labels"
+
+	"berth.dev/berth/internal/admission"
+
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -141,12 +145,18 @@ func (c *Cluster) startPart(ctx context.Context, start func(context.Context, *re
 	return err
 }
 
-// StartScheduler runs one more scheduler, until stop or Close is called. Both return its error, if any.
-// No pod here takes any memory, so every control-plane node counts as guarded.
+// StartScheduler is Go for one more scheduler. No pod here takes any memory, so every control-plane node counts as guarded.
 func (c *Cluster) StartScheduler(cfg *config.KubeSchedulerConfiguration) (stop func() error) {
+	return c.Go("a scheduler", func(ctx context.Context, restConfig *rest.Config) error {
+		return engine.Run(ctx, restConfig, schedconfig.AssumeGuards(cfg))
+	})
+}
+
+// Go runs a further part of the cluster until stop or Close is called. Both return its error, if it ended by itself.
+func (c *Cluster) Go(name string, run func(context.Context, *rest.Config) error) (stop func() error) {
 	stop = background(c.fail, func(ctx context.Context) error {
-		if err := engine.Run(ctx, rest.CopyConfig(c.Config), schedconfig.AssumeGuards(cfg)); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("running a scheduler: %w", err)
+		if err := run(ctx, rest.CopyConfig(c.Config)); err != nil && ctx.Err() == nil {
+			return fmt.Errorf("running %s: %w", name, err)
 		}
 		return nil
 	})
@@ -176,6 +186,11 @@ func (c *Cluster) InstallPoolCRD(ctx context.Context) error {
 	crds, err := objectfile.ReadFS(manifests.FS, "crds")
 	if err != nil {
 		return err
+	}
+	// With these, the documented helm install adopts the CRD.
+	for _, crd := range crds.Objects {
+		crd.Value.SetLabels(map[string]string{"app.kubernetes.io/managed-by": "Helm"})
+		crd.Value.SetAnnotations(labels.Merge(crd.Value.GetAnnotations(), labels.Set{"meta.helm.sh/release-name": "berth", "meta.helm.sh/release-namespace": admission.DefaultNamespace}))
 	}
 	return c.ApplyDecoded(ctx, crds.Objects)
 }

@@ -90,6 +90,11 @@ func (c *Cluster) serverSideApply(ctx context.Context, kind schema.GroupVersionK
 		return err
 	}
 	delete(fields, "status")
+	// That is a default, and not the file's. If the sandbox owned it, kubectl berth move would leave the workload alone.
+	path := []string{"spec", "template", "spec", "schedulerName"}
+	if name, _, _ := unstructured.NestedString(fields, path...); name == corev1.DefaultSchedulerName {
+		unstructured.RemoveNestedField(fields, path...)
+	}
 	body := &unstructured.Unstructured{Object: fields}
 	body.SetGroupVersionKind(kind)
 	namespaced, err := c.objects.IsObjectNamespaced(body)

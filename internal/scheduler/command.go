@@ -77,8 +77,8 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 	return cmd
 }
 
-// flushTimeout is well within a pod's grace period.
-const flushTimeout = 10 * time.Second
+// flushTimeout is within a pod's grace period.
+const flushTimeout = 20 * time.Second
 
 // stopper has the events that the scheduler holds sent before it stops.
 type stopper struct {

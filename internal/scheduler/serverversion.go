@@ -131,6 +131,9 @@ func forgetGateQueries() error {
 
 func logVersions(logger klog.Logger, server, emulated *utilversion.Version) {
 	logger.Info("Starting Berth", "version", berthversion.Berth(), "server", server.String(), "actingAs", emulated.String())
+	if newestServer.LessThan(server) {
+		logger.Error(nil, "The API server is newer than Berth knows, so Berth ignores its new scheduling features: upgrade Berth", "newestKnown", newestServer.String())
+	}
 	if server.LessThan(emulated) {
 		logger.Error(nil, "--emulated-version is newer than the API server, so Berth may wait for ever on APIs that it lacks: drop the flag")
 	}

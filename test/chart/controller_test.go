@@ -1,6 +1,7 @@
 package chart_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -43,6 +44,15 @@ func TestScheduleAllNamespacesIsRefusedWhereItCannotWork(t *testing.T) {
 		_, err := chart.Render(t, test.values, "--kube-version", test.version)
 		if (err == nil) != (test.wantErr == "") || err != nil && !strings.Contains(err.Error(), test.wantErr) {
 			t.Errorf("%q on %s: got %v, want %q", test.values, test.version, err, test.wantErr)
+		}
+	}
+}
+
+func TestScheduleAllNamespacesHasAStandby(t *testing.T) {
+	for values, want := range map[string]int{"": 1, "scheduleAllNamespaces: true": 2, "{scheduleAllNamespaces: true, scheduler: {replicas: 1}}": 1, "scheduler: {replicas: 0}": 0} {
+		rendered, err := chart.Render(t, values, "--kube-version=1.37.0", "--show-only=templates/scheduler-deployment.yaml")
+		if err != nil || !strings.Contains(rendered, fmt.Sprintf("replicas: %d\n", want)) || strings.Contains(rendered, "PodDisruptionBudget") != (want > 1) {
+			t.Errorf("with %q, want %d replicas: %v\n%s", values, want, err, rendered)
 		}
 	}
 }

@@ -1,9 +1,13 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,10 +27,16 @@ controller: {replicas: 2, manageTaints: true, managePolicies: true}
 func TestInstallWithKubectl(t *testing.T) {
 	harness.OnEachServer(t, func(t *testing.T, c *harness.Cluster) {
 		manifest := chart.Path(t, "manifests/install.yaml")
-		strictly := []string{"apply", "--validate=strict", "--warnings-as-errors"}
+		// The guard runs on nodes with the old master label too, and the server warns of any selector that names it.
+		applyStrictly := func(stdin string, args ...string) {
+			_, err := c.Kubectl(t, stdin, append([]string{"apply", "--validate=strict", "--warnings-as-errors"}, args...)...)
+			if err == nil || !strings.Contains(err.Error(), "node-role.kubernetes.io/master") || !strings.Contains(err.Error(), "error: 1 warning received") {
+				t.Errorf("got %v, want only the warning about the master label", err)
+			}
+		}
 		c.Create(t, masterNode("only", "2"))
 		c.StartStockScheduler(t)
-		mustKubectl(t, c, "", append(strictly, "-f", manifest)...)
+		applyStrictly("", "-f", manifest)
 		mustKubectl(t, c, "", "wait", "--for=condition=Established", "crd/dedicatedpools.berth.dev")
 
 		t.Run("its pods start on one tainted master under the restricted level", func(t *testing.T) {
@@ -42,11 +52,20 @@ func TestInstallWithKubectl(t *testing.T) {
 			wantPodOn(t, c, pod, "only")
 			scheduler.CheckNothingForbidden(t)
 		})
+		t.Run("the server adds no default to the policy, which Argo CD would take for drift", func(t *testing.T) {
+			policy, err := c.Client.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(t.Context(), "berth-tolerations", metav1.GetOptions{})
+			expect.Must(t, err)
+			var sent admissionv1.ValidatingAdmissionPolicy
+			expect.Must(t, json.Unmarshal([]byte(policy.Annotations[corev1.LastAppliedConfigAnnotation]), &sent))
+			if diff := cmp.Diff(sent.Spec, policy.Spec); diff != "" {
+				t.Error(diff)
+			}
+		})
 		t.Run("rights", func(t *testing.T) { checkRights(t, c) })
 		t.Run("every option passes strict validation", func(t *testing.T) {
 			rendered, err := chart.Render(t, everyOption)
 			expect.Must(t, err)
-			mustKubectl(t, c, rendered, append(strictly, "--dry-run=server", "-f", "-")...)
+			applyStrictly(rendered, "--dry-run=server", "-f", "-")
 		})
 		t.Run("every example passes strict validation", func(t *testing.T) { checkExamples(t, c) })
 		t.Run("the documented uninstall keeps the pools", func(t *testing.T) {
@@ -89,6 +108,7 @@ func TestHelmLifecycle(t *testing.T) {
 			})
 			return pod
 		}
+		expect.Must(t, c.InstallPoolCRD(t.Context())) // berth-sandbox up does, and Helm must take the CRD over.
 		c.Install(t, "")
 		c.Create(t, poolFor("search"))
 		before := schedulerPod()

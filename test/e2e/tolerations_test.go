@@ -6,10 +6,11 @@ import (
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 	"berth.dev/berth/test/e2e/harness"
 	"berth.dev/berth/test/expect"
@@ -37,13 +38,22 @@ func TestLiftedTaintsAreTolerated(t *testing.T) {
 		c.Run(t, "berth-controller", "--health-probe-bind-address=0", "--metrics-bind-address=0")
 		mustKubectl(t, c, "", "wait", "dedicatedpool/search", "--for=condition=Enforced", "--timeout=2m")
 
-		// The scheduler is killed between the bindings and the tolerations.
+		// The first scheduler may not patch, so it is surely killed between the bindings and the tolerations.
+		allow := func(verb string) {
+			mustKubectl(t, c, "", "patch", "clusterrole/berth-tolerations", "--type=json", "-p", fmt.Sprintf(`[{"op": "replace", "path": "/rules/0/verbs", "value": [%q]}]`, verb))
+		}
+		allow("get")
 		scheduler := c.StartScheduler(t, "--leader-elect=false")
 		guest, borrower := pinned(berthPod("default", "guest", "100m"), "master"), pinned(berthPod("default", "borrower", "1"), "search-1")
+		guest.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("64Mi")} // The master has no guard.
 		c.Create(t, guest, borrower)
 		wantPodOn(t, c, guest, "master")
 		wantPodOn(t, c, borrower, "search-1")
 		scheduler.Kill()
+		if effects := mustKubectl(t, c, "", "get", "pods", "-o", "jsonpath={..tolerations[*].effect}"); strings.Contains(effects, "NoSchedule") {
+			t.Fatalf("a pod has its toleration already: %s", effects)
+		}
+		allow("patch")
 		scheduler = c.StartScheduler(t, "--leader-elect=false")
 		wantToleration(t, c, guest, masterTaint)
 		wantToleration(t, c, borrower, poolTaint)
@@ -52,14 +62,24 @@ func TestLiftedTaintsAreTolerated(t *testing.T) {
 			`{"op": "replace", "path": "/spec/containers/0/image", "value": "other:1"}`,
 			`{"op": "add", "path": "/spec/activeDeadlineSeconds", "value": 1}`,
 			`{"op": "add", "path": "/spec/tolerations/-", "value": {"operator": "Exists"}}`,
-			`{"op": "add", "path": "/spec/tolerations/-", "value": {"key": "other", "operator": "Equal", "effect": "NoSchedule"}}`,
-			`{"op": "add", "path": "/metadata/labels", "value": {"a": "b"}}`,
+			`{"op": "add", "path": "/spec/tolerations/-", "value": {"key": "other", "operator": "Equal", "effect": "NoExecute"}}`,
 			`{"op": "add", "path": "/metadata/finalizers", "value": ["example.com/hold"]}`,
-			fmt.Sprintf(`{"op": "remove", "path": "/metadata/annotations/%s"}`, strings.ReplaceAll(rules.LiftedAnnotation, "/", "~1")),
 		} {
 			_, err := c.Kubectl(t, "", "--as=system:serviceaccount:"+harness.Namespace+":berth-scheduler", "patch", "pod/guest", "--type=json", "-p", "["+patch+"]")
 			if err == nil || !strings.Contains(err.Error(), "Berth may") {
 				t.Errorf("%s: got %v, want the policy's refusal", patch, err)
+			}
+		}
+
+		// A webhook may stamp the pod in Berth's write.
+		mustKubectl(t, c, "", "--as=system:serviceaccount:"+harness.Namespace+":berth-scheduler", "patch", "pod/guest", "-p", `{"metadata": {"annotations": {"a": "b"}, "labels": {"a": "b"}}}`)
+
+		// A backup of the borrower can be restored, but not for another scheduler to place.
+		for scheduler, wantAdmitted := range map[string]bool{"berth": true, corev1.DefaultSchedulerName: false} {
+			restored := berthPod("default", "restored", "1")
+			restored.Spec.SchedulerName, restored.Spec.Tolerations = scheduler, kit.Tolerating(poolTaint)
+			if _, err := c.Client.CoreV1().Pods("default").Create(t.Context(), restored, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); (err == nil) != wantAdmitted {
+				t.Errorf("a copy for %s: %v", scheduler, err)
 			}
 		}
 

@@ -35,6 +35,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv(recipeVariable) != "" {
+		fmt.Fprintln(os.Stderr, runRecipe())
+		os.Exit(1)
+	}
 	os.Exit(etcdshim.Run(func() int {
 		flag.Parse()
 		// The harness's own EtcdMain would use any etcd that it found on the default port.
@@ -149,7 +153,6 @@ func (c *cluster) eventually(holds func() bool, what string) {
 }
 
 // expect waits until every pod is bound or waits for the reason, and those that are bound are on exactly these nodes.
-// The wait is far shorter than the scheduler's sweep, so a pod that moves was retried by a hint or the waker.
 func (c *cluster) expect(pods []*v1.Pod, reason string, nodes ...string) {
 	c.Helper()
 	slices.Sort(nodes)

@@ -2,9 +2,11 @@ package integration
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -38,6 +40,7 @@ func TestLending(t *testing.T) {
 		{"a burst keeps to a budget, and follows it", burstKeepsBudget},
 		{"new terms free a waiting member", termsArrive},
 		{"borrowers that can't be evicted hold no member up, and it preempts no one", evictionRefused},
+		{"evictions that get no answer hold no other pod up", evictionHangs},
 		{"a borrower that keeps coming back is evicted twice at most", borrowerReturns},
 	} {
 		t.Run(tc.name, func(t *testing.T) { tc.run(connect(t, box.Config)) })
@@ -207,3 +210,29 @@ func borrowerReturns(c *cluster) {
 }
 
 var podPath = "/api/v1/namespaces/default/pods/{name}"
+
+// evictionHangs answers no eviction until a bystander has been bound, so it would not be if the scheduling loop waited.
+func evictionHangs(c *cluster) {
+	asked := make(chan string, 100)
+	var answered atomic.Int64
+	paths, front := c.behindProxy()
+	paths.HandleFunc("POST /api/v1/namespaces/default/pods/{name}/eviction", func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // Until then the server would not notice the client leave.
+		asked <- r.URL.Query().Get("dryRun")
+		<-r.Context().Done()
+		answered.Add(1)
+	})
+	c.create(kit.Lender("search", v1alpha1.Lending{}), lentNode("s"), kit.Node("w", "500m", "8Gi").Obj())
+	c.fill("s")
+	c.startBerth(front)
+	c.members(2)
+	for range 2 {
+		if dryRun := <-asked; dryRun != metav1.DryRunAll {
+			c.Errorf("the first eviction's URL has dryRun=%q, so a webhook would take it for a real one", dryRun)
+		}
+	}
+	c.submit(kit.Pod("bystander", "100m", "").Obj(), "w")
+	if answered.Load() > 0 {
+		c.Error("the bystander was bound only after an eviction had timed out")
+	}
+}

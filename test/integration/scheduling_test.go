@@ -52,6 +52,8 @@ func TestScheduling(t *testing.T) {
 		{"an outsider spares a pool's members", "", sparesMembers},
 		{"a volume decides over a better tier", "", func(c *cluster) { volumeInAWorseTier(c, server) }},
 		{"a volume's users share a node that has its driver", "", volumeTies},
+		{"a driver that restarts costs no pod its place", "", driverRestarts},
+		{"a pod is woken by its event, and by no other", "", wokenByItsEvent},
 		{"a resource claim decides over a better tier", "", claimInAWorseTier},
 		{"a binding whose answer is lost keeps its address", "", func(c *cluster) { bindingAnswerLost(c, server) }},
 	} {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -57,8 +58,11 @@ func withMetrics(t *testing.T, server *testutils.TestContext, answer http.Handle
 	c, api := connect(t, server.KubeConfig), &metricsAPI{}
 	api.set(answer)
 	paths, front := c.behindProxy()
+	paths.HandleFunc("/apis/metrics.k8s.io", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"preferredVersion": {"groupVersion": "metrics.k8s.io/v1"}}`) // The client may have gone.
+	})
 	paths.HandleFunc("/apis/metrics.k8s.io/", func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/apis/metrics.k8s.io/v1beta1/nodes" {
+		if r.URL.Path != "/apis/metrics.k8s.io/v1/nodes" {
 			t.Errorf("asked for %s, and not for the one list", r.URL.Path)
 		}
 		answer := *api.answer.Load()

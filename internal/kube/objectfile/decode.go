@@ -195,6 +195,9 @@ func (d *decoder) decodeOther(it *item, data []byte, kind metav1.TypeMeta) error
 
 func (d *decoder) decodeObject(it *item, data []byte, kind metav1.TypeMeta) error {
 	it.typed = true
+	if kind.APIVersion == "metrics.k8s.io/v1" {
+		kind.APIVersion += "beta1" // The two have the same fields.
+	}
 	value, err := newValue(kind)
 	switch {
 	case err != nil && isCustom(kind):

@@ -3,19 +3,20 @@ package usage
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/discovery"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
-	metricsclient "k8s.io/metrics/pkg/client/clientset/versioned/typed/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/feed"
@@ -29,8 +30,9 @@ const (
 	// pausePerList makes the pause that many times as long as a list takes, which spares a large cluster.
 	pausePerList = 20
 	listTimeout  = 10 * time.Second
-	// longestWait is how long a cycle waits for a list.
-	longestWait = 2 * time.Second
+	// firstWait is how long the first cycle waits for the first list. Later ones wait for longestWait, since they hold up other pods,
+	// and an earlier sample still stands.
+	firstWait, longestWait = 2 * time.Second, 250 * time.Millisecond
 )
 
 // Input is that of a plugin that calls Follow.
@@ -100,6 +102,10 @@ func (p *Poller) Latest(ctx context.Context) Samples {
 	}
 	p.mu.Lock()
 	listed, waits := p.listed, p.listed != nil && time.Now().After(p.worthWaiting)
+	wait := longestWait
+	if p.worthWaiting.IsZero() {
+		wait = firstWait
+	}
 	p.mu.Unlock()
 	if !waits {
 		return p.Current()
@@ -111,7 +117,7 @@ func (p *Poller) Latest(ctx context.Context) Samples {
 	select {
 	case <-listed:
 	case <-ctx.Done():
-	case <-time.After(longestWait):
+	case <-time.After(wait):
 		p.mu.Lock()
 		p.worthWaiting = time.Now().Add(interval)
 		p.mu.Unlock()
@@ -123,17 +129,13 @@ func (p *Poller) run(ctx context.Context, config *rest.Config) {
 	if config == nil {
 		return
 	}
-	config = rest.CopyConfig(config)
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-	client := metricsclient.NewForConfigOrDie(config).NodeMetricses() // The scheduler's own client was made from the same config.
+	source := &source{client: discovery.NewDiscoveryClientForConfigOrDie(config).RESTClient()} // The scheduler's own client was made from the same config.
 	p.mu.Lock()
 	p.listed = make(chan struct{})
 	p.mu.Unlock()
 	for failing := false; ctx.Err() == nil; {
 		began := time.Now()
-		limited, cancel := context.WithTimeout(ctx, listTimeout)
-		list, err := client.List(limited, metav1.ListOptions{})
-		cancel()
+		items, err := source.list(ctx)
 		switch logger := klog.FromContext(ctx); {
 		case err != nil && !failing && ctx.Err() == nil:
 			logger.Info("Can't list the nodes of metrics.k8s.io: without fresh samples, requests and limits alone decide", "cause", err)
@@ -143,9 +145,9 @@ func (p *Poller) run(ctx context.Context, config *rest.Config) {
 		pause := min(max(shortestPause, pausePerList*time.Since(began)), interval)
 		worthWaiting := time.Now().Add(pause)
 		if failing = err != nil; failing {
-			list, worthWaiting = &metricsv1beta1.NodeMetricsList{}, time.Now().Add(2*interval)
+			worthWaiting = time.Now().Add(2 * interval)
 		}
-		subscribers := p.update(list.Items, worthWaiting)
+		subscribers := p.update(items, worthWaiting)
 		for slept, wanted := time.Duration(0), false; !wanted; {
 			step := min(pause, interval-slept)
 			select {
@@ -159,6 +161,31 @@ func (p *Poller) run(ctx context.Context, config *rest.Config) {
 			}
 		}
 	}
+}
+
+// source lists whichever version of metrics.k8s.io is served. They all have the same fields.
+type source struct {
+	client rest.Interface
+	// version is empty until discovery has answered, and again after a list has failed.
+	version string
+}
+
+func (s *source) list(ctx context.Context) (_ []metricsv1beta1.NodeMetrics, err error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	if s.version == "" {
+		if s.version, err = kube.PreferredVersion(ctx, s.client, metricsv1beta1.GroupName); err != nil {
+			return nil, err
+		}
+	}
+	var list metricsv1beta1.NodeMetricsList
+	data, err := s.client.Get().AbsPath("/apis", s.version, "nodes").SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(ctx)
+	if err != nil {
+		s.version = ""
+		return nil, err
+	}
+	err = json.Unmarshal(data, &list)
+	return list.Items, err
 }
 
 // update keeps a sample that a list lacks: metrics-server leaves out a node that is too busy to be scraped.

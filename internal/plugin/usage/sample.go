@@ -2,11 +2,11 @@
 package usage
 
 import (
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
@@ -48,7 +48,7 @@ func (s Sample) Predates(event time.Time) bool {
 	return !event.Before(s.taken.Add(-s.window).Truncate(time.Second))
 }
 
-// Misses reports whether a pod on the sample's node was placed too late for the sample to include all of it.
+// Misses reports whether a pod on the sample's node was placed or started too late for the sample to include all of it.
 func (p *Poller) Misses(sample Sample, pod *v1.Pod) bool {
 	placed, known := placedAt(pod)
 	if !known {
@@ -62,14 +62,20 @@ func (p *Poller) Misses(sample Sample, pod *v1.Pod) bool {
 	return sample.Predates(placed)
 }
 
-// placedAt takes a pod with no condition to have been created with its nodeName.
+// placedAt returns when the pod was bound or, if that was later, when it started. One with no condition was created with its nodeName.
 func placedAt(pod *v1.Pod) (placed time.Time, known bool) {
-	_, scheduled := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
-	known = scheduled != nil && scheduled.Status == v1.ConditionTrue
-	if known && scheduled.LastTransitionTime.After(pod.CreationTimestamp.Time) {
-		return scheduled.LastTransitionTime.Time, true
+	times := []time.Time{pod.CreationTimestamp.Time}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Status == v1.ConditionTrue && (condition.Type == v1.PodScheduled || condition.Type == v1.PodReady) {
+			times, known = append(times, condition.LastTransitionTime.Time), true
+		}
 	}
-	return pod.CreationTimestamp.Time, known
+	for _, container := range pod.Status.ContainerStatuses {
+		if running := container.State.Running; running != nil {
+			times = append(times, running.StartedAt.Time)
+		}
+	}
+	return slices.MaxFunc(times, time.Time.Compare), known
 }
 
 // Estimate returns what a pod with these requests is taken to use until a sample shows it.

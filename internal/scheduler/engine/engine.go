@@ -66,10 +66,10 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	}
 	byTier := search.New(ctx, a.snapshot, a.config)
 	byTier.NoShortcuts = a.NoShortcuts
-	sched.SchedulePod = byTier.SchedulePod
+	sched.SchedulePod = holdGroups(byTier.SchedulePod)
 	pace := make(pacer, bindingsInFlight)
 	if a.Events != nil {
-		a.scheduled = startScheduledEvents(ctx, a.Events, pace)
+		a.scheduled = startScheduledEvents(ctx, a.Events, pace, a.config.ClientConnection.QPS)
 	}
 	next := sched.NextEntity
 	// Only the leader asks its queue for pods.

@@ -5,6 +5,11 @@ import (
 	"math"
 	"slices"
 
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/kubernetes/pkg/features"
+	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -14,6 +19,25 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 )
+
+const reasonGroup = "the pod is in a pod group, and Berth runs without the feature gate GenericWorkload, so it would bind a gang's pods one by one"
+
+type schedulePod = func(context.Context, framework.Framework, fwk.CycleState, *framework.QueuedPodInfo) (scheduler.ScheduleResult, error)
+
+// holdGroups keeps the members of a pod group Pending, where the server has pod groups and Berth's feature gates do not.
+func holdGroups(next schedulePod) schedulePod {
+	if utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
+		return next
+	}
+	return func(ctx context.Context, profile framework.Framework, state fwk.CycleState, queued *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
+		if queued.Pod.Spec.SchedulingGroup == nil {
+			return next(ctx, profile, state, queued)
+		}
+		return scheduler.ScheduleResult{}, &framework.FitError{Pod: queued.Pod, Diagnosis: framework.Diagnosis{
+			NodeToStatus: framework.NewDefaultNodeToStatus(), UnschedulablePlugins: sets.New(names.GangScheduling), PreFilterMsg: reasonGroup,
+		}}
+	}
+}
 
 // groupGuard holds a pod group's preemption to the rule that plugins have set for a single pod's. It has no hook, and goes by priority
 // alone. So while it runs, the snapshot shows each shielded pod with a priority that nothing exceeds.

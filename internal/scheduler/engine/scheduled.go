@@ -23,6 +23,8 @@ const (
 	// An event is held for no longer than longestHold, and no more than mostHeld are. That is some 10 MiB.
 	mostHeld    = 20_000
 	longestHold = 30 * time.Second
+	// At the client's rate limit, those that are held must take no longer than backlogSeconds to send, since a stop waits for them.
+	backlogSeconds = 10
 	// lull is how long the scheduler must have had no pod to place.
 	lull    = 10 * time.Millisecond
 	senders = 16
@@ -33,7 +35,9 @@ type scheduledEvents struct {
 	client eventsclient.EventsV1Interface
 	host   string
 	pace   pacer
-	held   chan heldEvent
+	// backlog is how many events may wait for a lull.
+	backlog int
+	held    chan heldEvent
 	// unsent counts the events that are held or being sent.
 	unsent atomic.Int64
 	// idleSince is when the scheduler began to wait for a pod, or nil while it has one.
@@ -48,9 +52,12 @@ type heldEvent struct {
 	from         holdingRecorder
 }
 
-func startScheduledEvents(ctx context.Context, client eventsclient.EventsV1Interface, pace pacer) *scheduledEvents {
+func startScheduledEvents(ctx context.Context, client eventsclient.EventsV1Interface, pace pacer, qps float32) *scheduledEvents {
 	host, _ := os.Hostname() // client-go's recorder does without it too.
-	s := &scheduledEvents{client: client, host: host, pace: pace, held: make(chan heldEvent, mostHeld)}
+	s := &scheduledEvents{client: client, host: host, pace: pace, held: make(chan heldEvent, mostHeld), backlog: mostHeld / 2}
+	if qps > 0 {
+		s.backlog = min(s.backlog, int(qps*backlogSeconds))
+	}
 	due := make(chan heldEvent)
 	go func() {
 		defer close(due)
@@ -78,7 +85,7 @@ func startScheduledEvents(ctx context.Context, client eventsclient.EventsV1Inter
 
 func (s *scheduledEvents) isDue(event heldEvent) bool {
 	idle := s.idleSince.Load()
-	return (idle != nil && time.Since(*idle) >= lull && len(s.pace) < cap(s.pace)/4) || s.flushing.Load() || time.Since(event.at) >= longestHold
+	return (idle != nil && time.Since(*idle) >= lull && len(s.pace) < cap(s.pace)/4) || s.flushing.Load() || len(s.held) >= s.backlog || time.Since(event.at) >= longestHold
 }
 
 func (s *scheduledEvents) send(ctx context.Context, e heldEvent) {

@@ -25,7 +25,7 @@ func TestScheduledEventsFollowTheBindings(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			client, stock, began := fake.NewSimpleClientset().EventsV1(), events.NewFakeRecorder(1), time.Now()
-			s := startScheduledEvents(t.Context(), client, make(pacer, bindingsInFlight))
+			s := startScheduledEvents(t.Context(), client, make(pacer, bindingsInFlight), 0)
 			recorder := holdingRecorder{stock, "berth", s}
 			for i := range 50 {
 				pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("p", i)}}

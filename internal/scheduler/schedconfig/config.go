@@ -2,6 +2,7 @@
 package schedconfig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,6 +26,8 @@ const (
 	SchedulerName = "berth"
 	// LeaseName is the default lease. It must differ from kube-scheduler's, or one of the two would never run.
 	LeaseName = "berth-scheduler"
+	// defaultQPS is the chart's. Every pod costs a binding, and kube-scheduler's own 50 a second holds a burst back.
+	defaultQPS = 500
 )
 
 // Draft is a config as it was written. Completing it is a separate step because the in-tree defaults depend on
@@ -96,6 +99,9 @@ func (d *Draft) Complete() (*config.KubeSchedulerConfiguration, error) {
 	versioned := d.versioned.DeepCopy()
 	if versioned.LeaderElection.ResourceName == "" {
 		versioned.LeaderElection.ResourceName = LeaseName
+	}
+	if connection := &versioned.ClientConnection; connection.QPS == 0 {
+		connection.QPS, connection.Burst = defaultQPS, cmp.Or(connection.Burst, 2*defaultQPS)
 	}
 	if len(versioned.Profiles) == 0 {
 		versioned.Profiles = make([]configv1.KubeSchedulerProfile, 1)

@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/version"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/klog/v2"
 
 	berthpolicies "berth.dev/berth/internal/admission"
@@ -100,7 +99,8 @@ func (s *Server) enforcePools(pod *v1.Pod, namespace *v1.Namespace) *Refusal {
 		case node != nil && pool.Selects(node):
 			refusal.Text += "names the pool's node " + node.Name
 			return refusal
-		case pod.Spec.NodeName == "" && !sharesTaint && corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &pool.Taint, false):
+		case pod.Spec.SchedulerName == berthpolicies.SchedulerName && pool.LendsToNamespace(namespace.Labels):
+		case pod.Spec.NodeName == "" && !sharesTaint && rules.Tolerates(pod.Spec.Tolerations, pool.Taint):
 			refusal.Text += "tolerates the pool's taint " + pool.Taint.ToString()
 			return refusal
 		}

@@ -72,6 +72,11 @@ func (s *State) advance(by time.Duration) {
 	}
 	for _, pod := range All[*v1.Pod](s) {
 		move(&pod.CreationTimestamp.Time)
+		for _, container := range pod.Status.ContainerStatuses {
+			if container.State.Running != nil {
+				move(&container.State.Running.StartedAt.Time)
+			}
+		}
 		for i := range pod.Status.Conditions {
 			move(&pod.Status.Conditions[i].LastTransitionTime.Time)
 		}

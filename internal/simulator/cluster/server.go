@@ -153,6 +153,12 @@ func (s server) list(ctx context.Context, kind *Kind, namespace string) ([]Objec
 	root := "/apis/" + kind.APIVersion
 	if kind.APIVersion == "v1" {
 		root = "/api/v1"
+	} else if group := kind.GroupVersionKind().Group; group == metricsv1beta1.GroupName {
+		version, err := kube.PreferredVersion(ctx, s.client.RESTClient(), group)
+		if err != nil {
+			return nil, err
+		}
+		root = "/apis/" + version
 	}
 	request := func() *rest.Request {
 		return s.client.CoreV1().RESTClient().Get().AbsPath(root).NamespaceIfScoped(namespace, namespace != "").Resource(kind.Resource)

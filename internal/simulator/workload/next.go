@@ -17,12 +17,10 @@ import (
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
-// Unbound returns a copy of a pod as its author sent it: with no node, no status, and nothing that was added at or after its binding.
+// Unbound returns a copy of a pod as its author sent it: with no node and no status.
 func Unbound(pod *v1.Pod) *v1.Pod {
 	pod = pod.DeepCopy()
 	admit.UnmergeLabelKeys(pod)
-	pod.Spec.Tolerations = rules.OwnTolerations(pod)
-	delete(pod.Annotations, rules.LiftedAnnotation)
 	pod.Spec.NodeName, pod.Spec.EphemeralContainers, pod.DeletionTimestamp, pod.CreationTimestamp = "", nil, nil, metav1.Time{}
 	pod.Status = v1.PodStatus{Phase: v1.PodPending, ResourceClaimStatuses: pod.Status.ResourceClaimStatuses}
 	return pod
@@ -109,12 +107,15 @@ func Prototype(state *cluster.State, workload cluster.Object, pods []*v1.Pod) *v
 }
 
 // revert gives a pod its template's value for each field that a new pod would not inherit: resources, which a resize
-// changes, the scheduler, which opt-in changes, and Berth's annotations. Containers that a webhook added keep their resources.
+// changes, the scheduler, which opt-in changes, and what Berth adds. Containers that a webhook added keep their resources.
 func revert(state *cluster.State, pod *v1.Pod, template *v1.PodTemplateSpec) {
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool {
 		return strings.HasPrefix(key, "berth.dev/") && !metav1.HasAnnotation(template.ObjectMeta, key)
 	})
 	spec := &template.Spec
+	if pod.Spec.SchedulerName != v1.DefaultSchedulerName || state.Berth.OnlyScheduler {
+		pod.Spec.Tolerations = slices.DeleteFunc(pod.Spec.Tolerations, func(t v1.Toleration) bool { return rules.MayBeForLift(t) && !slices.Contains(spec.Tolerations, t) })
+	}
 	written := slices.Concat(spec.InitContainers, spec.Containers)
 	for container := range podutil.ContainerIter(&pod.Spec, podutil.InitContainers|podutil.Containers) {
 		if i := slices.IndexFunc(written, func(c v1.Container) bool { return c.Name == container.Name }); i >= 0 {

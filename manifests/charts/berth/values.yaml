@@ -36,7 +36,8 @@ flowSchemas:
 
 scheduler:
   # One replica schedules and the others stand by. With more than one, the chart adds a disruption budget.
-  replicas: 1
+  # The default is 1, or 2 with scheduleAllNamespaces.
+  replicas: null
   # Args by plugin name, for Berth's plugins and the in-tree ones. What you leave out keeps its default.
   #   ControlPlaneHeadroom: {use: NoWorkers, maxUtilizationPercent: 70}
   #   PodCIDR: {reserved: 2}

@@ -56,6 +56,7 @@ var (
 	_ plugin.Explainer     = &controlPlaneHeadroom{}
 	_ plugin.NodeReader    = &controlPlaneHeadroom{}
 	_ plugin.ClusterReader = &controlPlaneHeadroom{}
+	_ plugin.Lifter        = &controlPlaneHeadroom{}
 	_ plugin.Auditor       = &controlPlaneHeadroom{}
 )
 
@@ -147,6 +148,14 @@ func (pl *controlPlaneHeadroom) PreFilter(ctx context.Context, cycleState fwk.Cy
 	cycleState.Write(stateKey, s)
 	plugin.AddRanker(cycleState, s)
 	return nil, nil
+}
+
+func (pl *controlPlaneHeadroom) LiftsFor(pod *v1.Pod, node *v1.Node, taint *v1.Taint) (bool, error) {
+	if pl.policy.Use == useNever || !pl.policy.controlPlane.Lifts(node, taint) || pl.daemonPods.Exempt(pod) {
+		return false, nil
+	}
+	optedOut, err := pl.podOptsOut(pod)
+	return err == nil && !optedOut && len(pl.policy.guestOf(pod).violations) == 0, err
 }
 
 func (pl *controlPlaneHeadroom) isWorker(info fwk.NodeInfo) bool {

@@ -14,7 +14,6 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
-	"berth.dev/berth/internal/rules"
 	plugin "berth.dev/berth/pkg/plugins/controlplaneheadroom"
 	kit "berth.dev/berth/test/schedtest"
 )
@@ -130,8 +129,6 @@ func TestFilter(t *testing.T) {
 		{Name: "within the headroom", Options: asDefault, Objects: with(master().Obj()), Pod: kit.Pod("p", "4", "").Toleration(kit.ControlPlane).Obj(), WantCode: never, WantReason: "headroom"},
 		{Name: "or one with no key", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Tolerations(everywhere).Obj()},
 		{Name: "and no other", Options: asDefault, Objects: with(master().Obj()), Pod: privileged(kit.Pod("p", "", "")).Toleration("gpu").Obj(), WantCode: never, WantReason: "pod security"},
-		{Name: "nor one that Berth added", Options: asDefault, Objects: with(master().Obj()), WantCode: never, WantReason: "pod security",
-			Pod: privileged(kit.Pod("p", "", "")).Annotation(rules.LiftedAnnotation, kit.ControlPlane+":NoSchedule").Tolerations(kit.Tolerating(kit.ControlPlane + ":NoSchedule")).Obj()},
 		{Name: "with workers it does not", Options: asDefault, Objects: with(master().Taints(nil).Obj()), Pod: privileged(kit.Pod("p", "", "")).Obj(), WantCode: never, WantReason: "pod security"},
 		{Name: "but for a pod that maintains it", Options: asDefault, Objects: with(master().Taints(nil).Obj()),
 			Pod: privileged(kit.Pod("p", "", "")).SchedulerName(v1.DefaultSchedulerName).NodeSelector(map[string]string{v1.LabelHostname: "n"}).Obj()},

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -32,7 +35,7 @@ const (
 
 	// overdueAfter is how long a borrower may overstay its grace period.
 	overdueAfter = time.Minute
-	// evictionTimeout bounds how long one member's evictions hold up the scheduling loop.
+	// evictionTimeout bounds one round of evictions.
 	evictionTimeout = 10 * time.Second
 	watchTimeout    = time.Second
 )
@@ -53,6 +56,10 @@ func (pl *dedicatedPool) latest(pod *v1.Pod) *v1.Pod {
 
 // isLeaving reports whether a resident will go with no further eviction. The snapshot may not show that yet.
 func (pl *dedicatedPool) isLeaving(pod *v1.Pod) bool {
+	return pl.rounds.has(pod) || pl.isEvicted(pod)
+}
+
+func (pl *dedicatedPool) isEvicted(pod *v1.Pod) bool {
 	stored, err := pl.pods.Pods(pod.Namespace).Get(pod.Name)
 	return err != nil || stored.UID != pod.UID || stored.DeletionTimestamp != nil
 }
@@ -70,13 +77,54 @@ func (pl *dedicatedPool) budgetsOf(namespace string) []*policyv1.PodDisruptionBu
 	return budgets
 }
 
+// rounds is the rounds of evictions that are under way. They run beside the scheduling loop, since a webhook can make each take seconds.
+type rounds struct {
+	// ctx is the scheduler's, since a cycle's ends with it.
+	ctx context.Context
+	// pods holds the UIDs of their members and victims.
+	pods sync.Map
+	// budgets lets one round at a time spend from disruption budgets, so that its dry runs still hold when it evicts.
+	budgets *semaphore.Weighted
+}
+
+func (r *rounds) has(pod *v1.Pod) bool {
+	_, has := r.pods.Load(pod.UID)
+	return has
+}
+
+// startRound evicts the victims in the background. Meanwhile they count as leaving.
+func (s *state) startRound(plan *plugin.Reclaim, victims []*v1.Pod) {
+	pl, pods, lenders := s.plugin, append([]*v1.Pod{s.pod}, victims...), map[*v1.Pod]string{}
+	for _, pod := range pods {
+		pl.rounds.pods.Store(pod.UID, nil)
+		lenders[pod] = s.lenderName(pod, plan)
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(pl.rounds.ctx, evictionTimeout)
+		defer cancel()
+		if culprits, err := s.evict(ctx, plan.Node, victims, lenders); err != nil {
+			s.noteFailure(culprits, err)
+		}
+		for _, pod := range pods {
+			pl.rounds.pods.Delete(pod.UID)
+		}
+	}()
+}
+
 // evict makes one round of evictions for the member. Its error comes with the victims to blame, which may be none.
-func (s *state) evict(ctx context.Context, plan *plugin.Reclaim, victims []*v1.Pod) ([]*v1.Pod, error) {
+func (s *state) evict(ctx context.Context, node string, victims []*v1.Pod, lenders map[*v1.Pod]string) ([]*v1.Pod, error) {
 	pl := s.plugin
-	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
-	defer cancel()
-	if err := pl.askExtenders(s.pod, plan); err != nil {
-		return victims, err
+	if slices.ContainsFunc(victims, func(victim *v1.Pod) bool {
+		return rules.JudgeEviction(victim, pl.budgetsOf(victim.Namespace)).Spent != nil
+	}) {
+		if err := pl.rounds.budgets.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer pl.rounds.budgets.Release(1)
+		if len(s.spend(map[types.NamespacedName]*policyv1.PodDisruptionBudget{}, victims)) > 0 {
+			pl.requeuer.WakeRefused("an earlier round has spent a budget that the plan counted on", nil)
+			return nil, nil
+		}
 	}
 	// No one is evicted unless all can be.
 	for _, victim := range victims {
@@ -84,11 +132,14 @@ func (s *state) evict(ctx context.Context, plan *plugin.Reclaim, victims []*v1.P
 			return []*v1.Pod{victim}, err
 		}
 	}
+	if pl.latest(s.pod).Spec.NodeName != "" {
+		return nil, nil // It has found other room meanwhile.
+	}
 	rounds := pl.roundsOf(s.pod) + 1
 	if err := pl.recordRounds(ctx, s.pod, rounds); err != nil {
 		return nil, err
 	}
-	// The next member must see what this one has spent.
+	// The round lasts until the informers show it, so that the next plan sees what this one has spent.
 	shown := []func() bool{func() bool { return pl.roundsOf(s.pod) >= rounds }}
 	defer func() {
 		_ = wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, watchTimeout, true, func(context.Context) (bool, error) {
@@ -103,11 +154,10 @@ func (s *state) evict(ctx context.Context, plan *plugin.Reclaim, victims []*v1.P
 		if err := pl.requestEviction(ctx, victim, false); err != nil {
 			return []*v1.Pod{victim}, err
 		}
-		shown = append(shown, func() bool { return pl.isLeaving(victim) && (spent == nil || pl.hasMovedOn(spent)) })
-		pool := s.lenderName(victim, plan)
-		reclaimedPods().WithLabelValues(pl.handle.ProfileName(), pool).Inc()
+		shown = append(shown, func() bool { return pl.isEvicted(victim) && (spent == nil || pl.hasMovedOn(spent)) })
+		reclaimedPods().WithLabelValues(pl.handle.ProfileName(), lenders[victim]).Inc()
 		pl.handle.EventRecorder().Eventf(victim, nil, v1.EventTypeNormal, "Reclaimed", "Preempting",
-			"Evicted because it was borrowing from dedicated pool %s, and a member of the pool needs the room on %s", pool, plan.Node)
+			"Evicted because it was borrowing from dedicated pool %s, and a member of the pool needs the room on %s", lenders[victim], node)
 	}
 	return nil, nil
 }
@@ -120,7 +170,7 @@ func (pl *dedicatedPool) hasMovedOn(budget *policyv1.PodDisruptionBudget) bool {
 // requestEviction takes a pod that has gone, or has been replaced by one of its name, as evicted.
 func (pl *dedicatedPool) requestEviction(ctx context.Context, pod *v1.Pod, dryRun bool) error {
 	err := kube.Evict(ctx, pl.handle.ClientSet(), pod, dryRun)
-	if err == nil || ((apierrors.IsNotFound(err) || apierrors.IsConflict(err)) && pl.isLeaving(pod)) {
+	if err == nil || ((apierrors.IsNotFound(err) || apierrors.IsConflict(err)) && pl.isEvicted(pod)) {
 		return nil
 	}
 	return err

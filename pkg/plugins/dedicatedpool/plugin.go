@@ -54,6 +54,7 @@ type dedicatedPool struct {
 	preemption *defaultpreemption.DefaultPreemption
 	// failures holds the counts of failuresOf, by UID.
 	failures *utilcache.Expiring
+	rounds   *rounds
 	timers   *plugin.PodMap[*time.Timer]
 	// peers is the plugin's instance in each profile that has one, this one included.
 	peers map[string]*dedicatedPool
@@ -76,6 +77,7 @@ var (
 	_ plugin.Explainer     = &dedicatedPool{}
 	_ plugin.NodeReader    = &dedicatedPool{}
 	_ plugin.ClusterReader = &dedicatedPool{}
+	_ plugin.Lifter        = &dedicatedPool{}
 	_ plugin.Auditor       = &dedicatedPool{}
 )
 
@@ -196,6 +198,15 @@ func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleStat
 		ranking.Reclaimer = s.planReclaim
 	}
 	return nil, nil
+}
+
+func (pl *dedicatedPool) LiftsFor(pod *v1.Pod, node *v1.Node, taint *v1.Taint) (bool, error) {
+	set, err := pl.poolsFor(pod)
+	if err != nil {
+		return false, err
+	}
+	membership, err := pl.membership(set, pod)
+	return err == nil && !pl.daemonPods.Exempt(pod) && membership.Lifts(set.PoolsOf(node), taint), err
 }
 
 // poolsFor fails while the pools can't be read. Where Berth is the only scheduler, the pods that a cluster needs in

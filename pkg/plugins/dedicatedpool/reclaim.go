@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	v1 "k8s.io/api/core/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -37,7 +39,7 @@ func neverPreempts(pod *v1.Pod) bool {
 	return pod.Spec.PreemptionPolicy != nil && *pod.Spec.PreemptionPolicy == v1.PreemptNever
 }
 
-// PostFilter evicts the borrowers in a member's way. With kube-scheduler's own search, this is also where they are chosen.
+// PostFilter starts to evict the borrowers in a member's way. With kube-scheduler's own search, this is also where they are chosen.
 func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleState, _ *v1.Pod, statuses fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
@@ -54,12 +56,13 @@ func (pl *dedicatedPool) PostFilter(ctx context.Context, cycleState fwk.CycleSta
 	if plan.Node == "" {
 		return pl.decline()
 	}
-	if victims := s.staying(plan.Victims); len(victims) > 0 {
-		if culprits, err := s.evict(ctx, plan, victims); err != nil {
-			s.noteFailure(culprits, err)
+	if victims := s.staying(plan.Victims); len(victims) > 0 && !pl.rounds.has(s.pod) {
+		if err := pl.askExtenders(s.pod, plan); err != nil {
+			s.noteFailure(victims, err)
 			// This status keeps stock preemption from running before the other tiers have been tried.
 			return framework.NewPostFilterResultWithNominatedNode(""), fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonReclaimFailed)
 		}
+		s.startRound(plan, victims)
 	}
 	// A borrower that overstays raises no event.
 	due := time.Now().Add(overdueAfter)
@@ -82,7 +85,8 @@ func (s *state) noteFailure(culprits []*v1.Pod, err error) {
 	// The cause may name another tenant's pod or budget, so it goes to the log alone.
 	klog.Background().Error(err, "Could not evict borrowers", "member", klog.KObj(s.pod), "borrowers", klog.KObjSlice(culprits))
 	pl.handle.EventRecorder().Eventf(s.pod, nil, v1.EventTypeWarning, "ReclaimFailed", "Preempting", "Borrowers could not be evicted for the pod; the scheduler's log says why")
-	s.cycle.Retry("its borrowers could not be evicted")
+	// Other members may have counted on the same borrowers leaving.
+	pl.requeuer.WakeRefused("borrowers could not be evicted", nil)
 	s.retryAt(time.Now().Add(failureLife), "its borrowers may be evicted again")
 }
 
@@ -129,9 +133,9 @@ func (s *state) lenderName(victim *v1.Pod, plan *plugin.Reclaim) string {
 // setUpReclaim gives the plugin an instance of stock preemption, whose dry run finds the victims.
 func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
 	shared := plugin.Shared(pl.handle, func() team {
-		return team{map[string]*dedicatedPool{}, utilcache.NewExpiring()}
+		return team{map[string]*dedicatedPool{}, utilcache.NewExpiring(), &rounds{ctx: ctx, budgets: semaphore.NewWeighted(1)}}
 	})
-	pl.peers, pl.failures, pl.timers = shared.byProfile, shared.failures, plugin.NewPodMap[*time.Timer](pl.handle)
+	pl.peers, pl.failures, pl.rounds, pl.timers = shared.byProfile, shared.failures, shared.rounds, plugin.NewPodMap[*time.Timer](pl.handle)
 	pl.peers[pl.handle.ProfileName()] = pl
 	pl.joinProfile = sync.OnceFunc(func() {
 		profile := pl.handle.(framework.Framework) // That is the only kind of handle.
@@ -149,4 +153,5 @@ func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
 type team struct {
 	byProfile map[string]*dedicatedPool
 	failures  *utilcache.Expiring
+	rounds    *rounds
 }

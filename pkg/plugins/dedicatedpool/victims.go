@@ -39,6 +39,9 @@ func (d *dryRun) evaluator() *preemption.Evaluator {
 
 func (s *state) planReclaim(ctx context.Context, cycleState fwk.CycleState, nodes []fwk.NodeInfo) *plugin.Reclaim {
 	s.cycle.Refused()
+	if plugin.EvictionsHeld(cycleState) {
+		nodes = nil
+	}
 	d := s.newDryRun()
 	// Each pod that leaves has the member retried, and mostly it has only to go on waiting.
 	if i := slices.IndexFunc(nodes, func(info fwk.NodeInfo) bool { return info.Node().Name == s.pod.Status.NominatedNodeName }); i >= 0 {
@@ -178,10 +181,10 @@ func (d *dryRun) evictable(info fwk.NodeInfo, all []*preemption.DomainVictim) (b
 
 // spend charges the budgets for evicting all of the pods, or returns those that forbid it. spent holds the ones that
 // have been charged.
-func (d *dryRun) spend(spent map[types.NamespacedName]*policyv1.PodDisruptionBudget, pods []*v1.Pod) []*policyv1.PodDisruptionBudget {
+func (s *state) spend(spent map[types.NamespacedName]*policyv1.PodDisruptionBudget, pods []*v1.Pod) []*policyv1.PodDisruptionBudget {
 	charged := maps.Clone(spent)
 	for _, pod := range pods {
-		budgets := d.plugin.budgetsOf(pod.Namespace)
+		budgets := s.plugin.budgetsOf(pod.Namespace)
 		for i, budget := range budgets {
 			budgets[i] = cmp.Or(charged[types.NamespacedName{Namespace: budget.Namespace, Name: budget.Name}], budget)
 		}

@@ -42,8 +42,8 @@ const Name = "NodeLoad"
 const (
 	// weight lets a real difference in load outvote the scores that go by requests and images, which have 1 each.
 	weight = 3
-	// handicap is how far a node is put below those that it must not be preferred to.
-	handicap = 15
+	// handicap is how far a node is put below those that it must not be preferred to. It is small beside the score of a pod's own preference.
+	handicap = 16
 
 	stateKey fwk.StateKey = "PreScore" + Name
 )
@@ -152,28 +152,40 @@ func justReady(node *v1.Node, now time.Time) bool {
 
 func (pl *nodeLoad) ScoreExtensions() fwk.ScoreExtensions { return pl }
 
-// NormalizeScore puts a node with no sample below those that have one, and a node with one of the pod's fellow replicas below
-// those that have none and are not hot.
+// NormalizeScore puts a node with no sample below those that have one. It also puts a node that has a replica of the pod below
+// every node that has none and is not hot. For that, the loads short of hot are squeezed into one handicap, so that the gap between
+// two nodes never depends on a third node's load.
 func (*nodeLoad) NormalizeScore(_ context.Context, _ fwk.CycleState, _ *v1.Pod, scores fwk.NodeScoreList) *fwk.Status {
-	holdBelow := func(held int64, others func(raw int64) bool) {
-		lowest := fwk.MaxScore + handicap
-		for _, node := range scores {
-			if others(node.Score) {
-				lowest = min(lowest, node.Score&scoreMask)
-			}
-		}
-		for i, node := range scores {
-			if node.Score&held != 0 {
-				scores[i].Score = node.Score&^scoreMask | min(node.Score&scoreMask, max(lowest-handicap, 0))
-			}
+	lowestMeasured, flags := fwk.MaxScore+handicap, int64(0)
+	for _, node := range scores {
+		if flags |= node.Score; node.Score&unmeasured == 0 {
+			lowestMeasured = min(lowestMeasured, node.Score&scoreMask)
 		}
 	}
-	holdBelow(unmeasured, func(raw int64) bool { return raw&unmeasured == 0 })
-	holdBelow(hasReplica, func(raw int64) bool { return raw&coolAndFree != 0 })
-	for i := range scores {
-		scores[i].Score &= scoreMask
+	for i, node := range scores {
+		score := node.Score & scoreMask
+		if node.Score&unmeasured != 0 {
+			score = min(score, max(lowestMeasured-handicap, 0))
+		}
+		if flags&hasReplica != 0 && flags&coolAndFree != 0 {
+			score = squeezed(score, node.Score)
+		}
+		scores[i].Score = score
 	}
 	return nil
+}
+
+func squeezed(score, flags int64) int64 {
+	const hot, coolest = fwk.MaxScore - rules.HotPercent, fwk.MaxScore - handicap
+	if score >= hot || flags&coolAndFree != 0 {
+		score = coolest + max(score-hot, 0)*handicap/rules.HotPercent
+	} else {
+		score = handicap + score*(coolest-handicap)/hot
+	}
+	if flags&hasReplica != 0 {
+		score -= handicap
+	}
+	return score
 }
 
 func (pl *nodeLoad) ReadNode(_ context.Context, info fwk.NodeInfo) plugin.Reading {

@@ -109,3 +109,36 @@ func BenchmarkOverfill(b *testing.B) {
 		})
 	}
 }
+
+func TestAThirdNodeOverrulesNoPreference(t *testing.T) {
+	web := kit.ReplicaSet("web")
+	for _, third := range []string{"800Mi", "4900Mi", "6400Mi", "7900Mi"} {
+		objects := []runtime.Object{web, worker("third"), using("third", third)}
+		for _, name := range []string{"ssd-a", "ssd-b", "hdd-a", "hdd-b", "hdd-c"} {
+			objects = append(objects, kit.Node(name, "16", "32Gi").Label("disk", name[:3]).Obj(), using(name, "3200Mi"))
+		}
+		c := kit.New(t, kit.Options{}, objects...)
+		for i := range 6 {
+			pod := kit.Of("ReplicaSet", web, kit.Pod(fmt.Sprint("p", i), "10m", "64Mi").Phase(v1.PodPending)).Obj()
+			pod.Spec.Affinity = &v1.Affinity{NodeAffinity: &v1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []v1.PreferredSchedulingTerm{{
+				Weight: 100, Preference: v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{{Key: "disk", Operator: v1.NodeSelectorOpIn, Values: []string{"ssd"}}}},
+			}}}}
+			if node := c.Place(pod).Spec.NodeName; node[:3] != "ssd" {
+				t.Errorf("with %s in use on the third node, replica %d went to %s", third, i, node)
+			}
+		}
+	}
+}
+
+func TestASampleCannotShowAPodThatStartedAfterIt(t *testing.T) {
+	longAgo := metav1.NewTime(time.Now().Add(-time.Hour))
+	for started, want := range map[metav1.Time]string{longAgo: "a", metav1.Now(): "b"} {
+		slow := kit.Pod("slow", "", "4Gi").Node("a").Phase(v1.PodRunning).CreationTimestamp(longAgo).Obj()
+		slow.Status.Conditions = []v1.PodCondition{{Type: v1.PodScheduled, Status: v1.ConditionTrue, LastTransitionTime: longAgo}}
+		slow.Status.ContainerStatuses = []v1.ContainerStatus{{State: v1.ContainerState{Running: &v1.ContainerStateRunning{StartedAt: started}}}}
+		c := kit.New(t, kit.Options{}, worker("a"), worker("b"), slow, using("a", "500Mi"), using("b", "3Gi"))
+		if got := c.Place(kit.Pod("p", "10m", "64Mi").Obj()).Spec.NodeName; got != want {
+			t.Errorf("beside a pod that started at %v: got %s, want %s", started, got, want)
+		}
+	}
+}

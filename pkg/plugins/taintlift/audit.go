@@ -33,7 +33,7 @@ func (pl *taintLift) Audit(ctx context.Context, cluster plugin.Cluster) []plugin
 				continue
 			}
 			_, bound := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
-			if len(pl.untolerated(pod)) > 0 && (bound == nil || cluster.Now().Sub(bound.LastTransitionTime.Time) > tolerateWithin) {
+			if owed, _ := pl.owed(pod); len(owed) > 0 && bound != nil && cluster.Now().Sub(bound.LastTransitionTime.Time) > tolerateWithin {
 				overdue = append(overdue, pod)
 			}
 			if lifted[node] == nil {

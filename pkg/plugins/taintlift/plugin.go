@@ -5,15 +5,12 @@ package taintlift
 
 import (
 	"context"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/client-go/kubernetes"
 	appslisters "k8s.io/client-go/listers/apps/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
@@ -24,15 +21,10 @@ import (
 )
 
 type taintLift struct {
-	// PodWorker adds the tolerations for lifted taints.
-	*plugin.PodWorker
+	*tolerator
 	handle     fwk.Handle
 	stock      *tainttoleration.TaintToleration
-	nodes      corelisters.NodeLister
 	daemonSets appslisters.DaemonSetLister
-	// client is not the scheduler's, whose rate limit is for bindings.
-	client  func() (*kubernetes.Clientset, error)
-	refused sync.Once
 	// rankings holds what was lifted for each pod when it was last refused, since a hint has no cycle to ask.
 	rankings *plugin.PodMap[*plugin.Ranking]
 }
@@ -69,9 +61,6 @@ func enable(profile *plugin.Profile) {
 	}
 	if profile.RunsAt(plugins.Filter, Name) {
 		plugin.TurnOff(&plugins.Filter, names.TaintToleration)
-		if !profile.RunsAt(plugins.Reserve, Name) && !plugin.Disables(plugins.Reserve, Name) {
-			plugin.Insert(&plugins.Reserve, lift, "")
-		}
 	}
 }
 
@@ -154,12 +143,8 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if err != nil {
 		return nil, err
 	}
-	informers := handle.SharedInformerFactory()
-	pl := &taintLift{
-		handle: handle, stock: stock.(*tainttoleration.TaintToleration), rankings: plugin.NewPodMap[*plugin.Ranking](handle),
-		nodes: informers.Core().V1().Nodes().Lister(), daemonSets: informers.Apps().V1().DaemonSets().Lister(),
-		client: sync.OnceValues(func() (*kubernetes.Clientset, error) { return kubernetes.NewForConfig(handle.KubeConfig()) }),
-	}
-	pl.PodWorker = plugin.NewPodWorker(ctx, handle, "tolerations", tolerateDelay, pl.tolerate, func(pod *v1.Pod) bool { return len(pl.untolerated(pod)) > 0 })
-	return pl, nil
+	return &taintLift{
+		tolerator: newTolerator(ctx, handle), handle: handle, stock: stock.(*tainttoleration.TaintToleration), rankings: plugin.NewPodMap[*plugin.Ranking](handle),
+		daemonSets: handle.SharedInformerFactory().Apps().V1().DaemonSets().Lister(),
+	}, nil
 }

@@ -32,7 +32,7 @@ func (pl *volumeAccess) ties(pod *v1.Pod, mounts []mount, counts func(holder *v1
 		var users []*v1.Pod
 		nodes, _ := snapshot.NodeInfos().List() // A snapshot's List can't fail.
 		for _, info := range nodes {
-			if info.GetPVCRefCounts()[key] == 0 || kube.IsNotReady(info.Node()) {
+			if info.GetPVCRefCounts()[key] == 0 || kube.IsNotReady(info.Node()) || pl.lacks(m.driver, info.Node().Name) {
 				continue
 			}
 			for _, resident := range info.GetPods() {
@@ -46,6 +46,11 @@ func (pl *volumeAccess) ties(pod *v1.Pod, mounts []mount, counts func(holder *v1
 		}
 	}
 	return ties
+}
+
+// lacks reports whether the node is known to have no such driver, so that no pod there can have the volume.
+func (pl *volumeAccess) lacks(driver, node string) bool {
+	return pl.listings.isKnown(driver) && !pl.listings.lists(driver, node) && !pl.listings.isRestarting(driver, node)
 }
 
 // byClaimToVolume decides among users on several nodes, of which only one has the volume: one that has started, or else the first to ask.

@@ -16,6 +16,8 @@ import (
 type mount struct {
 	// driver is a CSI driver, or the provisioner of an unbound claim, which may be none.
 	driver string
+	// isCSI is set if the driver surely is one.
+	isCSI bool
 	// claim is set for a ReadWriteOnce volume that must be attached.
 	claim string
 }
@@ -33,7 +35,7 @@ func (pl *volumeAccess) mountsOf(pod *v1.Pod) []mount {
 		case volume.Ephemeral != nil:
 			m = pl.claimMount(pod.Namespace, ephemeral.VolumeClaimName(pod, volume))
 		case volume.CSI != nil:
-			m.driver = volume.CSI.Driver
+			m.driver, m.isCSI = volume.CSI.Driver, true
 		case translator.IsInlineMigratable(volume):
 			inTree, _ := translator.GetInTreePluginNameFromSpec(nil, volume) // It has one, being migratable.
 			m.driver = rules.CSIName(inTree)
@@ -55,11 +57,11 @@ func (pl *volumeAccess) claimMount(namespace, name string) mount {
 	var attached bool
 	modes := claim.Spec.AccessModes
 	if pv, err := pl.volumes.Get(claim.Spec.VolumeName); err == nil {
-		m.driver, modes = driverOf(pv), pv.Spec.AccessModes
+		m.driver, m.isCSI, modes = driverOf(pv), pv.Spec.CSI != nil, pv.Spec.AccessModes
 		attached = pv.Spec.ISCSI != nil || pv.Spec.FC != nil || (m.driver != "" && pl.attaches(m.driver))
 	} else if class, err := pl.classes.Get(volumehelper.GetPersistentVolumeClaimClass(claim)); err == nil {
 		m.driver = rules.CSIName(class.Provisioner)
-		attached = len(pl.neededDrivers([]mount{m})) > 0 && pl.attaches(m.driver)
+		attached = pl.listings.isKnown(m.driver) && pl.attaches(m.driver)
 	}
 	if attached && slices.Contains(modes, v1.ReadWriteOnce) && !rules.MultiAttaches(modes) {
 		m.claim = name

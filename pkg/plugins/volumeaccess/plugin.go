@@ -4,7 +4,6 @@ package volumeaccess
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,12 +13,12 @@ import (
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
-	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 )
 
 type volumeAccess struct {
@@ -28,8 +27,7 @@ type volumeAccess struct {
 	volumes     corelisters.PersistentVolumeLister
 	classes     storagelisters.StorageClassLister
 	drivers     storagelisters.CSIDriverLister
-	csiNodes    storagelisters.CSINodeLister
-	byDriver    cache.Indexer
+	listings    *listings
 	replicaSets appslisters.ReplicaSetLister
 	daemonPods  *plugin.DaemonPods
 }
@@ -38,6 +36,7 @@ var (
 	_ fwk.SignPlugin        = &volumeAccess{}
 	_ fwk.PreFilterPlugin   = &volumeAccess{}
 	_ fwk.FilterPlugin      = &volumeAccess{}
+	_ fwk.PostFilterPlugin  = &volumeAccess{}
 	_ fwk.EnqueueExtensions = &volumeAccess{}
 
 	_ plugin.Explainer    = &volumeAccess{}
@@ -48,11 +47,11 @@ var (
 const Name = "VolumeAccess"
 
 const (
-	reasonDriver = "node(s) didn't run the CSI driver of one of the pod's volumes"
-	reasonHeld   = "node(s) were not the one that has the pod's ReadWriteOnce volume"
+	reasonDriver     = "node(s) didn't run the CSI driver of one of the pod's volumes"
+	reasonRestarting = "node(s) were restarting the CSI driver of one of the pod's volumes"
+	reasonHeld       = "node(s) were not the one that has the pod's ReadWriteOnce volume"
 
-	stateKey    fwk.StateKey = "PreFilter" + Name
-	driverIndex              = "berth.dev/driver"
+	stateKey fwk.StateKey = "PreFilter" + Name
 )
 
 // Definition describes the plugin to Berth's own programs.
@@ -64,8 +63,9 @@ func (*volumeAccess) Name() string { return Name }
 
 // state is what a pod's volumes ask of its node.
 type state struct {
-	drivers []string
-	ties    []tie
+	// drivers must be on any node. unlisted are on no node yet, and must be on one that is open only by a lifted taint.
+	drivers, unlisted []string
+	ties              []tie
 }
 
 func (s *state) Clone() fwk.StateData { return s }
@@ -80,8 +80,8 @@ func (pl *volumeAccess) PreFilter(_ context.Context, cycleState fwk.CycleState, 
 	if len(mounts) == 0 || plugin.IsDeferredResize(pod) || pl.daemonPods.Exempt(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
-	s := &state{drivers: pl.neededDrivers(mounts), ties: pl.ties(pod, mounts, func(holder *v1.Pod) bool { return !pl.isOtherRevision(pod, holder) })}
-	if len(s.drivers)+len(s.ties) == 0 {
+	s := pl.stateOf(pod, mounts, func(holder *v1.Pod) bool { return !pl.isOtherRevision(pod, holder) })
+	if len(s.drivers)+len(s.unlisted)+len(s.ties) == 0 {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
 	cycleState.Write(stateKey, s)
@@ -91,12 +91,15 @@ func (pl *volumeAccess) PreFilter(_ context.Context, cycleState fwk.CycleState, 
 // PreFilterExtensions is nil because evicting a node's pods opens no node but that one, where the holder is no obstacle.
 func (*volumeAccess) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (pl *volumeAccess) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (pl *volumeAccess) Filter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
 	}
-	switch driver, held := pl.check(s, info.Node().Name); {
+	switch driver, held := pl.check(s, info.Node().Name, needsLift(cycleState, pod, info.Node())); {
+	case driver != "" && held == nil && pl.listings.isRestarting(driver, info.Node().Name):
+		plugin.HoldEvictions(cycleState)
+		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonRestarting)
 	case driver != "":
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reasonDriver)
 	case held != nil:
@@ -105,39 +108,45 @@ func (pl *volumeAccess) Filter(_ context.Context, cycleState fwk.CycleState, _ *
 	return nil
 }
 
+// PostFilter keeps stock preemption from running while a node that may have room restarts its driver.
+func (*volumeAccess) PostFilter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ fwk.NodeToStatusReader) (*fwk.PostFilterResult, *fwk.Status) {
+	if plugin.EvictionsHeld(cycleState) {
+		return nil, fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "no pod is preempted while a CSI driver restarts")
+	}
+	return nil, fwk.NewStatus(fwk.Unschedulable)
+}
+
+// needsLift reports whether the node is open to the pod only because Berth lifts a taint. A driver's DaemonSet gets no such help.
+func needsLift(cycleState fwk.CycleState, pod *v1.Pod, node *v1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool {
+		return plugin.RankingOf(cycleState).Lifts(node, &taint) && !rules.Tolerates(pod.Spec.Tolerations, taint)
+	})
+}
+
+func (pl *volumeAccess) stateOf(pod *v1.Pod, mounts []mount, counts func(holder *v1.Pod) bool) *state {
+	s := &state{ties: pl.ties(pod, mounts, counts)}
+	for _, m := range mounts {
+		// A class's provisioner need not be a CSI driver.
+		if pl.listings.isKnown(m.driver) {
+			s.drivers = append(s.drivers, m.driver)
+		} else if _, err := pl.drivers.Get(m.driver); err == nil || (m.isCSI && pl.listings.hasNodes()) {
+			s.unlisted = append(s.unlisted, m.driver)
+		}
+	}
+	return s
+}
+
 // check returns the first driver that the node lacks, and the first volume that another node has.
-func (pl *volumeAccess) check(s *state, node string) (driver string, held *tie) {
+func (pl *volumeAccess) check(s *state, node string, lifted bool) (driver string, held *tie) {
 	if i := slices.IndexFunc(s.ties, func(t tie) bool { return t.holder.Spec.NodeName != node }); i >= 0 {
 		held = &s.ties[i]
 	}
-	for _, needed := range s.drivers {
-		if csiNode, err := pl.csiNodes.Get(node); err != nil || !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == needed }) {
-			return needed, held
-		}
+	if i := slices.IndexFunc(s.drivers, func(needed string) bool { return !pl.listings.lists(needed, node) }); i >= 0 {
+		return s.drivers[i], held
+	} else if lifted && len(s.unlisted) > 0 {
+		return s.unlisted[0], held
 	}
 	return "", held
-}
-
-// neededDrivers leaves out those that no node lists, since a class's provisioner need not be a CSI driver.
-func (pl *volumeAccess) neededDrivers(mounts []mount) []string {
-	var needed []string
-	listed := pl.byDriver.ListIndexFuncValues(driverIndex)
-	for _, m := range mounts {
-		if slices.Contains(listed, m.driver) && !slices.Contains(needed, m.driver) {
-			needed = append(needed, m.driver)
-		}
-	}
-	return needed
-}
-
-func driversOf(node *storagev1.CSINode) []string {
-	var names []string
-	if node != nil {
-		for _, driver := range node.Spec.Drivers {
-			names = append(names, driver.Name)
-		}
-	}
-	return names
 }
 
 func (pl *volumeAccess) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
@@ -176,17 +185,14 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	core, storage := informers.Core().V1(), informers.Storage().V1()
 	pl := &volumeAccess{
 		handle: handle, claims: core.PersistentVolumeClaims().Lister(), volumes: core.PersistentVolumes().Lister(),
-		classes: storage.StorageClasses().Lister(), drivers: storage.CSIDrivers().Lister(), csiNodes: storage.CSINodes().Lister(),
-		byDriver: storage.CSINodes().Informer().GetIndexer(), replicaSets: informers.Apps().V1().ReplicaSets().Lister(),
-	}
-	if _, indexed := pl.byDriver.GetIndexers()[driverIndex]; !indexed {
-		err := pl.byDriver.AddIndexers(cache.Indexers{driverIndex: func(obj any) ([]string, error) { return driversOf(obj.(*storagev1.CSINode)), nil }})
-		if err != nil {
-			return nil, fmt.Errorf("indexing CSINodes: %w", err)
-		}
+		classes: storage.StorageClasses().Lister(), drivers: storage.CSIDrivers().Lister(),
+		replicaSets: informers.Apps().V1().ReplicaSets().Lister(),
 	}
 	requeuer, err := plugin.NewRequeuer(ctx, handle)
 	if err != nil {
+		return nil, err
+	}
+	if pl.listings, err = followListings(storage.CSINodes(), requeuer); err != nil {
 		return nil, err
 	}
 	pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer)

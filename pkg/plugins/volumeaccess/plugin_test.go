@@ -61,21 +61,22 @@ func TestFilter(t *testing.T) {
 		pod             *st.PodWrapper
 		want            [3]string
 	}{
-		"a free volume":         {once, nil, user("app"), [3]string{open, open, lacks}},
-		"an inline volume":      {nil, nil, inline, [3]string{open, open, lacks}},
-		"a migrated volume":     {bound(inTree, v1.ReadWriteOnce), []runtime.Object{holder}, user("app"), [3]string{open, held, lacks}},
-		"a migrated class":      {unbound("kubernetes.io/aws-ebs"), nil, user("app"), [3]string{open, open, lacks}},
-		"a class with no CSI":   {unbound("rancher.io/local-path"), nil, user("app"), [3]string{}},
-		"a holder":              {once, []runtime.Object{holder}, user("app"), [3]string{open, held, lacks}},
-		"one being bound":       {unbound(driver), []runtime.Object{user("first").Node("b").Obj()}, user("app"), [3]string{held, open, lacks}},
-		"one that runs wins":    {once, []runtime.Object{holder, user("a-stuck-one").Node("b").Obj()}, user("app"), [3]string{open, held, lacks}},
-		"a terminating holder":  {once, []runtime.Object{user("holder").Node("a").Terminating().Obj()}, user("app"), [3]string{open, open, lacks}},
-		"a holder that is down": {once, []runtime.Object{holder, down}, user("app"), [3]string{open, open, lacks}},
-		"another namespace":     {once, []runtime.Object{user("holder").Namespace("kube-system").Node("a").Obj()}, user("app"), [3]string{open, open, lacks}},
-		"an older revision":     {once, []runtime.Object{revision("old").Node("a").Obj()}, revision("new"), [3]string{open, open, lacks}},
-		"the same revision":     {once, []runtime.Object{revision("new").Name("twin").UID("twin").Node("a").Obj()}, revision("new"), [3]string{open, held, lacks}},
-		"a shared volume":       {bound(csi, v1.ReadWriteOnce, v1.ReadWriteMany), []runtime.Object{holder}, user("app"), [3]string{open, open, lacks}},
-		"NFS":                   {bound(nfs, v1.ReadWriteOnce), []runtime.Object{holder}, user("app"), [3]string{}},
+		"a free volume":           {once, nil, user("app"), [3]string{open, open, lacks}},
+		"an inline volume":        {nil, nil, inline, [3]string{open, open, lacks}},
+		"a migrated volume":       {bound(inTree, v1.ReadWriteOnce), []runtime.Object{holder}, user("app"), [3]string{open, held, lacks}},
+		"a migrated class":        {unbound("kubernetes.io/aws-ebs"), nil, user("app"), [3]string{open, open, lacks}},
+		"a class with no CSI":     {unbound("rancher.io/local-path"), nil, user("app"), [3]string{}},
+		"a holder":                {once, []runtime.Object{holder}, user("app"), [3]string{open, held, lacks}},
+		"one being bound":         {unbound(driver), []runtime.Object{user("first").Node("b").Obj()}, user("app"), [3]string{held, open, lacks}},
+		"one that runs wins":      {once, []runtime.Object{holder, user("a-stuck-one").Node("b").Obj()}, user("app"), [3]string{open, held, lacks}},
+		"a terminating holder":    {once, []runtime.Object{user("holder").Node("a").Terminating().Obj()}, user("app"), [3]string{open, open, lacks}},
+		"a holder that is down":   {once, []runtime.Object{holder, down}, user("app"), [3]string{open, open, lacks}},
+		"a holder with no driver": {once, []runtime.Object{user("holder").Node("bare").Obj()}, user("app"), [3]string{open, open, lacks}},
+		"another namespace":       {once, []runtime.Object{user("holder").Namespace("kube-system").Node("a").Obj()}, user("app"), [3]string{open, open, lacks}},
+		"an older revision":       {once, []runtime.Object{revision("old").Node("a").Obj()}, revision("new"), [3]string{open, open, lacks}},
+		"the same revision":       {once, []runtime.Object{revision("new").Name("twin").UID("twin").Node("a").Obj()}, revision("new"), [3]string{open, held, lacks}},
+		"a shared volume":         {bound(csi, v1.ReadWriteOnce, v1.ReadWriteMany), []runtime.Object{holder}, user("app"), [3]string{open, open, lacks}},
+		"NFS":                     {bound(nfs, v1.ReadWriteOnce), []runtime.Object{holder}, user("app"), [3]string{}},
 		"nothing to attach": {once, []runtime.Object{holder, &storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: driver}, Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}}},
 			user("app"), [3]string{open, open, lacks}},
 	} {
@@ -90,5 +91,19 @@ func TestFilter(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// A driver's DaemonSet has no taint lifted for it, so a volume can never mount on a master that is open only by a lifted taint.
+func TestADriverThatNoNodeListsClosesOnlyLiftedNodes(t *testing.T) {
+	c := kit.New(t, kit.Options{Profile: "{plugins: {multiPoint: {disabled: [{name: VolumeBinding}]}}}"},
+		kit.Node("worker", "4", "8Gi").Obj(), kit.Master("master", "4", "8Gi").Obj(), kit.Guard("master").Obj(), runs("worker"), runs("master"))
+	c.Put(bound(csi, v1.ReadWriteOnce)...)
+	pod := user("app").Obj()
+	if got := c.Filter(pod, "worker"); !got.IsSuccess() {
+		t.Errorf("on the worker: got %q, want it open", got.Message())
+	}
+	if got := c.Filter(pod, "master"); !strings.Contains(got.Message(), "CSI driver") {
+		t.Errorf("on the master: got %q, want it to lack the driver", got.Message())
 	}
 }

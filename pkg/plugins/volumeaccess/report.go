@@ -31,7 +31,7 @@ func (pl *volumeAccess) Explain(_ context.Context, _ plugin.Cluster, cycleState 
 		return nil
 	}
 	var refusals []plugin.Refusal
-	driver, held := pl.check(s, info.Node().Name)
+	driver, held := pl.check(s, info.Node().Name, needsLift(cycleState, pod, info.Node()))
 	if driver != "" {
 		refusals = append(refusals, plugin.Refusal{Reason: reasonDriver, Text: "does not run the CSI driver " + driver, Advice: driverAdvice(driver)})
 	}
@@ -47,7 +47,7 @@ func (pl *volumeAccess) WhyNoStart(_ context.Context, pod *v1.Pod, info fwk.Node
 		return nil
 	}
 	mounts, node := pl.mountsOf(pod), info.Node().Name
-	switch driver, held := pl.check(&state{pl.neededDrivers(mounts), pl.ties(pod, mounts, func(*v1.Pod) bool { return true })}, node); {
+	switch driver, held := pl.check(pl.stateOf(pod, mounts, func(*v1.Pod) bool { return true }), node, false); {
 	case driver != "":
 		return &plugin.Refusal{Volume: true, Reason: reasonDriver, Text: node + " does not run the CSI driver " + driver, Advice: driverAdvice(driver)}
 	case held != nil:

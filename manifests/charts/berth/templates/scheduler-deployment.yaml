@@ -8,7 +8,8 @@ metadata:
   labels:
     {{- include "berth.labels" $self | nindent 4 }}
 spec:
-  replicas: {{ $values.replicas }}
+  {{- $replicas := kindIs "invalid" $values.replicas | ternary (ternary 2 1 (not (empty .Values.scheduleAllNamespaces))) $values.replicas }}
+  replicas: {{ $replicas }}
   # An old pod goes only once a new one is ready, so a rollout that fails leaves a scheduler running.
   strategy:
     type: RollingUpdate
@@ -68,7 +69,7 @@ spec:
       volumes:
         - name: config
           configMap: {name: berth-scheduler}
-{{- if gt (int $values.replicas) 1 }}
+{{- if gt (int $replicas) 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
