@@ -36,6 +36,16 @@ func (c *Cluster) Apply(ctx context.Context, objects ...runtime.Object) error {
 	return c.ApplyDecoded(ctx, decoded)
 }
 
+// Delete deletes objects that were given to Apply.
+func (c *Cluster) Delete(ctx context.Context, objects ...runtime.Object) (err error) {
+	for _, object := range objects {
+		object := fresh(object.(objectfile.Value))
+		object.SetNamespace(namespaceOf(object))
+		err = errors.Join(err, c.objects.Delete(ctx, object))
+	}
+	return err
+}
+
 // ApplyDecoded is Apply for objects from files. Its errors give their positions.
 func (c *Cluster) ApplyDecoded(ctx context.Context, objects []objectfile.Object) error {
 	var stages [stageCount][]int

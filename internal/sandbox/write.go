@@ -44,7 +44,9 @@ func (c *Cluster) writeNode(ctx context.Context, node *corev1.Node) error {
 	if err != nil && !existed {
 		return err
 	}
-	if !existed {
+	if !existed && len(created.Spec.Taints) == len(node.Spec.Taints) {
+		return nil
+	} else if !existed {
 		// Admission has added the not-ready taint. Whatever else it added stays.
 		return retry.RetryOnConflict(conflicts, func() error {
 			current, err := nodes.Get(ctx, created.Name, metav1.GetOptions{})

@@ -88,13 +88,15 @@ func budget(app string, minAvailable int) string {
 
 func testRebalance(l lab) {
 	const ns, berth = "rebalance", "schedulerName: berth"
+	const prefersMaster = `affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [
+  {weight: 100, preference: {matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]}}]}}`
 	defer l.clear(ns)
 	l.create(ns, node("master", masterLabel, masterTaint),
 		controller("Deployment", "web", 3, berth, ""), budget("web", 2),
 		controller("StatefulSet", "db", 1, berth, ""),
 		controller("Deployment", "guarded", 1, berth, ""), budget("guarded", 1),
 		controller("Deployment", "scratch", 1, berth+", volumes: [{name: tmp, emptyDir: {}}]", ""),
-		controller("Deployment", "stock", 1, "tolerations: [{operator: Exists}]", ""),
+		controller("Deployment", "stock", 1, "tolerations: [{operator: Exists}], "+prefersMaster, ""),
 		pod("bare", berth, ""))
 	l.awaitRunning(ns, map[string]int{"master": 8})
 	if plan := report[rebalance.Result](l, "rebalance"); len(plan.Moves) > 0 || plan.Waiting != 0 {

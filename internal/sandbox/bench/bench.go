@@ -1,4 +1,4 @@
-// Package bench races the stock scheduler against Berth, as separate processes that take turns on one API server.
+// Package bench races schedulers, as separate processes that take turns on one API server.
 package bench
 
 import (
@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"runtime"
 	"slices"
 	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"berth.dev/berth/internal/kube/objectfile"
 )
@@ -24,29 +27,27 @@ type Options struct {
 	// Neighbours is the number of running pods for each generated node.
 	Neighbours int
 	Repeats    int
-	// QPS and PercentageOfNodesToScore are given to both schedulers.
+	// Rate, if set, adds a turn in which that many pods arrive each second.
+	Rate float64
+	// FindRate adds a search for the highest rate that each scheduler keeps up with.
+	FindRate bool
+	// QPS and PercentageOfNodesToScore are given to every scheduler that takes a config.
 	QPS                      float32
 	PercentageOfNodesToScore int32
-	Stock, Berth             Program
+	// Schedulers are compared with the first of them.
+	Schedulers []*Scheduler
 	// APIServer is a kube-apiserver to run in place of the one built in.
 	APIServer string
 	// Progress gets a line for each step, and Log the API server's log.
 	Progress, Log io.Writer
 }
 
-// Program is a scheduler to run.
-type Program struct {
-	// Command is the program and its first arguments.
-	Command []string
-	// Config is the path of a KubeSchedulerConfiguration, or empty for the program's defaults.
-	Config string
-}
-
 const (
-	leastNodes     = 10
 	mostNodes      = 5000
 	mostPods       = 150_000
 	mostNeighbours = 20
+	// manifestsName is the name of the user's workload in the report.
+	manifestsName = "manifests"
 )
 
 // Validate names the first option that is out of range.
@@ -56,17 +57,24 @@ func (o *Options) Validate() error {
 			return fmt.Errorf("there is no workload %q: choose from %s, or all", name, strings.Join(Workloads(), ", "))
 		}
 	}
+	for i, s := range o.Schedulers {
+		if len(validation.IsDNS1123Subdomain(s.Name)) > 0 || slices.ContainsFunc(o.Schedulers[:i], func(other *Scheduler) bool { return other.Name == s.Name }) {
+			return fmt.Errorf("the scheduler %q needs a name of its own, in lower-case letters, digits, dots and dashes", s.Name)
+		}
+	}
 	switch {
 	case (len(o.Workloads) == 0 && o.Manifests == nil) || len(o.Nodes) == 0:
 		return errors.New("--workload and --nodes each need a value")
-	case slices.Min(o.Nodes) < leastNodes || slices.Max(o.Nodes) > mostNodes:
-		return fmt.Errorf("--nodes must be from %d to %d", leastNodes, mostNodes)
+	case slices.Min(o.Nodes) < 1 || slices.Max(o.Nodes) > mostNodes:
+		return fmt.Errorf("--nodes must be from 1 to %d", mostNodes)
 	case o.Pods < 0 || o.Pods > mostPods:
 		return fmt.Errorf("--pods must be from 1 to %d", mostPods)
 	case o.Neighbours < 0 || o.Neighbours > mostNeighbours:
 		return fmt.Errorf("--neighbours must be from 0 to %d for each node", mostNeighbours)
 	case o.Repeats < 1:
 		return errors.New("--repeats must be 1 or more")
+	case o.Rate != 0 && !(o.Rate >= 1):
+		return errors.New("--rate must be 1 or more, or 0 for none")
 	case o.QPS < 1:
 		return errors.New("--qps must be 1 or more")
 	case o.PercentageOfNodesToScore < 0 || o.PercentageOfNodesToScore > 100:
@@ -75,99 +83,59 @@ func (o *Options) Validate() error {
 	return nil
 }
 
-// heat is plans that follow one another on the same cluster.
-type heat struct {
-	plans []plan
-	// objects is what the user's files add to the cluster.
-	objects []objectfile.Object
-}
-
-func (o *Options) heats() (heats []heat, err error) {
-	var own manifests
-	if o.Manifests != nil {
-		own, err = sortManifests(o.Manifests.Objects, o.Pods)
-		if err != nil {
-			return nil, err
+// races lists each workload at each size.
+func (o *Options) races() (races []*race, err error) {
+	add := func(workload, template string, nodes int, own []objectfile.Object) {
+		races = append(races, &race{opts: o, workload: workload, template: template, size: o.sizeFor(nodes), own: own})
+	}
+	for _, name := range o.Workloads {
+		for _, nodes := range o.Nodes {
+			add(name, name+".tpl", nodes, nil)
 		}
 	}
-	for i, nodes := range o.Nodes {
-		for j, name := range o.Workloads {
-			p := workloadNamed(name).plan(nodes, *o)
-			if j == 0 || heats[len(heats)-1].plans[0].layout != p.layout {
-				heats = append(heats, heat{})
-			}
-			last := &heats[len(heats)-1]
-			last.plans = append(last.plans, p)
-		}
-		// Files that bring their own nodes have one size.
-		if o.Manifests != nil && (own.nodes == 0 || i == 0) {
-			heats = append(heats, heat{plans: []plan{own.plan(nodes, *o)}, objects: own.others})
+	if o.Manifests == nil {
+		return races, nil
+	}
+	// Files that bring their own nodes have one size.
+	if nodes := len(valuesOf[*v1.Node](o.Manifests.Objects)); nodes > 0 {
+		add(manifestsName, "", nodes, o.Manifests.Objects)
+	} else {
+		for _, nodes := range o.Nodes {
+			add(manifestsName, "cluster", nodes, o.Manifests.Objects)
 		}
 	}
-	return heats, nil
+	// A fault in the files is reported before the minutes of measuring.
+	_, err = newPlan(o.Manifests.Objects, o.Pods)
+	return races, err
 }
 
 // Run measures each workload at each size. After an error, the report holds the cases that finished.
-func Run(ctx context.Context, opts Options) (report Report, err error) {
+func Run(ctx context.Context, opts Options) (Report, error) {
+	report := Report{Platform: runtime.GOOS + "/" + runtime.GOARCH, CPUs: runtime.NumCPU(), QPS: opts.QPS, PercentageOfNodesToScore: opts.PercentageOfNodesToScore, Rate: opts.Rate}
 	if err := opts.Validate(); err != nil {
 		return report, err
 	}
-	heats, err := opts.heats()
+	races, err := opts.races()
 	if err != nil {
 		return report, err
 	}
-	dir, err := os.MkdirTemp("", "berth-bench-")
-	if err != nil {
-		return report, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	contenders, err := newContenders(ctx, opts, dir)
-	if err != nil {
-		return report, err
-	}
-
-	report = newReport(opts, contenders)
-	total := 0
-	for _, h := range heats {
-		total += len(h.plans)
-	}
-	for _, h := range heats {
-		if err := h.run(ctx, &track{opts: opts, layout: h.plans[0].layout, contenders: contenders}, &report, total); err != nil {
-			return report, err
+	for _, s := range opts.Schedulers {
+		if err := s.prepare(ctx, opts); err != nil {
+			return report, fmt.Errorf("%s: %w", s.Name, err)
 		}
+		report.add(s.Name, s.version)
 	}
-	return report, nil
-}
-
-func (h heat) run(ctx context.Context, t *track, report *Report, total int) (err error) {
-	defer func() {
-		if t.cluster != nil {
-			err = errors.Join(err, t.cluster.Close())
-		}
-	}()
-	for i, p := range h.plans {
-		name := p.name
-		if p.layout.nodes > 0 {
-			name += fmt.Sprintf(" on %d nodes", p.layout.nodes)
-		}
-		r := &race{track: t, plan: p, say: func(format string, args ...any) {
+	for i, r := range races {
+		name := fmt.Sprintf("%s on %d nodes", r.workload, r.size.Nodes)
+		r.say = func(format string, args ...any) {
 			// Progress is not worth failing for.
-			_, _ = fmt.Fprintf(t.opts.Progress, "[%d/%d] %s: %s\n", len(report.Cases)+1, total, name, fmt.Sprintf(format, args...))
-		}}
-		if i == 0 {
-			r.say("starting an API server and loading the cluster")
-			if err := t.open(ctx, h.objects); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
-			}
-			if server, err := t.cluster.Client.Discovery().ServerVersion(); err == nil {
-				report.Server = server.GitVersion
-			}
+			_, _ = fmt.Fprintf(opts.Progress, "[%d/%d] %s: %s\n", i+1, len(races), name, fmt.Sprintf(format, args...))
 		}
 		result, err := r.run(ctx)
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return report, fmt.Errorf("%s: %w", name, err)
 		}
-		report.Cases = append(report.Cases, result)
+		report.Server, report.Cases, races[i] = r.server, append(report.Cases, result), nil
 	}
-	return nil
+	return report, nil
 }

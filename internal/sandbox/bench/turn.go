@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
+
+	"berth.dev/berth/internal/kube/objectfile"
 )
 
 const (
@@ -22,6 +24,9 @@ const (
 	writers = 32
 	// eventFlushDelay is how long no event must have come for the last to have landed.
 	eventFlushDelay = time.Second
+	// arrivalSeconds is how long pods keep arriving, unless the workload runs out first.
+	arrivalSeconds = 10
+	churnInterval  = 50 * time.Millisecond
 )
 
 func inParallel(ctx context.Context, count int, write func(ctx context.Context, i int) error) error {
@@ -33,66 +38,25 @@ func inParallel(ctx context.Context, count int, write func(ctx context.Context, 
 	return group.Wait()
 }
 
-func (t *track) createPod(ctx context.Context, pod *v1.Pod) error {
-	_, err := t.cluster.Client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
-	return err
+func (r *race) createPod(ctx context.Context, i int, s *Scheduler) error {
+	pod := r.pod(i, s)
+	_, err := r.cluster.Client.CoreV1().Pods(pod.Namespace).Create(ctx, pod, metav1.CreateOptions{})
+	return r.groups[r.order[i]].blame(err)
 }
 
-// idle measures a start with no pods to schedule, which is taken off each turn's CPU.
-func (t *track) idle(ctx context.Context, c *contender) (usage, error) {
-	scheduler, err := c.start(ctx, t.cluster.Kubeconfig, nil)
-	if err != nil {
-		return usage{}, err
-	}
-	defer scheduler.stop()
-	if _, err := t.awaitLease(ctx, scheduler); err != nil {
-		return usage{}, err
-	}
-	time.Sleep(eventFlushDelay)
-	return scheduler.stop(), nil
-}
-
-func (t *track) awaitLease(ctx context.Context, scheduler *process) (acquired time.Time, err error) {
-	err = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, stallTimeout, true, func(ctx context.Context) (bool, error) {
-		lease, err := t.cluster.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, scheduler.lease, metav1.GetOptions{})
-		if err == nil && lease.Spec.AcquireTime != nil {
-			acquired = lease.Spec.AcquireTime.Time
-		}
-		return !acquired.IsZero(), scheduler.exited.Err()
-	})
-	if err != nil && ctx.Err() == nil {
-		err = scheduler.failure("it did not start")
-	}
-	return acquired, err
-}
-
-// turn has one contender clear a backlog. The pods exist before it starts, so the cost of creating them, which is the
-// API server's, stays out of the race.
-func (r *race) turn(ctx context.Context, c *contender) (Measurement, error) {
-	err := inParallel(ctx, len(r.order), func(ctx context.Context, i int) error {
-		group := r.order[i]
-		return r.plan.groups[group].blame(r.createPod(ctx, r.plan.pod(i, group, r.owners[group], c)))
-	})
-	if err != nil {
-		return Measurement{}, fmt.Errorf("creating the pods: %w", err)
-	}
-	watching, stopWatching := context.WithCancel(ctx)
-	defer stopWatching()
-	seen, err := watchOutcomes(watching, r.cluster.Client)
+// backlog has a scheduler place pods that exist before it starts, so the API server's cost of creating them stays out of the race.
+func (r *race) backlog(ctx context.Context, s *Scheduler) (Measurement, error) {
+	// The CPU of a start with no pods is taken off.
+	_, idle, err := r.turn(ctx, s, 0, func(context.Context, *outcomes) error { time.Sleep(eventFlushDelay); return nil })
 	if err != nil {
 		return Measurement{}, err
 	}
-	runtime.GC() // The API server is in this process, and every turn should find its heap alike.
-
 	var lastEvent time.Time
-	run := r.schedule
-	if c == binder {
-		run = r.onlyBind
-	}
-	began, cost, err := run(ctx, c, func(ctx context.Context) error {
-		defer stopWatching()
-		err := seen.await(ctx, len(r.order), func(bound int) { r.say("%s has bound %d of %d", c.name, bound, len(r.order)) })
-		if err == nil && c != binder {
+	seen, cost, err := r.turn(ctx, s, len(r.order), func(ctx context.Context, seen *outcomes) (err error) {
+		if s == binder {
+			return errors.Join(r.onlyBind(ctx, seen), seen.await(ctx, len(r.order)))
+		}
+		if err = seen.await(ctx, len(r.order)); err == nil {
 			lastEvent, err = r.awaitEvents(ctx)
 		}
 		return err
@@ -100,11 +64,112 @@ func (r *race) turn(ctx context.Context, c *contender) (Measurement, error) {
 	if err != nil {
 		return Measurement{}, err
 	}
-	seen.mu.Lock()
-	defer seen.mu.Unlock()
-	measured := measure(r.zoneOf, began, seen.bindings, slices.Collect(maps.Values(seen.waiting)), cost)
-	measured.LastEventSeconds = max(lastEvent.Sub(began).Seconds(), 0)
-	return measured, r.deletePods(ctx)
+	cost.cpu -= idle.cpu
+	measured := measure(r.zoneOf, seen, cost)
+	measured.LastEventSeconds = max(lastEvent.Sub(seen.began).Seconds(), 0)
+	return measured, nil
+}
+
+// arrivals creates pods at a fixed rate, and returns how long they took to be bound. A pod is timed from when it was
+// due, so a server that falls behind can't hide a delay. The first pod shows that the scheduler is ready, and is not timed.
+func (r *race) arrivals(ctx context.Context, s *Scheduler, rate float64) (p50, p99 float64, err error) {
+	pods := int(min(float64(len(r.order)), 1+rate*arrivalSeconds))
+	var first time.Time
+	due := func(i int) time.Time { return first.Add(time.Duration(float64(i) / rate * float64(time.Second))) }
+	seen, _, err := r.turn(ctx, s, 1, func(ctx context.Context, seen *outcomes) error {
+		if err := seen.await(ctx, 1); err != nil {
+			return err
+		}
+		first = time.Now()
+		err := inParallel(ctx, pods-1, func(ctx context.Context, i int) error {
+			time.Sleep(time.Until(due(i + 1)))
+			return r.createPod(ctx, i+1, s)
+		})
+		if err != nil {
+			return err
+		}
+		return seen.await(ctx, pods)
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	bindings := slices.DeleteFunc(seen.bindings, func(b binding) bool { return b.pod == 0 })
+	p50, p99, _ = latencies(bindings, due)
+	return p50, p99, nil
+}
+
+// turn creates that many pods, runs the scheduler until drive returns, and puts the cluster back as it was.
+func (r *race) turn(ctx context.Context, s *Scheduler, pods int, drive func(context.Context, *outcomes) error) (seen *outcomes, cost usage, err error) {
+	if err := inParallel(ctx, pods, func(ctx context.Context, i int) error { return r.createPod(ctx, i, s) }); err != nil {
+		return nil, cost, fmt.Errorf("creating the pods: %w", err)
+	}
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	seen, stopWatching, err := watchOutcomes(running, r.cluster.Client, r.say)
+	if err != nil {
+		return nil, cost, err
+	}
+	runtime.GC() // The API server is in this process, and every turn should find its heap alike.
+
+	var churning wait.Group
+	churning.Start(func() { stop(r.keepChurning(running)) })
+	if s == binder {
+		err = drive(running, seen)
+	} else {
+		cost, err = r.whileRunning(running, s, seen, drive)
+	}
+	stopWatching()
+	stop(nil)
+	churning.Wait()
+	if err != nil {
+		return nil, cost, err
+	}
+	return seen, cost, r.restore(ctx)
+}
+
+func (r *race) whileRunning(ctx context.Context, s *Scheduler, seen *outcomes, drive func(context.Context, *outcomes) error) (usage, error) {
+	scheduler, err := s.start(ctx, r.cluster.Kubeconfig, r.flagsFor(s))
+	if err != nil {
+		return usage{}, err
+	}
+	defer scheduler.stop()
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer context.AfterFunc(scheduler.exited, func() { stop(errors.New("it exited")) })()
+	if scheduler.lease != "" {
+		err = wait.PollUntilContextTimeout(running, 100*time.Millisecond, stallTimeout, true, func(ctx context.Context) (bool, error) {
+			lease, err := r.cluster.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, scheduler.lease, metav1.GetOptions{})
+			if err == nil && lease.Spec.AcquireTime != nil {
+				seen.begin(lease.Spec.AcquireTime.Time)
+			}
+			return err == nil, nil
+		})
+		if err != nil && ctx.Err() == nil {
+			return usage{}, scheduler.failure("it did not start")
+		}
+	}
+	if err := drive(running, seen); ctx.Err() != nil {
+		return usage{}, context.Cause(ctx)
+	} else if err != nil {
+		return usage{}, scheduler.failure(err.Error())
+	}
+	return scheduler.stop(), nil
+}
+
+// keepChurning creates the churning objects one by one, deletes them one by one, and starts again, until ctx ends.
+func (r *race) keepChurning(ctx context.Context) error {
+	for i := 0; len(r.churn) > 0 && ctx.Err() == nil; i++ {
+		object, change := r.churn[i%len(r.churn)].Value, r.cluster.Apply
+		if i/len(r.churn)%2 == 1 {
+			change = r.cluster.Delete
+		}
+		if err := change(ctx, object); err != nil {
+			return err
+		}
+		time.Sleep(churnInterval)
+	}
+	<-ctx.Done()
+	return nil
 }
 
 // awaitEvents returns when events have stopped coming, so that their cost is counted, and says when the last one came.
@@ -123,59 +188,35 @@ func (r *race) awaitEvents(ctx context.Context) (last time.Time, err error) {
 	return last, err
 }
 
-// schedule runs a scheduler until await returns.
-func (r *race) schedule(ctx context.Context, c *contender, await func(context.Context) error) (began time.Time, cost usage, err error) {
-	scheduler, err := c.start(ctx, r.cluster.Kubeconfig, r.flagsFor(c))
-	if err != nil {
-		return began, cost, err
-	}
-	defer scheduler.stop()
-	began, err = r.awaitLease(ctx, scheduler)
-	if err != nil {
-		return began, cost, err
-	}
-	running, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	defer context.AfterFunc(scheduler.exited, func() { stop(errors.New("it exited")) })()
-	if err := await(running); ctx.Err() != nil {
-		return began, cost, ctx.Err()
-	} else if err != nil {
-		return began, cost, scheduler.failure(err.Error())
-	}
-	cost = scheduler.stop()
-	cost.cpu -= r.idleCost[c].cpu
-	return began, cost, nil
-}
-
 // onlyBind deals the pods out to the nodes with no thought and no events, which is as fast as the API server allows.
-func (r *race) onlyBind(ctx context.Context, _ *contender, await func(context.Context) error) (began time.Time, cost usage, err error) {
+func (r *race) onlyBind(ctx context.Context, seen *outcomes) error {
 	nodes := slices.Sorted(maps.Keys(r.zoneOf))
-	began = time.Now()
-	err = inParallel(ctx, len(r.order), func(ctx context.Context, i int) error {
-		return r.cluster.Client.CoreV1().Pods(r.plan.groups[r.order[i]].namespace).Bind(ctx, &v1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Name: podName(i)}, Target: v1.ObjectReference{Kind: "Node", Name: nodes[i%len(nodes)]},
+	seen.begin(time.Now())
+	return inParallel(ctx, len(r.order), func(ctx context.Context, i int) error {
+		return r.cluster.Client.CoreV1().Pods(namespaceOf(r.groups[r.order[i]].source.Value)).Bind(ctx, &v1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprintf(podName, i)}, Target: v1.ObjectReference{Kind: "Node", Name: nodes[i%len(nodes)]},
 		}, metav1.CreateOptions{})
 	})
-	if err == nil {
-		err = await(ctx)
-	}
-	return began, cost, err
 }
 
-func (r *race) deletePods(ctx context.Context) error {
-	for namespace := range r.plan.namespaces() {
-		err := r.cluster.Client.CoreV1().Pods(namespace).DeleteCollection(ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{LabelSelector: measuredLabel})
-		if err != nil {
+// restore deletes a turn's pods, and brings back the running pods that they preempted.
+func (r *race) restore(ctx context.Context) error {
+	core := r.cluster.Client.CoreV1()
+	for namespace := range r.namespaces {
+		if err := core.Pods(namespace).DeleteCollection(ctx, *metav1.NewDeleteOptions(0), metav1.ListOptions{LabelSelector: measuredLabel}); err != nil {
 			return fmt.Errorf("deleting the pods: %w", err)
 		}
 	}
-	return nil
-}
-
-func (p plan) namespaces() sets.Set[string] {
-	namespaces := sets.New[string]()
-	for _, g := range p.groups {
-		namespaces.Insert(g.namespace)
+	pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
 	}
-	return namespaces
+	left := sets.New[string]()
+	for _, pod := range pods.Items {
+		left.Insert(pod.Namespace + "/" + pod.Name)
+	}
+	return r.cluster.ApplyDecoded(ctx, slices.DeleteFunc(slices.Clone(r.plan.cluster), func(object objectfile.Object) bool {
+		pod, isPod := object.Value.(*v1.Pod)
+		return !isPod || left.Has(namespaceOf(pod)+"/"+pod.Name)
+	}))
 }

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -24,76 +25,85 @@ const (
 
 // binding is a pod's placement, as a watcher saw it.
 type binding struct {
+	pod         int
 	group, node string
 	seen        time.Time
 }
 
-// outcomes is what has become of a run's pods.
+// outcomes is what has become of a turn's pods.
 type outcomes struct {
+	say func(format string, args ...any)
+
 	mu sync.Mutex
-	// bindings is in the order that they were seen.
+	// began is when the scheduler took its lease or, if it has none, first answered for a pod.
+	began    time.Time
 	bindings []binding
-	// waiting holds each refused pod's message.
+	// waiting holds the message of each pod that was refused, and has no room made for it.
 	waiting map[string]string
-	// answered is when a pod was last bound, or refused for the first time.
+	// answered is when a pod was last bound, nominated, or refused for the first time.
 	answered time.Time
 }
 
-// watchOutcomes follows the measured pods until ctx ends. None may be bound yet.
-func watchOutcomes(ctx context.Context, client kubernetes.Interface) (*outcomes, error) {
-	o := &outcomes{waiting: map[string]string{}}
+// watchOutcomes follows the measured pods until stop. None may be bound yet.
+func watchOutcomes(ctx context.Context, client kubernetes.Interface, say func(string, ...any)) (o *outcomes, stop func(), err error) {
+	o = &outcomes{say: say, waiting: map[string]string{}}
 	informer := coreinformers.NewFilteredPodInformer(client, metav1.NamespaceAll, 0, nil, func(options *metav1.ListOptions) { options.LabelSelector = measuredLabel })
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
+	_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
 		if before.(*v1.Pod).Spec.NodeName == "" {
 			o.record(after.(*v1.Pod))
 		}
 	}})
-	if err != nil {
-		return nil, err
-	}
-	go informer.RunWithContext(ctx)
-	cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
-	return o, ctx.Err()
+	var running wait.Group
+	watching, cancel := context.WithCancel(ctx)
+	running.StartWithContext(watching, informer.RunWithContext)
+	cache.WaitFor(ctx, "", informer.HasSyncedChecker())
+	return o, func() { cancel(); running.Wait() }, err
+}
+
+func (o *outcomes) begin(at time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.began = at
 }
 
 func (o *outcomes) record(pod *v1.Pod) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	now := time.Now()
+	if o.began.IsZero() {
+		o.began = now
+	}
 	_, scheduled := podutil.GetPodCondition(&pod.Status, v1.PodScheduled)
-	switch _, refusedBefore := o.waiting[pod.Name]; {
-	case pod.Spec.NodeName != "":
-		o.answered = time.Now()
-		o.bindings = append(o.bindings, binding{group: pod.Labels[measuredLabel], node: pod.Spec.NodeName, seen: o.answered})
-		delete(o.waiting, pod.Name)
-	case scheduled != nil:
+	if _, refusedBefore := o.waiting[pod.Name]; !refusedBefore || pod.Spec.NodeName != "" {
+		o.answered = now
+	}
+	delete(o.waiting, pod.Name)
+	if pod.Spec.NodeName != "" {
+		bound := binding{group: pod.Labels[measuredLabel], node: pod.Spec.NodeName, seen: now}
+		_, _ = fmt.Sscanf(pod.Name, podName, &bound.pod) // That is how it was named.
+		o.bindings = append(o.bindings, bound)
+	} else if scheduled != nil && pod.Status.NominatedNodeName == "" {
 		o.waiting[pod.Name] = scheduled.Message
-		if !refusedBefore {
-			o.answered = time.Now()
-		}
 	}
 }
 
-// await returns when every pod is bound or waits for good.
-func (o *outcomes) await(ctx context.Context, pods int, say func(bound int)) error {
-	began, poll, progress := time.Now(), time.NewTicker(50*time.Millisecond), time.NewTicker(progressInterval)
-	defer poll.Stop()
-	defer progress.Stop()
-	for {
+// await returns when that many pods are bound or wait for good.
+func (o *outcomes) await(ctx context.Context, pods int) error {
+	began, said := time.Now(), time.Now()
+	err := wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(context.Context) (bool, error) {
 		o.mu.Lock()
+		defer o.mu.Unlock()
 		bound, waiting, quiet := len(o.bindings), len(o.waiting), min(time.Since(o.answered), time.Since(began))
-		o.mu.Unlock()
-		if bound == pods || (bound+waiting == pods && quiet > retryGrace) {
-			return nil
-		}
 		if quiet > stallTimeout {
-			return fmt.Errorf("it bound %d of %d pods and refused %d, and then did nothing for %v", bound, pods, waiting, stallTimeout)
+			return false, fmt.Errorf("it bound %d of %d pods and refused %d, and then did nothing for %v", bound, pods, waiting, stallTimeout)
+		} else if time.Since(said) > progressInterval {
+			o.say("%d of %d pods are bound", bound, pods)
+			said = time.Now()
 		}
-		select {
-		case <-poll.C:
-		case <-progress.C:
-			say(bound)
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+		return bound == pods || (bound+waiting == pods && quiet > retryGrace), nil
+	})
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
+	return err
 }
