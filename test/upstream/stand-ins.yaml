@@ -7,7 +7,7 @@
     - Scheduler.findNodesThatFitPod
     - Scheduler.evaluateNominatedNode
     - Scheduler.numFeasibleNodesToFind
-- review: [internal/scheduler/search/filter.go]
+- review: [internal/scheduler/search/filter.go, internal/scheduler/search/nominated.go]
   upstream:
     pkg/scheduler/schedule_one.go: [Scheduler.findNodesThatPassFilters]
     pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunFilterPluginsWithNominatedPods, addGENominatedPods]
@@ -60,6 +60,10 @@
     pkg/scheduler/schedule_one.go: [Scheduler.bindingCycle, Scheduler.handleBindingCycleError, Scheduler.bind]
     pkg/scheduler/framework/plugins/defaultbinder/default_binder.go: [DefaultBinder.Bind]
     pkg/registry/core/pod/storage/storage.go: [BindingREST.Create, BindingREST.setPodNodeAndMetadata, BindingREST.assignPod]
+# The handler must be done with the queue when it asks for the APICacher.
+- review: [internal/scheduler/engine/failure.go]
+  upstream:
+    pkg/scheduler/schedule_one.go: [Scheduler.handleSchedulingFailure]
 - review: [internal/plugin/profile.go]
   upstream:
     pkg/scheduler/apis/config/v1/default_plugins.go: [applyFeatureGates, mergePluginSet]

@@ -147,6 +147,9 @@ func (p *plan) pod(i int, s *Scheduler) *v1.Pod {
 	if s.isBerth() && g.source.Value.GetAnnotations()[hintsAnnotation] == "true" {
 		pod.Spec.Tolerations, pod.Spec.NodeSelector = nil, nil
 	}
+	if _, isStateful := g.source.Value.(*appsv1.StatefulSet); isStateful {
+		pod.Labels[appsv1.StatefulSetPodNameLabel], pod.Labels[appsv1.PodIndexLabel] = pod.Name, strconv.Itoa(i)
+	}
 	for _, claim := range g.claims {
 		source := &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim.Name + "-" + pod.Name}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: claim.Name, VolumeSource: v1.VolumeSource{PersistentVolumeClaim: source}})

@@ -41,20 +41,20 @@ type binder struct {
 	pace pacer
 	// custom is set if the profile has Bind plugins of its own, which are then only paced.
 	custom bool
-	// scheduled is nil where there is no server to send events to.
-	scheduled *scheduledEvents
+	// events is nil where there is no server to send events to.
+	events *heldEvents
 }
 
-func newBinder(profile framework.Framework, pace pacer, scheduled *scheduledEvents) binder {
+func newBinder(profile framework.Framework, pace pacer, held *heldEvents) binder {
 	stock := []config.Plugin{{Name: names.DefaultBinder}}
-	return binder{Framework: profile, pace: pace, scheduled: scheduled, custom: !slices.Equal(profile.ListPlugins().Bind.Enabled, stock)}
+	return binder{Framework: profile, pace: pace, events: held, custom: !slices.Equal(profile.ListPlugins().Bind.Enabled, stock)}
 }
 
 func (b binder) EventRecorder() events.EventRecorderLogger {
-	if b.scheduled == nil {
+	if b.events == nil {
 		return b.Framework.EventRecorder()
 	}
-	return holdingRecorder{b.Framework.EventRecorder(), b.ProfileName(), b.scheduled}
+	return holdingRecorder{b.Framework.EventRecorder(), b.ProfileName(), b.events}
 }
 
 func (b binder) RunBindPlugins(ctx context.Context, state fwk.CycleState, pod *v1.Pod, nodeName string) *fwk.Status {

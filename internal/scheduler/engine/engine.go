@@ -30,12 +30,12 @@ import (
 type Assembly struct {
 	// NoShortcuts is passed on to the search.
 	NoShortcuts bool
-	// Events, if set, is the client by which Scheduled events are sent after a burst's bindings.
+	// Events, if set, is the client by which a burst's events are sent after its bindings.
 	Events eventsclient.EventsV1Interface
 
-	config    *config.KubeSchedulerConfiguration
-	snapshot  *cache.Snapshot
-	scheduled *scheduledEvents
+	config   *config.KubeSchedulerConfiguration
+	snapshot *cache.Snapshot
+	events   *heldEvents
 }
 
 // Assemble prepares a scheduler with this config.
@@ -58,7 +58,8 @@ func (a *Assembly) Options() []scheduler.Option {
 	}
 }
 
-// Install adds what a plugin can't: the search by tier, the limit on a pod group's preemption, and paced and confirmed bindings.
+// Install adds what a plugin can't: the search by tier, the limit on a pod group's preemption, paced and confirmed bindings,
+// and a scheduling loop that waits for no write.
 // Call it before the scheduler's informers start. A config with none of Berth's plugins is left stock.
 func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	if !schedconfig.UsesBerth(a.config) {
@@ -68,8 +69,10 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	byTier.NoShortcuts = a.NoShortcuts
 	sched.SchedulePod = holdGroups(byTier.SchedulePod)
 	pace := make(pacer, bindingsInFlight)
+	writeFailuresAside(ctx, sched, pace)
+	sched.SchedulingQueue = quieten(ctx, sched)
 	if a.Events != nil {
-		a.scheduled = startScheduledEvents(ctx, a.Events, pace, a.config.ClientConnection.QPS)
+		a.events = holdEvents(ctx, a.Events, pace, a.config.ClientConnection.QPS)
 	}
 	next := sched.NextEntity
 	// Only the leader asks its queue for pods.
@@ -83,15 +86,15 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	sched.NextEntity = func(logger klog.Logger) (framework.QueuedEntityInfo, error) {
 		lead()
 		pace.enter(ctx)()
-		if a.scheduled != nil {
-			a.scheduled.idleSince.Store(new(time.Now()))
-			defer a.scheduled.idleSince.Store(nil)
+		if a.events != nil {
+			a.events.idleSince.Store(new(time.Now()))
+			defer a.events.idleSince.Store(nil)
 		}
 		return next(logger)
 	}
 	for name, profile := range sched.Profiles {
 		plugin.RegisterMetrics(name)
-		sched.Profiles[name] = newBinder(guardGroups(profile), pace, a.scheduled)
+		sched.Profiles[name] = newBinder(steadyNominations(guardGroups(profile), sched.SchedulingQueue), pace, a.events)
 	}
 	// The profiles share the slice, and keep the plain extenders.
 	sched.Extenders = slices.Clone(sched.Extenders)
@@ -102,8 +105,8 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 
 // Flush sends the events that are being held, for as long as ctx allows.
 func (a *Assembly) Flush(ctx context.Context) {
-	if a.scheduled != nil {
-		a.scheduled.flush(ctx)
+	if a.events != nil {
+		a.events.flush(ctx)
 	}
 }
 

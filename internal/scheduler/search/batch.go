@@ -2,9 +2,13 @@ package search
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
@@ -16,8 +20,10 @@ import (
 )
 
 const (
-	// signaturesKept lets the pods of that many workloads arrive interleaved and still be batched.
-	signaturesKept = 64
+	// signaturesKept lets the pods of that many workloads arrive interleaved and still be batched. In a large cluster
+	// fewer are kept, so that their tables have no more than entriesKept entries, or some 12 MiB.
+	signaturesKept = 1024
+	entriesKept    = 320_000
 	// batchLife bounds how long an entry can lag behind an input that no node's generation reflects.
 	batchLife = 10 * time.Second
 )
@@ -32,6 +38,10 @@ type batch struct {
 	classifiers []plugin.Classifier
 	// judged holds the generation at which each position passed, or minus that at which it was refused.
 	judged []int64
+	// reasons holds the status of each refusal since the last reset. lastReason is the newest of them.
+	reasons    []*fwk.Status
+	lastReason *fwk.Status
+	reserved   map[int32]reservation
 	// scored holds the generation at which each position was scored.
 	scored []int64
 	// raw holds each position's score from each of plugins, for cycles that skip the plugins in skipped.
@@ -47,7 +57,7 @@ var (
 		names.NodePorts, names.NodeResourcesFit, names.NodeDeclaredFeatures}
 	reusableScores = []string{names.TaintToleration, names.NodeAffinity, names.NodeResourcesFit,
 		names.NodeResourcesBalancedAllocation, names.ImageLocality, names.VolumeBinding, names.DynamicResources}
-	// These are as good for pods that share the same bound claims.
+	// These are nearly as good for pods whose claims are bound to volumes that are alike.
 	volumeFilters = []string{names.VolumeRestrictions, names.NodeVolumeLimits, names.VolumeBinding, names.VolumeZone}
 	// A pass that has gone stale is caught when the winner is filtered again, but a stale refusal would cost a pod its
 	// tier. So only these plugins' refusals are remembered: nothing else can lift them, and a signature has all they read.
@@ -69,26 +79,29 @@ func (a *podSearch) batchFor(ctx context.Context) *batch {
 	if a.shortcut == nil {
 		return nil
 	}
-	claims, allBound := a.boundClaims()
+	signed, allBound := a.withoutIdentity()
+	a.hasClaims = allBound
 	for _, name := range a.shortcut.unbatchedFilters {
 		if !a.state.GetSkipFilterPlugins().Has(name) && (!allBound || !slices.Contains(volumeFilters, name)) {
 			return nil
 		}
 	}
-	signature := a.shortcut.sign(ctx, a.pod)
+	signature := a.shortcut.sign(ctx, signed)
 	if signature == nil {
 		return nil
 	}
-	signature = append(signature, claims...)
 	known, found := a.batches.Get(string(signature))
 	if !found {
 		// Most signatures are seen once, so the tables wait for a second pod.
 		a.batches.Add(string(signature), &batch{})
+		for a.batches.Len() > max(entriesKept/len(a.nodes), 1) {
+			a.batches.RemoveOldest()
+		}
 		return nil
 	}
 	b := known.(*batch)
 	if nodes := len(a.nodes); len(b.judged) != nodes {
-		*b = batch{judged: make([]int64, nodes), scored: make([]int64, nodes)}
+		*b = batch{judged: make([]int64, nodes), reasons: make([]*fwk.Status, nodes), reserved: map[int32]reservation{}, scored: make([]int64, nodes)}
 	}
 	if classifiers := plugin.RankingOf(a.state).Classifiers(); time.Since(b.started) > batchLife || !slices.Equal(classifiers, b.classifiers) {
 		b.reset()
@@ -97,29 +110,48 @@ func (a *podSearch) batchFor(ctx context.Context) *batch {
 	return b
 }
 
-// boundClaims names the pod's claims, and reports whether it has some, and all of them have their volumes.
-func (a *podSearch) boundClaims() (key string, allBound bool) {
-	for _, volume := range a.pod.Spec.Volumes {
-		if volume.Ephemeral != nil {
-			return "", false
-		}
-		if source := volume.PersistentVolumeClaim; source != nil {
-			claim, err := a.profile.SharedInformerFactory().Core().V1().PersistentVolumeClaims().Lister().PersistentVolumeClaims(a.pod.Namespace).Get(source.ClaimName)
-			if err != nil || claim.Status.Phase != v1.ClaimBound {
-				return "", false
-			}
-			key += "\n" + claim.Spec.VolumeName
-		}
+// withoutIdentity returns the pod without what tells it from the other replicas of a StatefulSet or an indexed Job: their
+// numbered labels are gone, and each claim is named after the nodes that its volume can reach. It also reports whether
+// the pod has claims, and all of them are bound.
+func (a *podSearch) withoutIdentity() (_ *v1.Pod, allBound bool) {
+	pod, core := *a.pod, a.profile.SharedInformerFactory().Core().V1()
+	pod.Labels, pod.Spec.Volumes = maps.Clone(pod.Labels), slices.Clone(pod.Spec.Volumes)
+	for _, key := range []string{appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, batchv1.JobCompletionIndexAnnotation} {
+		delete(pod.Labels, key)
 	}
-	return key, key != ""
+	for i, volume := range pod.Spec.Volumes {
+		if volume.Ephemeral != nil {
+			return &pod, false
+		}
+		if volume.PersistentVolumeClaim == nil {
+			continue
+		}
+		claim, err := core.PersistentVolumeClaims().Lister().PersistentVolumeClaims(pod.Namespace).Get(volume.PersistentVolumeClaim.ClaimName)
+		if err != nil || claim.Status.Phase != v1.ClaimBound {
+			return &pod, false
+		}
+		bound, err := core.PersistentVolumes().Lister().Get(claim.Spec.VolumeName)
+		if err != nil {
+			return &pod, false
+		}
+		// A volume that many pods may share is counted once on a node, so it is like no other.
+		likeness := bound.Name
+		if bound.Spec.CSI != nil && !slices.Contains(bound.Spec.AccessModes, v1.ReadWriteMany) && !slices.Contains(bound.Spec.AccessModes, v1.ReadOnlyMany) {
+			likeness = fmt.Sprint(bound.Spec.CSI.Driver, bound.Spec.NodeAffinity, bound.Labels)
+		}
+		pod.Spec.Volumes[i].PersistentVolumeClaim, allBound = &v1.PersistentVolumeClaimVolumeSource{ClaimName: likeness}, true
+	}
+	return &pod, allBound
 }
 
-// reset keeps the refusals, which can't go stale.
+// reset keeps the refusals, which can't go stale. Their reasons can, since an earlier plugin may refuse as well by now.
 func (b *batch) reset() {
 	b.started = time.Now()
 	for position, judged := range b.judged {
 		b.judged[position] = min(judged, 0)
 	}
+	clear(b.reasons)
+	clear(b.reserved)
 	clear(b.scored)
 }
 
@@ -127,7 +159,11 @@ func (b *batch) noteStatus(position int32, generation int64, status *fwk.Status)
 	if status.IsSuccess() {
 		b.judged[position] = generation
 	} else if status.IsRejected() && slices.Contains(lastingRefusers, status.Plugin()) {
-		b.judged[position] = -generation
+		// Equal statuses share their memory.
+		if b.lastReason == nil || status.Code() != b.lastReason.Code() || !slices.Equal(status.Reasons(), b.lastReason.Reasons()) {
+			b.lastReason = status
+		}
+		b.judged[position], b.reasons[position] = -generation, b.lastReason
 	}
 }
 

@@ -2,7 +2,6 @@ package search
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	fwk "k8s.io/kube-scheduler/framework"
@@ -22,17 +21,23 @@ const (
 )
 
 func (a *podSearch) recall(position int32) verdict {
-	switch {
-	case a.scratch.refusedIn[position] == a.cycle:
+	if a.scratch.refusedIn[position] == a.cycle {
 		return refused
-	case !a.usesCache:
-		return unknown
 	}
 	var judged int64
 	if a.batch != nil {
 		judged = a.batch.judged[position]
+		if status := a.reservedFor(position); status != nil {
+			a.refuse(position, status)
+			return refused
+		}
 	}
 	switch generation := a.counts.Generation(position); {
+	case judged == -generation && a.batch.reasons[position] != nil && !a.hasClaims:
+		a.refuse(position, a.batch.reasons[position])
+		return refused
+	case !a.usesCache:
+		return unknown
 	case judged == -generation || !a.fitsByCounts(position):
 		return refused
 	case judged == generation:
@@ -97,32 +102,30 @@ func (a *podSearch) refuse(position int32, status *fwk.Status) {
 
 // filterAll runs the filters on the nodes, and leaves their statuses in the scratch.
 func (a *podSearch) filterAll(ctx context.Context, positions []int32) error {
-	// The counts know nothing of nominated pods.
-	var nominated []int32
-	for _, position := range positions {
-		if len(a.profile.NominatedPodsForNode(a.counts.Name(position))) > 0 {
-			nominated = append(nominated, position)
-		}
-	}
-	if len(nominated) > 0 {
-		if err := a.completeState(ctx); err != nil {
-			return err
-		}
-		slices.Sort(nominated)
-	}
+	statuses := a.scratch.statuses
 	a.inParallel(ctx, len(positions), metrics.Filter, func(i int) {
-		position := positions[i]
-		status := &a.scratch.statuses[position]
-		if _, found := slices.BinarySearch(nominated, position); found {
-			*status = a.profile.RunFilterPluginsWithNominatedPods(ctx, a.state, a.pod, a.nodes[position])
-			return
-		}
-		*status = a.filters.RunFilterPlugins(ctx, a.state, a.pod, a.nodes[position])
-		if a.batch != nil {
-			a.batch.noteStatus(position, a.counts.Generation(position), *status)
-		}
+		statuses[positions[i]] = a.filters.RunFilterPlugins(ctx, a.state, a.pod, a.nodes[positions[i]])
 	})
-	return context.Cause(ctx)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	// A pod must fit both with and without a node's nominated pods. They are costly to list, so only a node that passed is asked.
+	nominated := map[int32][]fwk.PodInfo{}
+	for _, position := range positions {
+		if statuses[position].IsSuccess() {
+			if pods := a.profile.NominatedPodsForNode(a.counts.Name(position)); len(pods) > 0 {
+				nominated[position] = pods
+				continue
+			}
+		}
+		if a.batch != nil {
+			a.batch.noteStatus(position, a.counts.Generation(position), statuses[position])
+		}
+	}
+	if len(nominated) == 0 {
+		return nil
+	}
+	return a.filterNominated(ctx, nominated)
 }
 
 // inParallel does a handful of pieces itself, since starting workers would cost more than they do.

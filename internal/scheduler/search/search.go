@@ -49,6 +49,8 @@ type Search struct {
 	batches  *lru.Cache
 	cursors  cursors
 	cycle    int64
+	// retries counts the cycles of pods that may have been nominated.
+	retries int64
 	// random has a fixed seed, so that a simulation gives the same answer twice.
 	random  *rand.Rand
 	scratch scratch
@@ -117,6 +119,8 @@ type podSearch struct {
 	// batch is nil unless results for the pod's signature can be reused. reused is set once a pass has been.
 	batch  *batch
 	reused bool
+	// hasClaims is set if the pod shares its batch with pods that have other claims, and so may be refused for other reasons.
+	hasClaims bool
 
 	evaluated  int
 	filterTime time.Duration
@@ -130,6 +134,9 @@ func (s *Search) SchedulePod(ctx context.Context, profile framework.Framework, s
 	trace := utiltrace.New("Scheduling", utiltrace.Field{Key: "namespace", Value: queued.Pod.Namespace}, utiltrace.Field{Key: "name", Value: queued.Pod.Name})
 	defer trace.LogIfLong(slowCycle)
 
+	if queued.Attempts > 1 || queued.Pod.Status.NominatedNodeName != "" {
+		s.retries++
+	}
 	if s.snapshot.NumNodesInPlacement() == 0 {
 		return scheduler.ScheduleResult{}, scheduler.ErrNoNodesAvailable
 	}
@@ -316,8 +323,8 @@ func (a *podSearch) tryTier(ctx context.Context, positions []int32) (scheduler.S
 	return scheduler.ScheduleResult{}, nil
 }
 
-// confirmTier follows a tryTier that found no node. It has the whole profile judge the nodes that the counts or the
-// batch refused, so that a pod waits or preempts only on the plugins' own word, and with their reasons.
+// confirmTier follows a tryTier that found no node. It has the whole profile judge the nodes that were refused with
+// no reason, so that a pod waits or preempts only on the plugins' own word, and with their reasons.
 func (a *podSearch) confirmTier(ctx context.Context, positions []int32) (scheduler.ScheduleResult, error) {
 	if a.shortcut == nil {
 		return scheduler.ScheduleResult{}, nil

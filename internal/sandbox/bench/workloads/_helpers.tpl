@@ -83,7 +83,7 @@ spec:
   template:
     metadata: {labels: {app: {{ .name }}, {{ .labels | default "" }}}}
     spec:
-      {{ template "containers" .cpu | default "100m" }}
+      containers: [{name: app, image: "{{ .name }}:1", resources: {requests: {cpu: {{ .cpu | default "100m" }}, memory: 128Mi}}}]
 {{- end }}
 
 {{- define "containers" -}}
