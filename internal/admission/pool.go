@@ -20,7 +20,6 @@ import (
 // Pool is a DedicatedPool, with what enforcement needs to know of it and of the others.
 type Pool struct {
 	*pools.Pool
-	Object *v1alpha1.DedicatedPool
 	// Invalid says why no policy can be built for the pool. The CRD refuses such pools, but a file or a looser schema may hold one.
 	Invalid error
 	// SameTaint are the valid pools that have this pool's taint. That includes this one, if it is valid.
@@ -34,7 +33,7 @@ type Pool struct {
 func Compile(objects []*v1alpha1.DedicatedPool) []*Pool {
 	all := make([]*Pool, len(objects))
 	for i, object := range objects {
-		all[i] = &Pool{Pool: pools.Compile(object), Object: object, entries: sets.New[string]()}
+		all[i] = &Pool{Pool: pools.Compile(object), entries: sets.New[string]()}
 		for _, member := range object.Spec.Members {
 			entry, _ := json.Marshal(member) // This type always encodes.
 			all[i].entries.Insert(string(entry))
@@ -108,15 +107,6 @@ func (p *Pool) NodeNames(nodes []*v1.Node) []string {
 
 // CoversAllWorkers reports whether there are workers among the nodes, and the pool selects every one.
 func (s Settings) CoversAllWorkers(pool *Pool, nodes []*v1.Node) bool {
-	found := false
-	for _, node := range nodes {
-		if s.IsControlPlane(node) {
-			continue
-		}
-		if !pool.Selects(node) {
-			return false
-		}
-		found = true
-	}
-	return found
+	workers := slices.DeleteFunc(slices.Clone(nodes), s.IsControlPlane)
+	return len(workers) > 0 && len(pool.NodeNames(workers)) == len(workers)
 }

@@ -50,10 +50,7 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 func (s Settings) Validate() error {
 	labels := field.NewPath("--" + ControlPlaneLabelsFlag)
 	errs := rules.Each(field.NewPath("--"+ExemptNamespacesFlag), s.ExemptNamespaces, validation.IsDNS1123Label)
-	errs = append(errs, rules.Each(labels, s.ControlPlaneLabels, func(entry string) []string {
-		key, value, _ := strings.Cut(entry, "=")
-		return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
-	})...)
+	errs = append(errs, rules.Each(labels, s.ControlPlaneLabels, rules.IsLabel)...)
 	if len(s.ControlPlaneLabels) == 0 {
 		errs = append(errs, field.Required(labels, "with no label, control-plane nodes would be tainted"))
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/text"
@@ -188,12 +189,7 @@ func (r *report) enforcementOn() (reason, message string) {
 	return reason, message
 }
 
-var plurals = map[string]string{"node": "nodes", "pool": "pools", "policy": "policies", "namespace": "namespaces", "DaemonSet": "DaemonSets"}
-
 // nameList returns "node a", or "nodes a, b, c and 4 more".
 func nameList(noun string, names []string) string {
-	if len(names) > 1 {
-		noun = plurals[noun]
-	}
-	return noun + " " + text.List(slices.Sorted(slices.Values(names)))
+	return english.PluralWord(len(names), noun, "") + " " + text.List(slices.Sorted(slices.Values(names)))
 }

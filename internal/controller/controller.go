@@ -85,46 +85,32 @@ func Run(ctx context.Context, restConfig *rest.Config, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("connecting to %s: %w", restConfig.Host, err)
 	}
-	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
-		return err
-	}
-	if err := mgr.AddReadyzCheck("ping", healthz.Ping); err != nil {
-		return err
-	}
-
 	writer := client.WithFieldOwner(mgr.GetClient(), name)
 	watches := newWatcher(restConfig, clientset, mgr.GetCache(), opts)
 	taints := &taintReconciler{watcher: watches, writer: writer, settings: opts.Settings}
-	taintLoop, err := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers, RateLimiter: retryLimiter(opts)})
-	if err != nil {
-		return err
-	}
+	taintLoop, taintErr := controller.New("taints", mgr, controller.Options{Reconciler: taints, MaxConcurrentReconciles: taintWorkers, RateLimiter: retryLimiter(opts)})
 	pools := &poolReconciler{watcher: watches, writer: writer, settings: opts.Settings, prober: prober{writer: writer, passedAt: map[string]time.Time{}}}
-	poolLoop, err := controller.New("pools", mgr, controller.Options{
+	poolLoop, poolErr := controller.New("pools", mgr, controller.Options{
 		Reconciler:  pools,
 		RateLimiter: retryLimiter(opts),
 		// Its single request covers every pool, so it has no name to log.
 		LogConstructor: func(*reconcile.Request) klog.Logger { return mgr.GetLogger().WithValues("controller", "pools") },
 	})
-	if err != nil {
+	if err := errors.Join(taintErr, poolErr); err != nil {
 		return err
 	}
-	if err := watches.subscribe(taintLoop, taints.handlerFor); err != nil {
-		return err
-	}
-	if err := watches.subscribe(poolLoop, pools.handlerFor); err != nil {
-		return err
-	}
-	if err := mgr.Add(watches); err != nil {
-		return err
+	errs := []error{
+		mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping),
+		watches.subscribe(taintLoop, taints.handlerFor), watches.subscribe(poolLoop, pools.handlerFor), mgr.Add(watches),
 	}
 	if opts.Rebalance.Interval > 0 {
-		if err := mgr.Add(&rebalancer{
+		errs = append(errs, mgr.Add(&rebalancer{
 			RebalanceOptions: opts.Rebalance, watcher: watches, restConfig: restConfig, clientset: clientset,
 			recorder: mgr.GetEventRecorder(name), namespace: opts.LeaseNamespace,
-		}); err != nil {
-			return err
-		}
+		}))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
 	}
 	return mgr.Start(ctx)
 }
@@ -136,8 +122,7 @@ func retryLimiter(opts Options) workqueue.TypedRateLimiter[reconcile.Request] {
 
 func newManager(ctx context.Context, restConfig *rest.Config, opts Options) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, v1alpha1.AddToScheme)
-	if err := builder.AddToScheme(scheme); err != nil {
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	runningPods := fields.AndSelectors(

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -59,11 +60,7 @@ func (x *poolIndex) add(pool *admission.Pool, selector *v1alpha1.Selector) {
 		case metav1.LabelSelectorOpExists:
 			requirements = append(requirements, []label{{key: r.Key, anyValue: true}})
 		case metav1.LabelSelectorOpIn:
-			var alternatives []label
-			for _, value := range r.Values {
-				alternatives = append(alternatives, label{key: r.Key, value: string(value)})
-			}
-			requirements = append(requirements, alternatives)
+			requirements = append(requirements, text.Map(r.Values, func(value v1alpha1.LabelValue) label { return label{key: r.Key, value: string(value)} }))
 		}
 	}
 	if len(requirements) == 0 {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/text"
 )
 
 // policyState is the outcome of syncing one pool's policies.
@@ -22,7 +23,7 @@ type policyState struct {
 	// written is set if an object was created or changed.
 	written bool
 	// absent, outdated and leftover name the policies that could not be created, updated and deleted.
-	absent, outdated, leftover []string
+	absent, outdated, leftover text.Notes
 	// missing is the rights that those writes lacked.
 	missing rights
 	// writeErr is the first write that the server refused.
@@ -118,7 +119,7 @@ func (p *policyPass) prune(ctx context.Context, stateOf func(pool string) *polic
 }
 
 // write makes one call if it has the right. If not, or if the call fails, it adds the policy's name to undone.
-func (p *policyPass) write(ctx context.Context, verb string, key policyKey, state *policyState, undone *[]string, call func() error) {
+func (p *policyPass) write(ctx context.Context, verb string, key policyKey, state *policyState, undone *text.Notes, call func() error) {
 	if needed := (right{verb: verb, kind: key.kind}); !p.view.allowed(needed) {
 		state.missing = append(state.missing, needed)
 	} else if err := call(); err != nil {
@@ -128,9 +129,7 @@ func (p *policyPass) write(ctx context.Context, verb string, key policyKey, stat
 		klog.FromContext(ctx).Info("Wrote an admission policy", "verb", verb, "object", key.kind.Resource+"/"+key.name)
 		return
 	}
-	if !slices.Contains(*undone, key.name) {
-		*undone = append(*undone, key.name)
-	}
+	undone.Add(key.name)
 }
 
 // copySpec takes two objects of one kind.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -114,7 +115,7 @@ func (r *poolReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (re
 	enforced := len(slices.DeleteFunc(slices.Clone(pools.all), func(pool *admission.Pool) bool { return !pool.Enforced() }))
 	// Each probe is a request that the server matches against every policy, so many pools are probed less often.
 	probeTTL := max(minProbeTTL, time.Duration(enforced)*time.Second)
-	r.prober.expire(probeTTL)
+	maps.DeleteFunc(r.prober.passedAt, func(_ string, at time.Time) bool { return time.Since(at) >= probeTTL })
 	for _, report := range reports {
 		report.hold = held[report.pool.Name]
 		states[report.pool.Name] = r.enforce(ctx, pass, report)
@@ -175,7 +176,9 @@ func (r *poolReconciler) enforce(ctx context.Context, pass *policyPass, report *
 		pass.ensure(ctx, policy, owners, state)
 	}
 	if state.written || !state.stored() {
-		r.prober.forget(policies)
+		for _, policy := range policies {
+			delete(r.prober.passedAt, policy.Probe.String())
+		}
 	}
 	if state.stored() && v.allowed(patchStatus) {
 		state.probeErr = r.prober.check(ctx, pool.Object, policies)

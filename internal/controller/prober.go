@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -43,18 +42,6 @@ func (p *prober) check(ctx context.Context, pool *v1alpha1.DedicatedPool, polici
 		}
 	}
 	return nil
-}
-
-// expire forgets the probes that are older than ttl.
-func (p *prober) expire(ttl time.Duration) {
-	maps.DeleteFunc(p.passedAt, func(_ string, at time.Time) bool { return time.Since(at) >= ttl })
-}
-
-// forget makes the next check probe the policies again.
-func (p *prober) forget(policies []admission.Policy) {
-	for _, policy := range policies {
-		delete(p.passedAt, policy.Probe.String())
-	}
 }
 
 type warningsKey struct{}

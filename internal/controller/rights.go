@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/kube/feed"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -91,30 +92,21 @@ func (rs rights) intersect(wanted ...right) rights {
 
 // String reads as "list, watch pods; patch nodes".
 func (rs rights) String() string {
-	var resources []string
-	verbs := map[string][]string{}
-	for _, r := range rs {
-		if verbs[r.resource()] == nil {
-			resources = append(resources, r.resource())
-		}
-		verbs[r.resource()] = append(verbs[r.resource()], r.verb)
-	}
-	for i, resource := range resources {
-		resources[i] = strings.Join(verbs[resource], ", ") + " " + resource
-	}
-	return strings.Join(resources, "; ")
+	return strings.Join(text.Map(text.GroupBy(rs, right.resource), func(onOne []right) string {
+		return strings.Join(text.Map(onOne, func(r right) string { return r.verb }), ", ") + " " + onOne[0].resource()
+	}), "; ")
 }
 
 // explain names missing rights, and says how to do without or to grant them.
 func (rs rights) explain() string {
-	text := "berth-controller may not " + rs.String() + "."
+	message := "berth-controller may not " + rs.String() + "."
 	if slices.Contains(rs, patchNodes) {
-		text += " To let it keep taints, set the chart's controller.manageTaints=true."
+		message += " To let it keep taints, set the chart's controller.manageTaints=true."
 	}
 	if len(rs.intersect(rightsOn(policyKinds, "create", "patch", "delete")...)) > 0 {
-		text += " Set the chart's controller.managePolicies=true, or apply the output of `kubectl berth policies` yourself."
+		message += " Set the chart's controller.managePolicies=true, or apply the output of `kubectl berth policies` yourself."
 	}
-	return text
+	return message
 }
 
 func missingRights(ctx context.Context, clientset kubernetes.Interface, policies []*kind) (rights, error) {

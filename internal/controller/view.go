@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"berth.dev/berth/internal/text"
 )
 
 // view is what the controller could read and write at the last refresh. It is immutable.
@@ -67,10 +69,6 @@ func list[T client.Object](ctx context.Context, v *view, k *kind, opts ...client
 	if err := v.reader.List(ctx, into, opts...); err != nil {
 		return nil, err
 	}
-	var objects []T
-	err := meta.EachListItem(into, func(object runtime.Object) error {
-		objects = append(objects, object.(T))
-		return nil
-	})
-	return objects, err
+	objects, err := meta.ExtractList(into)
+	return text.Map(objects, func(object runtime.Object) T { return object.(T) }), err
 }

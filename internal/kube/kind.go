@@ -2,6 +2,7 @@ package kube
 
 import (
 	"path"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -66,4 +67,12 @@ func FullNames[T Object](objects []T) []string {
 var PoolKind = &Kind{
 	Example: &v1alpha1.DedicatedPool{}, APIVersion: v1alpha1.GroupVersion.String(), Name: "DedicatedPool", Resource: "dedicatedpools",
 	Loss: "only pools formed by taints are counted",
+}
+
+// ByName orders objects by namespace and name.
+func ByName[T Object](a, b T) int {
+	if order := strings.Compare(a.GetNamespace(), b.GetNamespace()); order != 0 {
+		return order
+	}
+	return strings.Compare(a.GetName(), b.GetName())
 }

@@ -2,9 +2,9 @@ package kube
 
 import (
 	"regexp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	nodeutil "k8s.io/component-helpers/node/util"
 )
 
 // NoNetworkPlugin is the reason that container runtimes give, within the message of a node's Ready condition.
@@ -14,7 +14,6 @@ var noNetworkPlugin = regexp.MustCompile(`(?i)` + NoNetworkPlugin + `|network pl
 
 // LacksNetworkPlugin reports whether the node's kubelet says that it is not Ready for want of a CNI.
 func LacksNetworkPlugin(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue && noNetworkPlugin.MatchString(c.Message)
-	})
+	_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
+	return ready != nil && ready.Status != corev1.ConditionTrue && noNetworkPlugin.MatchString(ready.Message)
 }

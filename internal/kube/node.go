@@ -60,15 +60,13 @@ func CompleteNode(node *corev1.Node) *corev1.Node {
 	maps.Copy(allocatable, status.Allocatable)
 	status.Capacity, status.Allocatable = capacity, allocatable
 
-	ready := slices.IndexFunc(status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
-	if ready < 0 {
-		ready = len(status.Conditions)
+	if _, ready := nodeutil.GetNodeCondition(status, corev1.NodeReady); ready == nil {
 		status.Conditions = append(status.Conditions, corev1.NodeCondition{
 			Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady",
 			LastHeartbeatTime: metav1.Now(), LastTransitionTime: metav1.Now(),
 		})
 	}
-	if status.Conditions[ready].Status == corev1.ConditionTrue {
+	if kubenode.IsNodeReady(node) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady })
 	}
 	return node

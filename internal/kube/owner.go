@@ -24,3 +24,6 @@ func TrimManagedFields(object metav1.Object) {
 	})
 	object.SetManagedFields(append([]metav1.ManagedFieldsEntry(nil), applied...))
 }
+
+// NodeName returns the node that the pod is bound to, or "".
+func NodeName(pod *corev1.Pod) string { return pod.Spec.NodeName }

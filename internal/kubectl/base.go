@@ -20,12 +20,11 @@ import (
 type base struct {
 	*Env
 	format Format
-	wide   bool
 }
 
 // command completes a cobra.Command with -o and a run function whose context ends with it.
 func (b *base) command(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
-	addOutputFlag(cmd, reportFormat{&b.format, &b.wide}, "wide", string(JSON), string(YAML))
+	b.format.addFlag(cmd, "wide", "json", "yaml")
 	if cmd.Args == nil {
 		cmd.Args, cmd.ValidArgsFunction = cobra.NoArgs, cobra.NoFileCompletions
 	}
@@ -97,10 +96,10 @@ func basisOf(state *cluster.State) basis {
 // print writes the report in the chosen format. If it has findings, it returns the error that says so.
 func (b *base) print(report any, findings bool, text func(*page.Page)) error {
 	var err error
-	if b.format != "" {
+	if b.format == JSON || b.format == YAML {
 		err = b.format.Encode(b.Out, report)
 	} else {
-		p := page.For(b.Out, b.wide)
+		p := page.For(b.Out, b.format == Wide)
 		text(p)
 		_, err = io.WriteString(b.Out, p.String())
 	}

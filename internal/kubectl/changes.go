@@ -9,9 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"berth.dev/berth/internal/kube"
@@ -87,7 +86,7 @@ func (c *changing) withMover(ctx context.Context, run func(context.Context, *reb
 
 // preview prints a plan on the error stream, with the progress that follows it.
 func (c *changing) preview(write func(*page.Page)) {
-	p := page.For(c.ErrOut, c.wide)
+	p := page.For(c.ErrOut, c.format == Wide)
 	write(p)
 	_, _ = c.ErrOut.Write([]byte(p.String() + "\n")) // There is nowhere left to complain.
 }

@@ -49,12 +49,9 @@ name for one. With no name, it explains every pod of the namespace that is Pendi
 }
 
 func (o *explainOptions) run(ctx context.Context, args []string) error {
-	targets, err := parseTargets(args)
+	targets, err := parseTargets(args, o.allNamespaces)
 	if err != nil {
 		return err
-	}
-	if o.allNamespaces && len(targets) > 0 {
-		return errors.New("a name can't be looked up in all namespaces: drop -A, or use -n")
 	}
 	namespace, err := o.Namespace()
 	if err != nil {

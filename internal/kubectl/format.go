@@ -5,58 +5,44 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
 
 // Format is the value of -o. The zero value is text for people.
 type Format string
 
-// The formats for programs.
+// The other formats. Wide is text with every column.
 const (
 	JSON Format = "json"
 	YAML Format = "yaml"
+	Wide Format = "wide"
 )
 
-// AddFlag binds the format to the command's -o.
-func (f *Format) AddFlag(cmd *cobra.Command) {
-	addOutputFlag(cmd, f, string(JSON), string(YAML))
-}
-
-func addOutputFlag(cmd *cobra.Command, value pflag.Value, choices ...string) {
-	cmd.Flags().VarP(value, "output", "o", "Output format, one of: "+strings.Join(choices, ", "))
+// addFlag binds the format to the command's -o.
+func (f *Format) addFlag(cmd *cobra.Command, choices ...string) {
+	cmd.Flags().VarP(formatFlag{f, choices}, "output", "o", "Output format, one of: "+strings.Join(choices, ", "))
 	utilruntime.Must(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
 }
 
-// reportFormat is the -o of a command that prints text, which may also be wide.
-type reportFormat struct {
-	*Format
-	wide *bool
+// formatFlag implements pflag.Value.
+type formatFlag struct {
+	format  *Format
+	choices []string
 }
 
-// Set implements pflag.Value.
-func (f reportFormat) Set(value string) error {
-	*f.Format, *f.wide = "", value == "wide"
-	if !*f.wide && f.Format.Set(value) != nil {
-		return errors.New("it must be wide, json or yaml")
+func (f formatFlag) String() string { return string(*f.format) }
+func (formatFlag) Type() string     { return "string" }
+
+func (f formatFlag) Set(value string) error {
+	if !slices.Contains(f.choices, value) {
+		return errors.New("it must be " + english.WordSeries(f.choices, "or"))
 	}
-	return nil
-}
-
-func (f *Format) String() string { return string(*f) }
-
-// Type implements pflag.Value.
-func (*Format) Type() string { return "string" }
-
-// Set implements pflag.Value.
-func (f *Format) Set(value string) error {
-	*f = Format(value)
-	if *f != JSON && *f != YAML {
-		return errors.New("it must be json or yaml")
-	}
+	*f.format = Format(value)
 	return nil
 }
 
@@ -68,14 +54,13 @@ func (f *Format) Encode(w io.Writer, value any) error {
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)
 	}
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
 	var out bytes.Buffer
-	if err := writeYAML(&out, data); err != nil {
-		return err
+	data, err := json.Marshal(value)
+	if err == nil {
+		err = writeYAML(&out, data)
 	}
-	_, err = out.WriteTo(w)
+	if err == nil {
+		_, err = out.WriteTo(w)
+	}
 	return err
 }

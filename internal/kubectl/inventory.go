@@ -121,10 +121,7 @@ func (b *base) printSuggestions(suggestions []inventory.Suggestion) error {
 
 // named keeps the rows that have one of the names, or all of them if no name is given.
 func named[Row any](kind string, names []string, rows []Row, nameOf func(Row) string) ([]Row, error) {
-	known := make([]string, len(rows))
-	for i, row := range rows {
-		known[i] = nameOf(row)
-	}
+	known := text.Map(rows, nameOf)
 	for _, name := range names {
 		if !slices.Contains(known, name) {
 			return nil, text.NoSuch(kind, name, known)

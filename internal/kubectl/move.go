@@ -3,7 +3,6 @@ package kubectl
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -45,12 +44,9 @@ Berth's own pods never move to Berth, and -A leaves kube-system where it is. It 
 }
 
 func (o *moveOptions) run(ctx context.Context, args []string) error {
-	targets, err := parseTargets(args)
+	targets, err := parseTargets(args, o.allNamespaces)
 	if err = cmp.Or(err, o.validate()); err != nil {
 		return err
-	}
-	if o.allNamespaces && len(targets) > 0 {
-		return errors.New("a name can't be looked up in all namespaces: drop -A, or use -n")
 	}
 	s, err := o.read(ctx)
 	if err != nil {

@@ -3,6 +3,7 @@ package kubectl
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -52,7 +53,7 @@ are those of the installed berth-controller. A pool that is not valid is named a
 		RunE:              func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
 	}
 	o.flags = cmd.Flags()
-	o.format.AddFlag(cmd)
+	o.format.addFlag(cmd, "json", "yaml")
 	o.settings.AddFlags(o.flags)
 	o.flags.BoolVar(&o.mutating, mutatingFlag, true, "Include the mutating policies. Unless it is given, this follows the cluster")
 	return cmd
@@ -172,13 +173,5 @@ func (o *policiesOptions) print(objects []admission.Object) error {
 		}
 		return o.format.Encode(o.env.Out, list)
 	}
-	for _, object := range objects {
-		if _, err := fmt.Fprintln(o.env.Out, "---"); err != nil {
-			return err
-		}
-		if err := o.format.Encode(o.env.Out, object); err != nil {
-			return err
-		}
-	}
-	return nil
+	return writeObjects(o.env.Out, o.format, slices.Values(objects))
 }

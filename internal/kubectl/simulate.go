@@ -143,7 +143,7 @@ func (o *simulateOptions) run(ctx context.Context, args []string) error {
 func (o *simulateOptions) split(args []string) (files []string, targets []target) {
 	for _, arg := range args {
 		_, notFile := os.Stat(arg)
-		if named, err := parseTargets([]string{arg}); o.capacity && notFile != nil && err == nil && strings.Contains(arg, "/") {
+		if named, err := parseTargets([]string{arg}, false); o.capacity && notFile != nil && err == nil && strings.Contains(arg, "/") {
 			targets = append(targets, named...)
 		} else {
 			files = append(files, arg)

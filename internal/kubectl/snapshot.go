@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"berth.dev/berth/internal/kubectl/snapshot"
-	"berth.dev/berth/internal/simulator/cluster"
 )
 
 func newSnapshot(env *Env) *cobra.Command {
@@ -25,7 +24,7 @@ and every annotation that no rule reads. Names, labels, images and pod addresses
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	b.format.AddFlag(cmd)
+	b.format.addFlag(cmd, "json", "yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		state, err := b.Load(cmd.Context())
 		if err != nil {
@@ -42,7 +41,7 @@ and every annotation that no rule reads. Names, labels, images and pod addresses
 }
 
 // writeObjects writes YAML documents or a JSON List, holding only one object's text at a time.
-func writeObjects(w io.Writer, format Format, objects iter.Seq[cluster.Object]) error {
+func writeObjects[T any](w io.Writer, format Format, objects iter.Seq[T]) error {
 	first, next, end := "---\n", "---\n", ""
 	if format == JSON {
 		first, next, end = `{"apiVersion": "v1", "kind": "List", "items": [`+"\n", ",\n", "]}\n"

@@ -39,7 +39,7 @@ func kindNamed(word string) *cluster.Kind {
 }
 
 // parseTargets takes kubectl's forms: NAME, TYPE/NAME and TYPE NAME.
-func parseTargets(args []string) ([]target, error) {
+func parseTargets(args []string, allNamespaces bool) ([]target, error) {
 	bare := kindNamed("pod")
 	if len(args) > 1 && !strings.ContainsAny(args[0], "/.") && kindNamed(args[0]) != nil {
 		bare, args = kindNamed(args[0]), args[1:]
@@ -49,35 +49,29 @@ func parseTargets(args []string) ([]target, error) {
 		t := target{bare, arg}
 		if word, name, typed := strings.Cut(arg, "/"); typed {
 			t = target{kindNamed(word), name}
-			if t.kind == nil {
-				return nil, fmt.Errorf("%q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller, job or cronjob; "+
-					"a namespace goes after -n", arg)
-			}
+		}
+		if t.kind == nil {
+			return nil, fmt.Errorf("%q: the type must be pod, deployment, statefulset, daemonset, replicaset, replicationcontroller, job or cronjob; "+
+				"a namespace goes after -n", arg)
 		}
 		targets = append(targets, t)
+	}
+	if allNamespaces && len(targets) > 0 {
+		return nil, errors.New("a name can't be looked up in all namespaces: drop -A, or use -n")
 	}
 	return targets, nil
 }
 
 // podsOf returns the pods that are named, and the Pending or refused pods of the workloads that are.
 func podsOf(state *cluster.State, namespace string, targets []target) ([]*v1.Pod, error) {
-	var objects, workloads []cluster.Object
-	for _, t := range targets {
-		if t.kind.Name == "Pod" && state.Lookup(t.kind, namespace, t.name) == nil {
-			workload.AddMissing(state, nil) // It may be one that an earlier answer made up from a template.
-		}
-		object := state.Lookup(t.kind, namespace, t.name)
-		switch {
-		case object == nil:
-			return nil, t.notFound(state, namespace)
-		case slices.Contains(objects, object):
-			continue
-		case t.kind.Name != "Pod":
-			workloads = append(workloads, object)
-		}
-		objects = append(objects, object)
+	if slices.ContainsFunc(targets, func(t target) bool { return t.kind.Name == "Pod" && state.Lookup(t.kind, namespace, t.name) == nil }) {
+		workload.AddMissing(state, nil) // It may be one that an earlier answer made up from a template.
 	}
-	if len(workloads) > 0 {
+	objects, err := lookUp(state, namespace, targets)
+	if err != nil {
+		return nil, err
+	}
+	if workloads := slices.DeleteFunc(slices.Clone(objects), func(o cluster.Object) bool { return cluster.KindOf(o).Name == "Pod" }); len(workloads) > 0 {
 		workload.AddMissing(state, workloads)
 	}
 	var pods []*v1.Pod

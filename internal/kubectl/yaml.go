@@ -3,6 +3,7 @@ package kubectl
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -49,15 +50,11 @@ func writeItems(out *bytes.Buffer, list json.RawMessage) error {
 
 func writeFields(out *bytes.Buffer, object json.RawMessage) error {
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(object, &fields); err != nil {
-		return err
-	}
+	errs := []error{json.Unmarshal(object, &fields)}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		if err := writeField(out, key, fields[key]); err != nil {
-			return err
-		}
+		errs = append(errs, writeField(out, key, fields[key]))
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func writeField(out *bytes.Buffer, key string, value json.RawMessage) error {

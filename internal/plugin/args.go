@@ -63,12 +63,8 @@ func decode(path *field.Path, data []byte, args Args) field.ErrorList {
 	}
 	var errs field.ErrorList
 	for _, err := range unknown {
-		var unknownField kjson.FieldError
-		if !errors.As(err, &unknownField) {
-			return field.ErrorList{field.Invalid(path, field.OmitValueType{}, err.Error())}
-		}
 		// In-tree args may name their type, so people write these from habit.
-		if name := unknownField.FieldPath(); name != "apiVersion" && name != "kind" {
+		if name := err.(kjson.FieldError).FieldPath(); name != "apiVersion" && name != "kind" {
 			errs = append(errs, field.Forbidden(path.Child(name), "unknown field: "+fieldsBeside(args, name)))
 		}
 	}

@@ -32,12 +32,6 @@ func RegisterMetrics(profile string) {
 	batched.WithLabelValues(profile)
 }
 
-// CountPlacement counts a bound pod.
-func CountPlacement(profile string, placed rules.Tier) {
-	register()
-	placements.WithLabelValues(profile, placed.String()).Inc()
-}
-
 // CountBatched counts a pod that reused earlier results.
 func CountBatched(profile string) {
 	register()

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
 )
 
 // Classifier sorts nodes without regard to any pod. Its dynamic type must be comparable: an equal Classifier gives
@@ -79,36 +81,35 @@ func (s *Ranking) Unlifted(node *v1.Node) []v1.Taint {
 }
 
 // Classifiers returns those of all rankers. Nodes on which they all agree are in one tier.
-func (s *Ranking) Classifiers() []Classifier {
-	classifiers := make([]Classifier, len(s.rankers))
-	for i, ranker := range s.rankers {
-		classifiers[i] = ranker.Classifier()
-	}
-	return classifiers
-}
+func (s *Ranking) Classifiers() []Classifier { return text.Map(s.rankers, Ranker.Classifier) }
 
 // Narrow records that only nodes of one tier will be scored, which makes the tier's score needless.
 func (s *Ranking) Narrow() { s.narrowed = true }
 
-// PreScoreTier is the PreScore of a plugin that scores by tier.
-func PreScoreTier(state fwk.CycleState) *fwk.Status {
+// TierScore is the scoring of a plugin that adds a Ranker. The plugin embeds it.
+type TierScore struct{}
+
+func (TierScore) PreScore(_ context.Context, state fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
 	if ranking := RankingOf(state); ranking.narrowed || len(ranking.rankers) == 0 {
 		return fwk.NewStatus(fwk.Skip)
 	}
 	return nil
 }
 
-// ScoreTier expresses the node's tier as a score. It is the combined tier, so that nodes of one tier tie.
-func ScoreTier(state fwk.CycleState, node *v1.Node) int64 {
-	steps := max(rules.TierControlPlane-RankingOf(state).Tier(node), 0)
-	return fwk.MaxScore * int64(steps) / int64(rules.TierControlPlane-rules.TierOwnPool)
+// Score expresses the node's tier as a score. It is the combined tier, so that nodes of one tier tie.
+func (TierScore) Score(_ context.Context, state fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
+	steps := max(rules.TierControlPlane-RankingOf(state).Tier(info.Node()), 0)
+	return fwk.MaxScore * int64(steps) / int64(rules.TierControlPlane-rules.TierOwnPool), nil
 }
+
+func (TierScore) ScoreExtensions() fwk.ScoreExtensions { return nil }
 
 // RecordPlacement counts the placement, once however many plugins call it, and returns its tier.
 func (s *Ranking) RecordPlacement(profile string, node *v1.Node) rules.Tier {
 	placed := s.Tier(node)
 	if len(s.rankers) > 0 && s.counted.CompareAndSwap(false, true) {
-		CountPlacement(profile, placed)
+		register()
+		placements.WithLabelValues(profile, placed.String()).Inc()
 	}
 	return placed
 }

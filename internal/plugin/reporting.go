@@ -78,8 +78,6 @@ type Cluster interface {
 	IsOnlyScheduler() bool
 	// Now is when the cluster was read.
 	Now() time.Time
-	// SchedulerName is the name by which a pod chooses Berth.
-	SchedulerName() string
 	// Command returns a kubectl command line on one object, safe to paste. The verb may be several words.
 	Command(verb string, object kube.Object) string
 }

@@ -11,6 +11,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/text"
 )
 
 const (
@@ -147,11 +149,7 @@ func (r *Requeuer) flush() {
 
 func (r *Requeuer) waiting() []*v1.Pod {
 	objects, _ := r.pods.ByIndex(waitingIndex, r.handle.ProfileName()) // It fails only for an unknown index.
-	pods := make([]*v1.Pod, len(objects))
-	for i, object := range objects {
-		pods[i] = object.(*v1.Pod)
-	}
-	return pods
+	return text.Map(objects, func(object any) *v1.Pod { return object.(*v1.Pod) })
 }
 
 func logRetry(logger klog.Logger, pod *v1.Pod, cause string, retry bool) {

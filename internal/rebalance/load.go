@@ -51,22 +51,6 @@ func (l load) isRelievedBy(other load, moved rules.Amount) bool {
 	return hot && other.used.Plus(moved).PercentOf(other.whole) <= l.percent()-coolerBy
 }
 
-// loads tells how much of each node is in use.
-type loads struct {
-	readers []plugin.NodeReader
-	// measured is set if the cluster has a metrics API, even one that does not answer. Otherwise requests stand in for use.
-	measured bool
-	// byLoad holds the open nodes' loads, coolest first. It is nil after a move.
-	byLoad []load
-}
-
-func newLoads(s *simulator.Scheduler) loads {
-	return loads{
-		readers:  plugin.All[plugin.NodeReader](s.Berth.Framework()),
-		measured: len(cluster.All[*metricsv1beta1.NodeMetrics](s.State)) > 0 || s.State.Hides(usage.Input.String()),
-	}
-}
-
 // loadOf does not know a measured node that has no sample. Such a node is neither emptied nor filled.
 func (p *planner) loadOf(info fwk.NodeInfo) (_ load, known bool) {
 	kind := nodeKind{p.Pools.PoolsOf(info.Node()).Key(), p.ControlPlane.Has(info.Node())}

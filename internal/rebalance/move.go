@@ -167,9 +167,6 @@ func (p Plan) Staying() []string {
 	for _, move := range slices.Concat(p.Spared, p.WaitingPods) {
 		counts[cmp.Or(move.Reason, NoRoom)]++
 	}
-	var lines []string
-	for _, reason := range slices.SortedFunc(maps.Keys(counts), func(a, b Reason) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) }) {
-		lines = append(lines, text.Count(counts[reason], "pod")+": "+string(reason))
-	}
-	return lines
+	reasons := slices.SortedFunc(maps.Keys(counts), func(a, b Reason) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
+	return text.Map(reasons, func(reason Reason) string { return text.Count(counts[reason], "pod") + ": " + string(reason) })
 }

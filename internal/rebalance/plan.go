@@ -14,8 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
+	metricsv1beta1 "k8s.io/metrics/pkg/apis/metrics/v1beta1"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/plugin/usage"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -57,7 +60,11 @@ type Options struct {
 type planner struct {
 	*simulator.Scheduler
 	Options
-	loads
+	readers []plugin.NodeReader
+	// measured is set if the cluster has a metrics API, even one that does not answer. Otherwise requests stand in for use.
+	measured bool
+	// byLoad holds the open nodes' loads, coolest first. It is nil after a move.
+	byLoad []load
 	// placed holds the pods that were Pending, and that the plan has given a node.
 	placed sets.Set[types.UID]
 	// noPlace holds the pods that were found to have no other node to go to, since the last search for room began.
@@ -67,7 +74,9 @@ type planner struct {
 }
 
 func newPlanner(s *simulator.Scheduler, options Options) *planner {
-	p := &planner{Scheduler: s, Options: options, loads: newLoads(s), placed: sets.New[types.UID](), noPlace: sets.New[*v1.Pod](), triesLeft: maxVainTries}
+	p := &planner{Scheduler: s, Options: options, placed: sets.New[types.UID](), noPlace: sets.New[*v1.Pod](), triesLeft: maxVainTries}
+	p.readers = plugin.All[plugin.NodeReader](s.Berth.Framework())
+	p.measured = len(cluster.All[*metricsv1beta1.NodeMetrics](s.State)) > 0 || s.State.Hides(usage.Input.String())
 	if !options.Unattended {
 		for _, node := range cluster.Where(s.State, IsHeld) {
 			p.Put(kube.Cordoned(node, false))
@@ -227,8 +236,8 @@ func (p *planner) maySteer(pod *v1.Pod) bool {
 // replicasByNode counts the pods of a controller that are not terminating, on each node that has some.
 func (p *planner) replicasByNode(controller types.UID) map[string]int {
 	counts := map[string]int{}
-	for object := range p.State.Controlled(controller) {
-		if pod, isPod := object.(*v1.Pod); isPod && pod.Spec.NodeName != "" && workload.IsRecreated(pod) {
+	for pod := range cluster.ControlledBy[*v1.Pod](p.State, controller) {
+		if pod.Spec.NodeName != "" && workload.IsRecreated(pod) {
 			counts[pod.Spec.NodeName]++
 		}
 	}

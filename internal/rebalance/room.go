@@ -83,10 +83,7 @@ func (p *planner) makeRoom(plan *Plan, pending []*v1.Pod) {
 		hopeless.Insert(likeness)
 		trial := p.Try()
 		if moves := p.openRoomWith(pod, nodes, most, waivers{p.LocalData, true}, starts); moves != nil {
-			var down []string
-			for _, move := range slices.DeleteFunc(moves, func(move Move) bool { return !move.Down }) {
-				down = append(down, cluster.NameOf(move.pod).String())
-			}
+			down := kube.FullNames(text.Map(slices.DeleteFunc(moves, func(move Move) bool { return !move.Down }), Move.Pod))
 			plan.Hints = append(plan.Hints, fmt.Sprintf("%s would get room with --allow-downtime, and %s would be down while it moves", cluster.NameOf(pod), text.List(down)))
 		}
 		trial.Undo()

@@ -27,27 +27,22 @@ func DefaultControlPlane() ControlPlane {
 
 // Has goes by label alone, so that the rules hold on a node that lacks its taint.
 func (c ControlPlane) Has(node *v1.Node) bool {
-	for _, entry := range c.Labels {
-		if _, matches := matchLabel(entry, node); matches {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(c.Labels, func(entry string) bool { return hasLabel(node, entry) })
 }
 
 // Unlabel takes off a node the labels that make it a control-plane node.
 func (c ControlPlane) Unlabel(node *v1.Node) {
 	for _, entry := range c.Labels {
-		if key, matches := matchLabel(entry, node); matches {
+		if key, _, _ := strings.Cut(entry, "="); hasLabel(node, entry) {
 			delete(node.Labels, key)
 		}
 	}
 }
 
-func matchLabel(entry string, node *v1.Node) (key string, matches bool) {
+func hasLabel(node *v1.Node, entry string) bool {
 	key, want, exact := strings.Cut(entry, "=")
 	value, found := node.Labels[key]
-	return key, found && (!exact || value == want)
+	return found && (!exact || value == want)
 }
 
 // Lifts reports whether a pod may pass this taint of the node with no toleration.

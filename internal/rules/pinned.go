@@ -117,10 +117,7 @@ func requires(spec *v1.PodSpec, wanted func(v1.NodeSelectorRequirement) bool) bo
 			return true
 		}
 	}
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return false
-	}
-	terms := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	terms := ptr.Deref(RequiredAffinity(spec), v1.NodeSelector{}).NodeSelectorTerms
 	return len(terms) > 0 && !slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, wanted) && !slices.ContainsFunc(term.MatchFields, wanted)
 	})
@@ -148,4 +145,12 @@ func MountsHost(spec *v1.PodSpec) bool {
 func IsNodeAgent(pod *v1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && !IsStatic(pod) && servesItsNode(pod, owner)
+}
+
+// RequiredAffinity returns a pod's required node affinity, or nil.
+func RequiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
+		return nil
+	}
+	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 }

@@ -100,3 +100,8 @@ func IsConditionTaint(taint v1.Taint) bool {
 	_, is := ConditionOf(taint)
 	return is
 }
+
+// HasTaint reports whether the node has a taint with this one's key, value and effect.
+func HasTaint(node *v1.Node, taint v1.Taint) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.MatchTaint(&taint) && t.Value == taint.Value })
+}

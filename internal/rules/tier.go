@@ -1,6 +1,8 @@
 // Package rules is the pure logic that more than one program needs.
 package rules
 
+import "cmp"
+
 // Tier is a node's rank for one pod. Lower is better.
 type Tier int8
 
@@ -23,17 +25,6 @@ func CombineTiers(a, b Tier) Tier {
 }
 
 // String returns the tier's name in metrics and reports.
-func (t Tier) String() string {
-	switch t {
-	case TierOwnPool:
-		return "own-pool"
-	case TierShared:
-		return "shared"
-	case TierLastResort:
-		return "last-resort"
-	case TierControlPlane:
-		return "control-plane"
-	default:
-		return "closed"
-	}
-}
+func (t Tier) String() string { return cmp.Or(tierNames[t], "closed") }
+
+var tierNames = map[Tier]string{TierOwnPool: "own-pool", TierShared: "shared", TierLastResort: "last-resort", TierControlPlane: "control-plane"}

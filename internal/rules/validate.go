@@ -2,7 +2,9 @@ package rules
 
 import (
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -23,4 +25,10 @@ func Each(path *field.Path, values []string, check func(string) []string) field.
 		}
 	}
 	return errs
+}
+
+// IsLabel returns what is wrong with an entry of the form key or key=value.
+func IsLabel(entry string) []string {
+	key, value, _ := strings.Cut(entry, "=")
+	return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
 }

@@ -4,13 +4,13 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	v1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 )
@@ -78,7 +78,7 @@ func (s *Scheduler) JudgeEviction(pod *v1.Pod) rules.Eviction {
 			budgets = append(budgets, s.withStatus(cluster.Get[*policyv1.PodDisruptionBudget](s.State, pod.Namespace, name)))
 		}
 	}
-	slices.SortFunc(budgets, func(a, b *policyv1.PodDisruptionBudget) int { return cluster.ByName(a, b) })
+	slices.SortFunc(budgets, kube.ByName)
 	return rules.JudgeEviction(pod, budgets)
 }
 

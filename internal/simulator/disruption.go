@@ -92,8 +92,8 @@ const startTime = 5 * time.Minute
 
 func (s *Scheduler) siblings(pod *v1.Pod) iter.Seq[*v1.Pod] {
 	return func(yield func(*v1.Pod) bool) {
-		for object := range s.State.Controlled(kube.ControllerUID(pod)) {
-			if other, isPod := object.(*v1.Pod); isPod && other.UID != pod.UID && isLive(other) && !yield(other) {
+		for other := range cluster.ControlledBy[*v1.Pod](s.State, kube.ControllerUID(pod)) {
+			if other.UID != pod.UID && isLive(other) && !yield(other) {
 				return
 			}
 		}
@@ -102,7 +102,7 @@ func (s *Scheduler) siblings(pod *v1.Pod) iter.Seq[*v1.Pod] {
 
 // Siblings returns the other pods of the pod's controller that are not ending, in order of name.
 func (s *Scheduler) Siblings(pod *v1.Pod) []*v1.Pod {
-	return slices.SortedFunc(s.siblings(pod), func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	return slices.SortedFunc(s.siblings(pod), kube.ByName)
 }
 
 // OtherReplicas counts the replicas that a workload has beside the pod, which need not be in the state.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/plugin/usage"
 	"berth.dev/berth/internal/rules"
@@ -183,7 +184,7 @@ func (s *Scheduler) PlaceOrPreempt(pod *v1.Pod) Outcome {
 
 // Pending returns the pods that wait for a node, and that some scheduler would take up, in order of namespace and name.
 func (s *Scheduler) Pending() []*v1.Pod {
-	return s.Served(slices.SortedFunc(maps.Keys(s.waiting), func(a, b *v1.Pod) int { return cluster.ByName(a, b) }))
+	return s.Served(slices.SortedFunc(maps.Keys(s.waiting), kube.ByName))
 }
 
 // Settle places the Pending pods, and starts those that can. It returns the pods that got a node.

@@ -4,13 +4,12 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
-
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
@@ -18,6 +17,7 @@ import (
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -35,7 +35,7 @@ type Profile struct {
 
 func newProfile(f framework.Framework) *Profile {
 	p := &Profile{Name: f.ProfileName(), Explainers: plugin.All[plugin.Explainer](f), framework: f, startCheckers: plugin.All[plugin.StartChecker](f)}
-	p.checksResources = slices.ContainsFunc(f.ListPlugins().Filter.Enabled, func(filter config.Plugin) bool { return filter.Name == names.NodeResourcesFit })
+	p.checksResources = plugin.IndexOf(f.ListPlugins().Filter.Enabled, names.NodeResourcesFit) >= 0
 	for _, enabled := range f.ListPlugins().PreFilter.Enabled {
 		if preFilter, ok := plugin.Named[fwk.PreFilterPlugin](f, enabled.Name); ok {
 			p.preFilters = append(p.preFilters, preFilter)
@@ -125,14 +125,11 @@ func (s *Scheduler) PassedTaint(pod *v1.Pod) *v1.Taint {
 }
 
 // PodsOn returns the pods on a node that have not ended, in order of namespace and name.
-func (s *Scheduler) PodsOn(node string) []*v1.Pod {
-	var pods []*v1.Pod
+func (s *Scheduler) PodsOn(node string) (pods []*v1.Pod) {
 	if info := s.Node(node); info != nil {
-		for _, resident := range info.GetPods() {
-			pods = append(pods, resident.GetPod())
-		}
+		pods = text.Map(info.GetPods(), fwk.PodInfo.GetPod)
 	}
-	slices.SortFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	slices.SortFunc(pods, kube.ByName)
 	return pods
 }
 
@@ -166,8 +163,6 @@ func (c pluginCluster) PoolExcludes(node *v1.Node, set *appsv1.DaemonSet) bool {
 func (c pluginCluster) IsOnlyScheduler() bool { return c.State.Berth.OnlyScheduler }
 
 func (c pluginCluster) Now() time.Time { return c.State.Now }
-
-func (c pluginCluster) SchedulerName() string { return c.Berth.Name }
 
 func (c pluginCluster) Command(verb string, object kube.Object) string {
 	return c.command(verb, object)

@@ -4,6 +4,7 @@ package text
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -84,11 +85,20 @@ func Resource(name v1.ResourceName) string {
 	return string(name)
 }
 
+// Map returns what word makes of each item.
+func Map[T, W any](items []T, word func(T) W) []W {
+	words := slices.Grow([]W(nil), len(items))
+	for _, item := range items {
+		words = append(words, word(item))
+	}
+	return words
+}
+
 // GroupBy gathers the items that share a key, so that they can be told of together. It keeps
 // the order in which the groups and their items first appear.
-func GroupBy[T any](items []T, key func(T) string) [][]T {
+func GroupBy[T any, K comparable](items []T, key func(T) K) [][]T {
 	var groups [][]T
-	index := map[string]int{}
+	index := map[K]int{}
 	for _, item := range items {
 		k := key(item)
 		if _, known := index[k]; !known {
@@ -97,4 +107,26 @@ func GroupBy[T any](items []T, key func(T) string) [][]T {
 		groups[index[k]] = append(groups[index[k]], item)
 	}
 	return groups
+}
+
+// ByKey is GroupBy for groups that are looked up.
+func ByKey[T any, K comparable](items []T, key func(T) K) map[K][]T {
+	groups := map[K][]T{}
+	for _, item := range items {
+		k := key(item)
+		groups[k] = append(groups[k], item)
+	}
+	return groups
+}
+
+// Notes is remarks for a reader, such as cautions or hints.
+type Notes []string
+
+// Add adds the notes that are not empty, and are not there already.
+func (n *Notes) Add(notes ...string) {
+	for _, note := range notes {
+		if note != "" && !slices.Contains(*n, note) {
+			*n = append(*n, note)
+		}
+	}
 }

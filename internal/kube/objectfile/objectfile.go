@@ -11,8 +11,7 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"berth.dev/berth/internal/kube"
 )
 
 // Position is a place in the input. Line is 0 when the whole file is meant.
@@ -29,10 +28,7 @@ func (p Position) String() string {
 }
 
 // Value is a pointer to an API type, such as *corev1.Pod or *v1alpha1.DedicatedPool.
-type Value interface {
-	runtime.Object
-	metav1.Object
-}
+type Value = kube.Object
 
 // Object is a value with its kind set and API defaults applied. Its namespace is as written.
 type Object struct {

@@ -25,7 +25,7 @@ type Finding struct {
 	Text    string   `json:"text"`
 	// Fix says what to do. Changes is the part of it that kubectl can do.
 	Fix      string       `json:"fix"`
-	Cautions []string     `json:"cautions,omitempty"`
+	Cautions text.Notes   `json:"cautions,omitempty"`
 	Changes  []fix.Change `json:"changes,omitempty"`
 }
 
@@ -57,10 +57,7 @@ func Only(s *simulator.Scheduler, kubectl fix.Kubectl, wanted func(plugin.Findin
 	findings := make([]Finding, len(found))
 	for i, from := range found {
 		f := &findings[i]
-		*f = Finding{Check: from.Check, Objects: []string{}, Text: from.Text, Fix: from.Fix, Cautions: from.Cautions}
-		for _, object := range from.Objects {
-			f.Objects = append(f.Objects, cluster.Ref(object))
-		}
+		*f = Finding{Check: from.Check, Objects: append([]string{}, text.Map(from.Objects, cluster.Ref)...), Text: from.Text, Fix: from.Fix, Cautions: from.Cautions}
 		if from.Edit != nil {
 			a.edit(f, from.Objects[0], from.Edit)
 		} else if len(from.Move) > 0 {
@@ -99,14 +96,6 @@ type auditor struct {
 	tolerated sets.Set[types.UID]
 }
 
-func (f *Finding) caution(cautions ...string) {
-	for _, caution := range cautions {
-		if caution != "" && !slices.Contains(f.Cautions, caution) {
-			f.Cautions = append(f.Cautions, caution)
-		}
-	}
-}
-
 func (a *auditor) edit(f *Finding, object cluster.Object, edit func(cluster.Object)) {
 	before := cmp.Or(a.State.Find(object), object)
 	after := workload.Changed(before, edit)
@@ -119,10 +108,10 @@ func (a *auditor) edit(f *Finding, object cluster.Object, edit func(cluster.Obje
 func (a *auditor) patch(f *Finding, before, after cluster.Object) {
 	change, err := a.kubectl.Patch(before, after)
 	if err != nil {
-		f.caution(err.Error())
+		f.Cautions.Add(err.Error())
 		return
 	}
 	a.Put(after)
 	f.Changes = append(f.Changes, change)
-	f.caution(fix.Ownership(before, after))
+	f.Cautions.Add(fix.Ownership(before, after))
 }

@@ -22,12 +22,10 @@ import (
 // node, that is annotated to stay, that would leave data behind, or that would be left Pending.
 func (a *auditor) move(f *Finding, pods []*v1.Pod) {
 	var sentences, nodes []string
-	var moved, stranded, earlier []*v1.Pod
-	var owners []types.UID
-	byOwner := map[types.UID][]*v1.Pod{}
+	var movable, moved, stranded, earlier []*v1.Pod
 	for _, pod := range pods {
 		f.Objects = append(f.Objects, "pod/"+cluster.NameOf(pod).String())
-		now, owner := cluster.Get[*v1.Pod](a.State, pod.Namespace, pod.Name), workload.Owner(a.State, pod).GetUID()
+		now := cluster.Get[*v1.Pod](a.State, pod.Namespace, pod.Name)
 		why := cmp.Or(a.ControlPlane.Pinned(pod), rules.Protected(pod))
 		if kind, data := a.DataLeftBehind(pod); kind == simulator.LocalData {
 			why = cmp.Or(why, data)
@@ -38,21 +36,17 @@ func (a *auditor) move(f *Finding, pods []*v1.Pod) {
 		case now == nil || now.Spec.NodeName != pod.Spec.NodeName:
 			earlier = append(earlier, pod)
 		default:
-			if byOwner[owner] == nil {
-				owners = append(owners, owner)
-			}
-			byOwner[owner] = append(byOwner[owner], pod)
+			movable = append(movable, pod)
 		}
 	}
-	for _, owner := range owners {
-		if to := a.moveTogether(f, byOwner[owner]); len(to) > 0 {
-			moved, nodes = append(moved, byOwner[owner]...), append(nodes, to...)
+	for _, own := range text.GroupBy(movable, func(pod *v1.Pod) types.UID { return workload.Owner(a.State, pod).GetUID() }) {
+		if to := a.moveTogether(f, own); len(to) > 0 {
+			moved, nodes = append(moved, own...), append(nodes, to...)
 		} else {
-			stranded = append(stranded, byOwner[owner]...)
+			stranded = append(stranded, own...)
 		}
 	}
 
-	names := func(pods []*v1.Pod) string { return text.List(kube.FullNames(pods)) }
 	var lead []string
 	if len(moved) > 0 {
 		slices.Sort(nodes)
@@ -84,12 +78,14 @@ func (a *auditor) moveTogether(f *Finding, pods []*v1.Pod) []string {
 	}
 	trial.Keep()
 	f.Changes = append(f.Changes, commands.Changes...)
-	f.caution(commands.Cautions...)
+	f.Cautions.Add(commands.Cautions...)
 	if !a.berthRuns {
-		f.caution("this needs Berth, which was not seen running in this cluster: install it first, or the new pods stay Pending")
+		f.Cautions.Add("this needs Berth, which was not seen running in this cluster: install it first, or the new pods stay Pending")
 	}
 	if _, data := a.DataLeftBehind(pods[0]); data != "" {
-		f.caution(fmt.Sprintf("%s restarts, and %s", cluster.Ref(plan.Owner), data))
+		f.Cautions.Add(fmt.Sprintf("%s restarts, and %s", cluster.Ref(plan.Owner), data))
 	}
 	return result.Nodes
 }
+
+func names(pods []*v1.Pod) string { return text.List(kube.FullNames(pods)) }

@@ -19,8 +19,6 @@ import (
 	"berth.dev/berth/internal/text"
 )
 
-const optInCheck = "OptInIgnored"
-
 // auditOptIn finds the namespaces whose opt-in label does not send their pods to Berth.
 func auditOptIn(s *simulator.Scheduler) []plugin.Finding {
 	// As the only scheduler, Berth has every pod already.
@@ -64,10 +62,7 @@ func auditMissingPolicy(state *cluster.State, namespaces []*v1.Namespace) []plug
 			return pod.Spec.SchedulerName == v1.DefaultSchedulerName && rules.DaemonSetRef(pod) == nil && !rules.IsStatic(pod) &&
 				admission.SchedulerFor(pod.Spec.SchedulerName, pod.Labels) == admission.SchedulerName
 		})
-		withMissed := sets.New[string]()
-		for _, pod := range missed {
-			withMissed.Insert(pod.Namespace)
-		}
+		withMissed := sets.New(text.Map(missed, (*v1.Pod).GetNamespace)...)
 		namespaces = slices.DeleteFunc(namespaces, func(namespace *v1.Namespace) bool { return !withMissed.Has(namespace.Name) })
 		why = "some pods there name " + v1.DefaultSchedulerName + ", and the admission policy " + admission.OptInName + " was not seen"
 		fix += ". If the policy is there, the pods are older than it or the label, and need a restart"
@@ -79,12 +74,8 @@ func auditMissingPolicy(state *cluster.State, namespaces []*v1.Namespace) []plug
 }
 
 func optInFinding(namespaces []*v1.Namespace, severity plugin.Severity, why, fix string) plugin.Finding {
-	finding := plugin.Finding{
-		Check: optInCheck, Severity: severity, Fix: fix,
+	return plugin.Finding{
+		Check: "OptInIgnored", Severity: severity, Fix: fix, Objects: text.Map(namespaces, func(n *v1.Namespace) kube.Object { return n }),
 		Text: fmt.Sprintf("the label %s does not opt %s in to Berth: %s", admission.ScheduleLabel, text.List(kube.Names(namespaces)), why),
 	}
-	for _, namespace := range namespaces {
-		finding.Objects = append(finding.Objects, namespace)
-	}
-	return finding
 }

@@ -7,20 +7,16 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 
-	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/workload"
-	"berth.dev/berth/internal/text"
 )
 
 // mayTaint reports whether a change to a node shuts out no pod that needs the node. If it does, the finding says what has
 // to come first.
 func (a *auditor) mayTaint(f *Finding, before, after *v1.Node) bool {
-	added := slices.IndexFunc(after.Spec.Taints, func(taint v1.Taint) bool {
-		return !slices.ContainsFunc(before.Spec.Taints, func(had v1.Taint) bool { return had.ToString() == taint.ToString() })
-	})
+	added := slices.IndexFunc(after.Spec.Taints, func(taint v1.Taint) bool { return !rules.HasTaint(before, taint) })
 	if added < 0 {
 		return true
 	}
@@ -33,7 +29,6 @@ func (a *auditor) mayTaint(f *Finding, before, after *v1.Node) bool {
 			others = append(others, pod)
 		}
 	}
-	names := func(pods []*v1.Pod) string { return text.List(kube.FullNames(pods)) }
 	if len(belonging) > 0 {
 		f.Fix = fmt.Sprintf("Don't taint it yet: without a toleration for %s, %s could not start there again. Add that first, then audit again",
 			taint.ToString(), names(belonging))
@@ -53,7 +48,7 @@ func (a *auditor) mayTaint(f *Finding, before, after *v1.Node) bool {
 		f.Cautions = nil
 		return false
 	}
-	f.caution(fmt.Sprintf("the taint evicts nothing, so %s will leave only on a restart", names(others)))
+	f.Cautions.Add(fmt.Sprintf("the taint evicts nothing, so %s will leave only on a restart", names(others)))
 	return true
 }
 
@@ -104,7 +99,7 @@ func (a *auditor) addToleration(f *Finding, pod *v1.Pod, taint v1.Taint) {
 	case template != nil:
 		tolerations = template.Spec.Tolerations
 	case len(pod.OwnerReferences) > 0:
-		f.caution(fmt.Sprintf("%s %s makes %s, so add the toleration there", pod.OwnerReferences[0].Kind, pod.OwnerReferences[0].Name, pod.Name))
+		f.Cautions.Add(fmt.Sprintf("%s %s makes %s, so add the toleration there", pod.OwnerReferences[0].Kind, pod.OwnerReferences[0].Name, pod.Name))
 		return
 	default:
 		owner = a.State.Find(pod)

@@ -75,10 +75,8 @@ func (c *checker) nodes(stuck []explain.Explanation) []explain.Explanation {
 		heldUp, stuck = take(stuck, func(explain.Explanation) bool { return true })
 		c.add(Node, c.kubectl.Command("get", "nodes"), "%s%s", explain.NoNodes, holdsUp(heldUp))
 	}
-	evicted, troubles := map[string][]*v1.Pod{}, map[*v1.Node]string{}
-	for _, pod := range cluster.Where(c.State, func(pod *v1.Pod) bool { return pod.Status.Reason == "Evicted" }) {
-		evicted[pod.Spec.NodeName] = append(evicted[pod.Spec.NodeName], pod)
-	}
+	evicted := text.ByKey(cluster.Where(c.State, func(pod *v1.Pod) bool { return pod.Status.Reason == "Evicted" }), kube.NodeName)
+	troubles := map[*v1.Node]string{}
 	sick := cluster.Where(c.State, func(node *v1.Node) bool {
 		troubles[node] = c.troubleOf(node, evicted[node.Name])
 		return troubles[node] != ""
@@ -176,10 +174,7 @@ func (c *checker) pastTaints() {
 		return taints[pod] != ""
 	})
 	for _, alike := range text.GroupBy(pods, func(pod *v1.Pod) string { return taints[pod] }) {
-		var nodes, names []string
-		for _, pod := range alike {
-			nodes, names = append(nodes, pod.Spec.NodeName), append(names, c.workloadOf(pod))
-		}
+		nodes, names := text.Map(alike, kube.NodeName), text.Map(alike, c.workloadOf)
 		c.add(PastTaint, c.kubectl.Berth("rebalance", "--node", nodes[0]), "The taint %s on %s is not tolerated by pods that still run there, of %s",
 			taints[alike[0]], distinct(nodes), distinct(names))
 	}

@@ -3,7 +3,6 @@ package check
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -105,12 +104,8 @@ func (c *checker) drains(told sets.Set[string]) {
 }
 
 func (c *checker) deadlocks() {
-	for _, alike := range text.GroupBy(simulate.Deadlocks(c.Scheduler), func(d simulate.Deadlock) string { return strconv.FormatBool(d.ForVolume) }) {
-		first := alike[0]
-		var names []string
-		for _, d := range alike {
-			names = append(names, cluster.NameOf(d.Deployment).String())
-		}
+	for _, alike := range text.GroupBy(simulate.Deadlocks(c.Scheduler), func(d simulate.Deadlock) bool { return d.ForVolume }) {
+		first, names := alike[0], text.Map(alike, func(d simulate.Deadlock) string { return cluster.NameOf(d.Deployment).String() })
 		c.add(RolloutDeadlock, c.kubectl.Berth("simulate", "--capacity", cluster.Ref(first.Deployment), "-n", first.Deployment.Namespace),
 			"The next rollout of %s can hang, as it keeps each old pod until a new one is Ready: %s. Let an old pod go first, as Recreate does%s", names[0], first.Why, likewise(names))
 	}

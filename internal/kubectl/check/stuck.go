@@ -16,16 +16,11 @@ import (
 
 // stuckWorkloads returns one explanation for each workload that has pods which can't start. It places those that can.
 func (c *checker) stuckWorkloads() []explain.Explanation {
-	explainer, seen := explain.New(c.Scheduler, c.kubectl), map[string]bool{}
+	explainer := explain.New(c.Scheduler, c.kubectl)
 	explainer.NoFixes = true
 	all := explainer.Explain(cluster.Where(c.State, func(pod *v1.Pod) bool { return explain.IsTroubled(c.State, pod) }))
-	return slices.DeleteFunc(all, func(x explain.Explanation) bool {
-		if !x.Verdict.Stuck() || x.Verdict == explain.Gated || seen[nameOf(x)] {
-			return true
-		}
-		seen[nameOf(x)] = true
-		return false
-	})
+	all = slices.DeleteFunc(all, func(x explain.Explanation) bool { return !x.Verdict.Stuck() || x.Verdict == explain.Gated })
+	return text.Map(text.GroupBy(all, nameOf), func(own []explain.Explanation) explain.Explanation { return own[0] })
 }
 
 func refOf(x explain.Explanation) string  { return cmp.Or(x.Workload, "pod/"+x.Pods[0]) }
@@ -72,8 +67,7 @@ const roomsTried = 3
 // stuck gives one item for each cause.
 func (c *checker) stuck(stuck []explain.Explanation) {
 	for _, alike := range text.GroupBy(stuck, explain.Explanation.Topic) {
-		x := alike[0]
-		names, _ := take(alike, func(explain.Explanation) bool { return true })
+		x, names := alike[0], text.Map(alike, nameOf)
 		command := c.kubectl.Berth("explain", "-A")
 		// explain takes no kind of an operator's.
 		if kind, _, _ := strings.Cut(refOf(x), "/"); len(alike) == 1 && kind == strings.ToLower(kind) {

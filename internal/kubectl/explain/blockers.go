@@ -32,6 +32,14 @@ func (t *podDiagnosis) blockers() []Reason {
 	if why := t.Unserved(t.pod); why != "" {
 		all = append(all, t.unserved(why))
 	}
+	// Several plugins report the same bad claim.
+	addNew := func(reasons []Reason) {
+		for _, reason := range reasons {
+			if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
+				all = append(all, reason)
+			}
+		}
+	}
 	for _, status := range t.diagnosis.Blockers {
 		var reasons []Reason
 		switch status.Plugin() {
@@ -45,21 +53,11 @@ func (t *podDiagnosis) blockers() []Reason {
 			reasons = []Reason{{Text: "its node affinity names no node that every term allows"}}
 		}
 		// Validation has said what is wrong with a rule that a plugin can't parse.
-		if len(reasons) == 0 && workload.RefusalOf(t.pod) != nil {
-			continue
-		}
-		for _, reason := range withRule(status, reasons) {
-			// Several plugins report the same bad claim.
-			if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
-				all = append(all, reason)
-			}
+		if len(reasons) > 0 || workload.RefusalOf(t.pod) == nil {
+			addNew(withRule(status, reasons))
 		}
 	}
-	for _, reason := range t.unbindableClaims(t.pod) {
-		if !slices.ContainsFunc(all, func(known Reason) bool { return known.Text == reason.Text }) {
-			all = append(all, reason)
-		}
-	}
+	addNew(t.unbindableClaims(t.pod))
 	return append(all, t.staleClaims()...)
 }
 
@@ -82,15 +80,13 @@ func (t *podDiagnosis) unserved(why string) Reason {
 		reason.Text += fmt.Sprintf("; did you mean %s?", meant)
 	}
 	reason.remedies = func() []plugin.Remedy {
-		var steps []plugin.Remedy
-		for _, name := range known {
+		return text.Map(known, func(name string) plugin.Remedy {
 			use := t.useScheduler(name)
 			if misspelt && name == meant {
 				use.Cost = plugin.CostTypo
 			}
-			steps = append(steps, use)
-		}
-		return steps
+			return use
+		})
 	}
 	return reason
 }
@@ -104,14 +100,11 @@ func (t *podDiagnosis) useScheduler(name string) plugin.Remedy {
 }
 
 func (t *podDiagnosis) gates() []Reason {
-	var gates []string
-	for _, gate := range t.pod.Spec.SchedulingGates {
-		gates = append(gates, gate.Name)
-	}
+	gates := text.List(text.Map(t.pod.Spec.SchedulingGates, func(gate v1.PodSchedulingGate) string { return gate.Name }))
 	return []Reason{{
-		Text: "held by scheduling gate " + text.List(gates), Temporary: true,
+		Text: "held by scheduling gate " + gates, Temporary: true,
 		remedies: remediesOf(plugin.Remedy{
-			Kind: RemoveGates, Cost: plugin.CostTypo, Summary: "remove scheduling gate " + text.List(gates),
+			Kind: RemoveGates, Cost: plugin.CostTypo, Summary: "remove scheduling gate " + gates,
 			Caution: "whatever set the gate normally removes it, and may be waiting for quota or approval",
 			EditPod: func(p *v1.PodTemplateSpec) { p.Spec.SchedulingGates = nil },
 		}),

@@ -123,13 +123,12 @@ func (e *Explainer) adviseOnVolume(x *Explanation, pods []*v1.Pod, refusal *plug
 		x.Hints = append(x.Hints, refusal.Advice)
 		// Only a plain move is offered, since any change to the pod would be beside the point.
 		x.Fixes = slices.DeleteFunc(slices.Clone(e.reschedule(pods)), func(f Fix) bool { return len(f.Kinds) > 1 })
-		return
 	case hasOld && len(steps) > 0:
 		x.Summary += ", and the rollout keeps the old pod that has it until this one is Ready"
 		x.Fixes = s.fixes(steps[len(steps)-1:], nil)
-		return
+	default:
+		x.Fixes = e.reschedule(pods)
 	}
-	x.Fixes = e.reschedule(pods)
 }
 
 // reschedule finds the fixes that start by making bound pods again, for Berth to place.

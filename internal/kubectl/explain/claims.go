@@ -62,18 +62,6 @@ func (t *podDiagnosis) staleClaims() []Reason {
 	return reasons
 }
 
-// markedClaims returns the pod's claims that have no volume yet, and for which a scheduler has chosen a node.
-func (t *podDiagnosis) markedClaims() []*v1.PersistentVolumeClaim {
-	var marked []*v1.PersistentVolumeClaim
-	for _, name := range workload.Claims(t.pod) {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
-		if claim != nil && claim.Spec.VolumeName == "" && claim.Annotations[volume.AnnSelectedNode] != "" {
-			marked = append(marked, claim)
-		}
-	}
-	return marked
-}
-
 func releaseClaim(claim *v1.PersistentVolumeClaim, cost float64) plugin.Remedy {
 	return plugin.Editing(plugin.Remedy{
 		Kind: ReleaseClaim, Subject: claim.Name, Cost: cost, Summary: fmt.Sprintf("remove annotation %s from claim %s", volume.AnnSelectedNode, claim.Name),
@@ -86,7 +74,7 @@ func (e *Explainer) classOf(claim *v1.PersistentVolumeClaim) *storagev1.StorageC
 
 func (t *podDiagnosis) missingClaim(name string) Reason {
 	msg := fmt.Sprintf("claim %s does not exist in namespace %s", name, t.pod.Namespace)
-	meant, misspelt := text.NearMiss(name, kube.Names(cluster.Where(t.State, func(c *v1.PersistentVolumeClaim) bool { return c.Namespace == t.pod.Namespace })))
+	meant, misspelt := text.NearMiss(name, kube.Names(cluster.In[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace)))
 	if !misspelt {
 		return Reason{Text: msg, advice: fmt.Sprintf("Create PersistentVolumeClaim %s, in the pod's own namespace.", name)}
 	}
@@ -183,4 +171,11 @@ func (t *podDiagnosis) setClass(s plugin.Remedy, claim *v1.PersistentVolumeClaim
 			fix.SavedAs(claim))
 	}
 	return plugin.Editing(s, claim, func(c *v1.PersistentVolumeClaim) { c.Spec.StorageClassName = &class })
+}
+
+// markedClaims returns the pod's claims that have no volume yet, and for which a scheduler has chosen a node.
+func (t *podDiagnosis) markedClaims() []*v1.PersistentVolumeClaim {
+	return slices.DeleteFunc(workload.ClaimsIn(t.State, t.pod), func(claim *v1.PersistentVolumeClaim) bool {
+		return claim.Spec.VolumeName != "" || claim.Annotations[volume.AnnSelectedNode] == ""
+	})
 }

@@ -15,7 +15,6 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
-	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/helper"
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/kube"
@@ -77,10 +76,7 @@ func looksEquipped(node *v1.Node, name v1.ResourceName) bool {
 // devicePlugins returns the DaemonSets that look like the device plugin for a resource.
 func (e *Explainer) devicePlugins(name v1.ResourceName) []*appsv1.DaemonSet {
 	describe := func(set *appsv1.DaemonSet) string {
-		words := []string{set.Name}
-		for _, container := range set.Spec.Template.Spec.Containers {
-			words = append(words, container.Image)
-		}
+		words := append(text.Map(set.Spec.Template.Spec.Containers, func(c v1.Container) string { return c.Image }), set.Name)
 		for _, volume := range set.Spec.Template.Spec.Volumes {
 			if volume.HostPath != nil {
 				words = append(words, volume.HostPath.Path)
@@ -103,12 +99,11 @@ func (t *podDiagnosis) whyNotServing(set *appsv1.DaemonSet, nodes []*v1.Node, na
 	// A taint is the likeliest typo, and a selector is often meant to leave nodes out.
 	var unselected string
 	for _, node := range nodes {
-		pod := workload.NewMaker(t.State, set, &set.Spec.Template).Next()
+		daemon := &podDiagnosis{Explainer: t.Explainer, pod: workload.NewMaker(t.State, set, &set.Spec.Template).Next(), owner: set}
 		barring := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool {
-			return !helper.DoNotScheduleTaintsFilterFunc()(&taint) || rules.IsConditionTaint(taint) || rules.Tolerates(pod.Spec.Tolerations, taint)
+			return !daemon.bars(taint) || rules.IsConditionTaint(taint)
 		})
-		unmet := (&podDiagnosis{Explainer: t.Explainer, pod: pod, owner: set}).selectors(node)
-		switch {
+		switch unmet := daemon.selectors(node); {
 		case len(unmet) > 0:
 			unselected = cmp.Or(unselected, lead(node)+"does not select it: "+strings.TrimSuffix(unmet[0].Text, "?")+".")
 		case len(barring) > 0:

@@ -63,7 +63,7 @@ type Explanation struct {
 	// Blockers hold on every node.
 	Blockers []Reason    `json:"blockers,omitempty"`
 	Nodes    []NodeGroup `json:"nodes,omitempty"`
-	Hints    []string    `json:"hints,omitempty"`
+	Hints    text.Notes  `json:"hints,omitempty"`
 	Fixes    []Fix       `json:"fixes,omitempty"`
 
 	// node is where the pods are bound.
@@ -157,19 +157,13 @@ func New(scheduler *simulator.Scheduler, kubectl fix.Kubectl) *Explainer {
 		}
 	}
 	e.servingDaemons = sync.OnceValue(func() sets.Set[types.UID] {
-		serving := sets.New[types.UID]()
-		for _, pod := range cluster.Where(e.State, func(pod *v1.Pod) bool { return rules.DaemonSetRef(pod) != nil && rules.DaemonServing(pod) }) {
-			serving.Insert(rules.DaemonSetRef(pod).UID)
-		}
-		return serving
+		serving := cluster.Where(e.State, func(pod *v1.Pod) bool { return rules.DaemonSetRef(pod) != nil && rules.DaemonServing(pod) })
+		return sets.New(text.Map(serving, kube.ControllerUID)...)
 	})
 	e.eventsByName = sync.OnceValue(func() map[types.NamespacedName][]*v1.Event {
-		byName := map[types.NamespacedName][]*v1.Event{}
-		for _, event := range cluster.All[*v1.Event](e.State) {
-			name := types.NamespacedName{Namespace: event.Namespace, Name: event.InvolvedObject.Name}
-			byName[name] = append(byName[name], event)
-		}
-		return byName
+		return text.ByKey(cluster.All[*v1.Event](e.State), func(event *v1.Event) types.NamespacedName {
+			return types.NamespacedName{Namespace: event.Namespace, Name: event.InvolvedObject.Name}
+		})
 	})
 	return e
 }
@@ -256,9 +250,7 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 	var nodes, victims []string
 	for _, pod := range pods {
 		nodes = append(nodes, outcomes[pod].Node)
-		for _, victim := range outcomes[pod].Victims {
-			victims = append(victims, cluster.NameOf(victim).String())
-		}
+		victims = append(victims, kube.FullNames(outcomes[pod].Victims)...)
 	}
 	slices.Sort(nodes)
 	nodes = slices.Compact(nodes)
@@ -276,11 +268,13 @@ func (e *Explainer) explainPlaced(x *Explanation, pods []*v1.Pod, outcomes map[*
 	if e.HasUnseenClaims(pods[0]) {
 		x.Summary = "has room on " + text.List(nodes) + ", but its claims could not be checked"
 	}
-	if said != "" && e.HasUnseenClaims(pods[0]) {
-		x.Verdict, x.Hints = Unknown, append(x.Hints, "When its scheduler last tried, it said: "+said)
-	} else if said != "" {
-		x.Hints = append(x.Hints, "When its scheduler last tried, it said: "+said,
-			"If it stays Pending, the scheduler has stopped, or runs with a config other than the one used here.")
+	if said != "" {
+		x.Hints.Add("When its scheduler last tried, it said: " + said)
+		if e.HasUnseenClaims(pods[0]) {
+			x.Verdict = Unknown
+		} else {
+			x.Hints.Add("If it stays Pending, the scheduler has stopped, or runs with a config other than the one used here.")
+		}
 	}
 	// Taking the pods off their nodes again shows the nodes as the first found them.
 	defer e.Try().Undo()
@@ -316,11 +310,7 @@ func (e *Explainer) explainStuck(x *Explanation, pods []*v1.Pod, findFixes bool)
 }
 
 func (x *Explanation) advise(reasons []Reason) {
-	for _, reason := range reasons {
-		if reason.advice != "" && !slices.Contains(x.Hints, reason.advice) {
-			x.Hints = append(x.Hints, reason.advice)
-		}
-	}
+	x.Hints.Add(text.Map(reasons, func(r Reason) string { return r.advice })...)
 }
 
 // groupsAdvised is how many of the closest groups of nodes have their advice passed on.

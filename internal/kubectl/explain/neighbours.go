@@ -13,15 +13,16 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/interpodaffinity"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
-// occupancy counts the pods in one topology domain that a rule matches.
+// occupancy says which sorts of pod a rule matches in one topology domain.
 type occupancy struct {
-	// siblings are among staying.
-	siblings, staying, leaving int
+	sibling, staying, leaving bool
 }
 
 // occupants returns the occupancy of each value of a topology key. It remembers the answer by the rule's name.
@@ -41,23 +42,12 @@ func (t *podDiagnosis) countOccupants(key string, matches func(*v1.Pod) bool) ma
 		}
 		for _, resident := range t.Node(node.Name).GetPods() {
 			if other := resident.GetPod(); matches(other) {
-				domains[domain] = domains[domain].plus(t.isSibling(other), t.stays(other))
+				found, stays := domains[domain], t.stays(other)
+				domains[domain] = occupancy{found.sibling || t.isSibling(other), found.staying || stays, found.leaving || !stays}
 			}
 		}
 	}
 	return domains
-}
-
-func (o occupancy) plus(sibling, stays bool) occupancy {
-	if sibling {
-		o.siblings++
-	}
-	if stays {
-		o.staying++
-	} else {
-		o.leaving++
-	}
-	return o
 }
 
 // matcher returns the test of one pod's affinity term on another pod.
@@ -121,9 +111,9 @@ func (t *podDiagnosis) antiAffinity(node *v1.Node) Reason {
 	for i, term := range terms {
 		domain, has := node.Labels[term.TopologyKey]
 		found := t.occupants(fmt.Sprint("anti-affinity ", i), term.TopologyKey, t.matcher(term))[domain]
-		if has && found.staying+found.leaving > 0 {
+		if has && (found.staying || found.leaving) {
 			broken = append(broken, written[i])
-			reason.Temporary, reason.bySibling = reason.Temporary && found.staying == 0, reason.bySibling || found.siblings > 0
+			reason.Temporary, reason.bySibling = reason.Temporary && !found.staying, reason.bySibling || found.sibling
 		}
 	}
 	if len(broken) == 0 {
@@ -158,7 +148,7 @@ func (t *podDiagnosis) antiAffinityOfOthers(node *v1.Node) Reason {
 	if len(pods) == 0 {
 		return Reason{Text: "a pod that is about to go there has anti-affinity against this one", Temporary: true}
 	}
-	first := slices.MinFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	first := slices.MinFunc(pods, kube.ByName)
 	where := "there"
 	if first.Spec.NodeName != node.Name {
 		where = "on " + first.Spec.NodeName
@@ -174,15 +164,13 @@ func (t *podDiagnosis) antiAffinityOfOthers(node *v1.Node) Reason {
 type topologyDomain struct{ key, value string }
 
 func describeTerms(terms []v1.PodAffinityTerm, separator string) string {
-	var parts []string
-	for _, term := range terms {
+	return strings.Join(text.Map(terms, func(term v1.PodAffinityTerm) string {
 		where := "in the same " + term.TopologyKey
 		if term.TopologyKey == v1.LabelHostname {
 			where = "on the node"
 		}
-		parts = append(parts, fmt.Sprintf("a pod with %s %s", metav1.FormatLabelSelector(term.LabelSelector), where))
-	}
-	return strings.Join(parts, separator)
+		return fmt.Sprintf("a pod with %s %s", metav1.FormatLabelSelector(term.LabelSelector), where)
+	}), separator)
 }
 
 var (

@@ -32,7 +32,7 @@ type Fix struct {
 	Tried  int `json:"tried"`
 	// Truncated is set if the workload has more pods, which were not followed.
 	Truncated bool         `json:"truncated,omitempty"`
-	Cautions  []string     `json:"cautions,omitempty"`
+	Cautions  text.Notes   `json:"cautions,omitempty"`
 	Changes   []fix.Change `json:"changes,omitempty"`
 
 	cost     float64
@@ -56,11 +56,7 @@ type proof struct {
 func (p *proof) gain() int { return p.Placed - p.Lost }
 
 func keysOf(steps []plugin.Remedy) sets.Set[string] {
-	keys := sets.New[string]()
-	for _, step := range steps {
-		keys.Insert(step.Key())
-	}
-	return keys
+	return sets.New(text.Map(steps, plugin.Remedy.Key)...)
 }
 
 // proveAll returns the candidates that work.
@@ -206,37 +202,23 @@ func (s *search) fixOf(p *proof) (Fix, bool) {
 	f := Fix{
 		Summary: summarize(p.steps), Placed: p.Placed, Tried: p.Tried, Truncated: p.Truncated, cost: costOf(p.steps), keys: keysOf(p.steps),
 		whole: p.Finished() && !p.Truncated && !has(p.steps, RemoveGates) && s.pods[0].Spec.NodeName == "" &&
-			(p.ChangesTemplate() || workload.DaemonNode(s.pods[0]) == ""),
+			(p.NewTemplate || workload.DaemonNode(s.pods[0]) == ""),
 	}
 	if len(p.Nodes) > 0 {
 		f.Node = p.Nodes[0]
 	}
-	if f.partial() {
-		f.Summary = fmt.Sprintf("for only %d of the %d pods: %s", f.Placed, f.Tried, f.Summary)
-	}
 	for _, step := range p.steps {
 		f.Kinds = append(f.Kinds, step.Kind)
-		f.caution(step.Caution)
+		f.Cautions.Add(step.Caution)
 	}
 	if len(p.Victims) > 0 {
-		f.caution("this preempts " + text.List(kube.FullNames(p.Victims)))
+		f.Cautions.Add("this preempts " + text.List(kube.FullNames(p.Victims)))
 	}
 	return f, s.write(&f, p)
 }
 
-func (f *Fix) caution(cautions ...string) {
-	for _, caution := range cautions {
-		if caution != "" && !slices.Contains(f.Cautions, caution) {
-			f.Cautions = append(f.Cautions, caution)
-		}
-	}
-}
-
 func summarize(steps []plugin.Remedy) string {
-	var summaries []string
-	for _, step := range steps {
-		summaries = append(summaries, step.Summary)
-	}
+	summaries := text.Map(steps, func(step plugin.Remedy) string { return step.Summary })
 	if len(steps) == 1 {
 		return summaries[0]
 	}
@@ -262,7 +244,7 @@ func (s *search) write(f *Fix, p *proof) bool {
 			return false
 		}
 		f.Changes = append(f.Changes, made)
-		f.caution(fix.Ownership(before, after))
+		f.Cautions.Add(fix.Ownership(before, after))
 	}
 	// What admission added to the pod is not in its template, and would be added again.
 	plan := s.plan(p.steps)
@@ -271,6 +253,6 @@ func (s *search) write(f *Fix, p *proof) bool {
 	}
 	commands, err := s.kubectl.Rollout(p.Result)
 	f.Changes = append(f.Changes, commands.Changes...)
-	f.caution(commands.Cautions...)
+	f.Cautions.Add(commands.Cautions...)
 	return err == nil && (len(f.Changes)+len(commands.Cautions) > 0 || has(p.steps, AddNode))
 }

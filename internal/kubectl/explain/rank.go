@@ -2,6 +2,7 @@ package explain
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 
@@ -28,8 +29,10 @@ func (s *search) best(fixes []Fix) []Fix {
 	})
 	var kept []Fix
 	for _, f := range fixes {
-		first := fixes[0]
-		switch {
+		if f.partial() {
+			f.Summary = fmt.Sprintf("for only %d of the %d pods: %s", f.Placed, f.Tried, f.Summary)
+		}
+		switch first := fixes[0]; {
 		// Beside a small fix, drastic ones are noise.
 		case f.cost > first.cost+plugin.CostPolicy, f.reserved && !first.reserved && first.cost <= plugin.CostTypo:
 		case f.partial() && !first.partial() && f.cost >= first.cost:

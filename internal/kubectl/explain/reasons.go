@@ -92,10 +92,7 @@ func (t *podDiagnosis) on(info fwk.NodeInfo) NodeGroup {
 func (e *Explainer) groupNodes(pods []*v1.Pod) []NodeGroup {
 	var each []NodeGroup
 	if workload.DaemonNode(pods[0]) == "" {
-		t := e.diagnose(pods[0])
-		for _, info := range e.Nodes() {
-			each = append(each, t.on(info))
-		}
+		each = text.Map(e.Nodes(), e.diagnose(pods[0]).on)
 	}
 	for _, pod := range pods {
 		// Each of a DaemonSet's pods is made for one node.
@@ -180,10 +177,7 @@ func (t *podDiagnosis) describe(status *fwk.Status, info fwk.NodeInfo) []Reason 
 	case names.TaintToleration:
 		return t.taints(info.Node())
 	case names.NodeAffinity:
-		if reasons := t.selectors(info.Node()); len(reasons) > 0 {
-			return reasons
-		}
-		return []Reason{{Text: "is outside the nodes that the scheduler's config allows this profile (addedAffinity)"}}
+		return orElse(t.selectors(info.Node()), Reason{Text: "is outside the nodes that the scheduler's config allows this profile (addedAffinity)"})
 	case names.NodeResourcesFit:
 		return t.resources(status, info)
 	case names.NodePorts:
@@ -214,10 +208,7 @@ func (t *podDiagnosis) describe(status *fwk.Status, info fwk.NodeInfo) []Reason 
 		}
 		reasons = append(reasons, t.reasonOf(refusal, info.Node()))
 	}
-	if len(reasons) == 0 {
-		return []Reason{roomNominated}
-	}
-	return reasons
+	return orElse(reasons, roomNominated)
 }
 
 // withRule names the plugin in each reason. Where there are no better words, it falls back on the plugin's own.
@@ -233,6 +224,14 @@ func withRule(status *fwk.Status, reasons []Reason) []Reason {
 	}
 	for i := range reasons {
 		reasons[i].Rule = status.Plugin()
+	}
+	return reasons
+}
+
+// orElse returns the reasons or, if there are none, the fallback.
+func orElse(reasons []Reason, fallback Reason) []Reason {
+	if len(reasons) == 0 {
+		return []Reason{fallback}
 	}
 	return reasons
 }

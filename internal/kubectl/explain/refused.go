@@ -106,11 +106,9 @@ func (t *podDiagnosis) suggestClass(reason *Reason, kind, written string, known 
 // resize returns the edit that sets some requests and limits, by container.
 func resize(sizes map[string]v1.ResourceRequirements) func(*v1.PodTemplateSpec) {
 	merge := func(list *v1.ResourceList, changes v1.ResourceList) {
-		for name, quantity := range changes {
-			if *list == nil {
-				*list = v1.ResourceList{}
-			}
-			(*list)[name] = quantity
+		if len(changes) > 0 {
+			*list = quotamath.Add(*list, nil)
+			maps.Copy(*list, changes)
 		}
 	}
 	return func(p *v1.PodTemplateSpec) {
@@ -162,7 +160,7 @@ func (t *podDiagnosis) meetLimitRange() []plugin.Remedy {
 		return raise
 	}
 	var bounds []v1.LimitRangeItem
-	for _, limits := range cluster.Where(t.State, func(limits *v1.LimitRange) bool { return limits.Namespace == t.pod.Namespace }) {
+	for _, limits := range cluster.In[*v1.LimitRange](t.State, t.pod.Namespace) {
 		bounds = append(bounds, slices.DeleteFunc(slices.Clone(limits.Spec.Limits), func(item v1.LimitRangeItem) bool { return item.Type != v1.LimitTypeContainer })...)
 	}
 	return t.resized(plugin.Remedy{

@@ -35,10 +35,7 @@ func (t *podDiagnosis) resources(status *fwk.Status, info fwk.NodeInfo) []Reason
 			reasons = append(reasons, t.lack(lack, info))
 		}
 	}
-	if len(reasons) == 0 {
-		return []Reason{roomNominated}
-	}
-	return reasons
+	return orElse(reasons, roomNominated)
 }
 
 // roomNominated is the reason where a plugin finds no room and its own figures show some.

@@ -45,12 +45,10 @@ func (s *search) roomFix(moves []rebalance.Move, placed, tried int) Fix {
 		steps = append(steps, fmt.Sprintf("%s/%s from %s to %s", move.Namespace, move.Name, move.From, move.To))
 		if move.Down {
 			f.cost, flags = plugin.CostGiveUp, []string{"--allow-downtime"}
-			f.caution(fmt.Sprintf("%s/%s is down while it moves", move.Namespace, move.Name))
+			f.Cautions.Add(fmt.Sprintf("%s/%s is down while it moves", move.Namespace, move.Name))
 		}
 	}
-	if f.Summary = "make room, by moving " + text.List(steps); f.partial() {
-		f.Summary = fmt.Sprintf("for only %d of the %d pods: %s", f.Placed, f.Tried, f.Summary)
-	}
+	f.Summary = "make room, by moving " + text.List(steps)
 	f.Changes = []fix.Change{s.kubectl.MakeRoom(s.owner, flags...)}
 	return f
 }

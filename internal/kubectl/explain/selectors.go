@@ -63,13 +63,6 @@ func (n need) metBy(node *v1.Node) bool {
 	return matches(node, v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{n.NodeSelectorRequirement}})
 }
 
-func requiredAffinity(spec *v1.PodSpec) *v1.NodeSelector {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
-		return nil
-	}
-	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-}
-
 func (t *podDiagnosis) selectors(node *v1.Node) []Reason {
 	var reasons []Reason
 	for _, key := range slices.Sorted(maps.Keys(t.pod.Spec.NodeSelector)) {
@@ -78,7 +71,7 @@ func (t *podDiagnosis) selectors(node *v1.Node) []Reason {
 			reasons = append(reasons, t.unmet(need{requirement, false}, node))
 		}
 	}
-	required := requiredAffinity(&t.pod.Spec)
+	required := rules.RequiredAffinity(&t.pod.Spec)
 	if required == nil {
 		return reasons
 	}
@@ -116,19 +109,20 @@ func (t *podDiagnosis) unmet(n need, node *v1.Node) Reason {
 		asks = fmt.Sprintf("the nodeSelector that %s adds needs %s", source, n)
 	}
 	// Hostnames are all alike, so one that no node has is that of a node which has gone, and is no typo.
-	if n.Key == v1.LabelHostname && n.Operator == v1.NodeSelectorOpIn && rules.MountsHost(&t.pod.Spec) && !t.labels[n.Key].HasAny(n.Values...) {
+	nodeIsGone := n.Key == v1.LabelHostname && n.Operator == v1.NodeSelectorOpIn && !t.labels[n.Key].HasAny(n.Values...)
+	if nodeIsGone && rules.MountsHost(&t.pod.Spec) {
 		return Reason{Text: asks + ", and the cluster has no such node", advice: "The pod's hostPath data was on that node. Bring it back, or restore the data " +
 			"on another and select that one. An operator may have its own way to fail over."}
 	}
 	if meant, misspelt := t.meantBy(n, node); misspelt {
-		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: func() []plugin.Remedy {
-			return []plugin.Remedy{{Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostTypo, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant)}}
-		}}
+		return Reason{Text: fmt.Sprintf("%s; did you mean %s?", asks, meant), remedies: remediesOf(plugin.Remedy{
+			Kind: CorrectSelector, Subject: n.Key, Cost: plugin.CostTypo, Summary: fmt.Sprintf("select %s in place of %s", meant, n), EditPod: replaceNeed(n, &meant),
+		})}
 	}
 	reason := Reason{Text: asks + "; the node has no such label", topic: asks}
 	value, has := node.Labels[n.Key]
 	switch {
-	case n.Key == v1.LabelHostname && n.Operator == v1.NodeSelectorOpIn && !t.labels[n.Key].HasAny(n.Values...):
+	case nodeIsGone:
 		reason.Text = asks + ", and the cluster has no such node"
 	case has:
 		reason.Text = fmt.Sprintf("%s; the node has %s=%s", asks, n.Key, value)
@@ -241,7 +235,7 @@ func replaceNeed(old need, replacement *need) workload.PodEdit {
 				p.Spec.NodeSelector[replacement.Key] = replacement.Values[0]
 			}
 		}
-		required := requiredAffinity(&p.Spec)
+		required := rules.RequiredAffinity(&p.Spec)
 		if required == nil || !old.inAffinity {
 			return
 		}

@@ -37,9 +37,9 @@ func (t *podDiagnosis) spread(status *fwk.Status, node *v1.Node) []Reason {
 			return other.Namespace == t.pod.Namespace && selector.Matches(labels.Set(other.Labels))
 		})[domain]
 		// A domain with none of the pods can't be the one that is too full.
-		if t.remediesOnly || counted.staying+counted.leaving > 0 {
+		if t.remediesOnly || counted.staying || counted.leaving {
 			parts = append(parts, fmt.Sprintf("maxSkew %d in %s=%s", constraint.MaxSkew, constraint.TopologyKey, domain))
-			reason.Temporary = reason.Temporary || counted.leaving > 0
+			reason.Temporary = reason.Temporary || counted.leaving
 		}
 	}
 	if len(parts) == 0 {

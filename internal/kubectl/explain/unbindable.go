@@ -21,9 +21,8 @@ import (
 // unbindableClaims describes the pod's claims that will never get a volume. A scheduler may pass such a pod, and then wait for ever.
 func (e *Explainer) unbindableClaims(pod *v1.Pod) []Reason {
 	var reasons []Reason
-	for _, name := range workload.Claims(pod) {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](e.State, pod.Namespace, name)
-		if claim == nil || claim.Status.Phase == v1.ClaimBound || claim.Status.Phase == v1.ClaimLost || claim.DeletionTimestamp != nil {
+	for _, claim := range workload.ClaimsIn(e.State, pod) {
+		if claim.Status.Phase == v1.ClaimBound || claim.Status.Phase == v1.ClaimLost || claim.DeletionTimestamp != nil {
 			continue
 		}
 		if why, advice := e.whyUnbindable(claim); why != "" {

@@ -99,10 +99,9 @@ func (e *Explainer) kubeletRefusals(pod *v1.Pod) []Reason {
 
 func (e *Explainer) unscheduledClaims(pod *v1.Pod) []Reason {
 	var reasons []Reason
-	for _, name := range workload.Claims(pod) {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](e.State, pod.Namespace, name)
-		if claim != nil && claim.Spec.VolumeName == "" && claim.Annotations[volume.AnnSelectedNode] == "" && admit.WaitsForConsumer(e.classOf(claim)) {
-			reasons = append(reasons, Reason{Rule: names.VolumeBinding, Text: fmt.Sprintf("claim %s gets its volume only when a scheduler chooses a node for it (WaitForFirstConsumer)", name)})
+	for _, claim := range workload.ClaimsIn(e.State, pod) {
+		if claim.Spec.VolumeName == "" && claim.Annotations[volume.AnnSelectedNode] == "" && admit.WaitsForConsumer(e.classOf(claim)) {
+			reasons = append(reasons, Reason{Rule: names.VolumeBinding, Text: fmt.Sprintf("claim %s gets its volume only when a scheduler chooses a node for it (WaitForFirstConsumer)", claim.Name)})
 		}
 	}
 	return reasons

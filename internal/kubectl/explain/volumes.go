@@ -28,12 +28,8 @@ import (
 func (t *podDiagnosis) volumes(status *fwk.Status, node *v1.Node) []Reason {
 	var reasons []Reason
 	var unbound, classes []string
-	for _, name := range workload.Claims(t.pod) {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
-		if claim == nil {
-			continue
-		}
-		pv := cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName)
+	for _, claim := range workload.ClaimsIn(t.State, t.pod) {
+		name, pv := claim.Name, cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName)
 		switch {
 		case claim.Spec.VolumeName == "":
 			classes = append(classes, volume.GetPersistentVolumeClaimClass(claim))
@@ -127,21 +123,14 @@ func (t *podDiagnosis) volumeLimits(status *fwk.Status, info fwk.NodeInfo) []Rea
 		}
 		reasons = append(reasons, reason)
 	}
-	if len(reasons) == 0 {
-		return []Reason{{Text: "has as many volumes attached as it can take, counting those that are yet to be detached", Temporary: true}}
-	}
-	return reasons
+	return orElse(reasons, Reason{Text: "has as many volumes attached as it can take, counting those that are yet to be detached", Temporary: true})
 }
 
 // claimsByDriver holds claims, as namespace/name, by their CSI driver.
 type claimsByDriver map[string]sets.Set[string]
 
 func (c claimsByDriver) add(t *podDiagnosis, pod *v1.Pod) {
-	for _, name := range workload.Claims(pod) {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, pod.Namespace, name)
-		if claim == nil {
-			continue
-		}
+	for _, claim := range workload.ClaimsIn(t.State, pod) {
 		driver := ptr.Deref(t.classOf(claim), storagev1.StorageClass{}).Provisioner
 		if pv := cluster.Get[*v1.PersistentVolume](t.State, "", claim.Spec.VolumeName); pv != nil && pv.Spec.CSI != nil {
 			driver = pv.Spec.CSI.Driver
@@ -158,16 +147,15 @@ func (t *podDiagnosis) volumeConflict(status *fwk.Status) []Reason {
 	if t.exclusiveClaims != nil {
 		return slices.Clone(t.exclusiveClaims)
 	}
-	for _, name := range workload.Claims(t.pod) {
-		claim := cluster.Get[*v1.PersistentVolumeClaim](t.State, t.pod.Namespace, name)
-		if claim == nil || !slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod) {
+	for _, claim := range workload.ClaimsIn(t.State, t.pod) {
+		if !slices.Contains(claim.Spec.AccessModes, v1.ReadWriteOncePod) {
 			continue
 		}
 		for _, user := range cluster.Where(t.State, func(other *v1.Pod) bool {
-			return other.Namespace == claim.Namespace && other.Spec.NodeName != "" && !podutil.IsPodTerminal(other) && slices.Contains(workload.Claims(other), name)
+			return other.Namespace == claim.Namespace && other.Spec.NodeName != "" && !podutil.IsPodTerminal(other) && slices.Contains(workload.Claims(other), claim.Name)
 		}) {
 			t.exclusiveClaims = append(t.exclusiveClaims, Reason{
-				Text: fmt.Sprintf("claim %s is ReadWriteOncePod, and pod %s has it", name, user.Name), Temporary: !t.stays(user), bySibling: t.isSibling(user),
+				Text: fmt.Sprintf("claim %s is ReadWriteOncePod, and pod %s has it", claim.Name, user.Name), Temporary: !t.stays(user), bySibling: t.isSibling(user),
 			})
 		}
 	}
@@ -177,10 +165,7 @@ func (t *podDiagnosis) volumeConflict(status *fwk.Status) []Reason {
 func describeReach(pv *v1.PersistentVolume) string {
 	var terms []string
 	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
-		var needs []string
-		for _, requirement := range slices.Concat(term.MatchExpressions, term.MatchFields) {
-			needs = append(needs, need{NodeSelectorRequirement: requirement}.String())
-		}
+		needs := text.Map(slices.Concat(term.MatchExpressions, term.MatchFields), func(r v1.NodeSelectorRequirement) string { return need{r, true}.String() })
 		terms = append(terms, strings.Join(needs, " and "))
 	}
 	return strings.Join(terms, ", or ")

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/types"
 
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
@@ -178,9 +179,7 @@ func (k Kubectl) shorthand(before, after cluster.Object) string {
 	if old.Unschedulable && !node.Spec.Unschedulable {
 		return k.Command("uncordon", "node/"+node.Name)
 	}
-	added := slices.IndexFunc(node.Spec.Taints, func(taint v1.Taint) bool {
-		return !slices.ContainsFunc(old.Taints, func(had v1.Taint) bool { return had.ToString() == taint.ToString() })
-	})
+	added := slices.IndexFunc(node.Spec.Taints, func(taint v1.Taint) bool { return !rules.HasTaint(before.(*v1.Node), taint) })
 	if added < 0 {
 		return ""
 	}

@@ -2,6 +2,7 @@ package fix
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,12 +30,9 @@ func (c Change) patchArgs() []string {
 
 func diff(action Action, before, after cluster.Object) (Change, error) {
 	change := changeOf(action, before)
-	old, err := json.Marshal(before)
-	if err != nil {
-		return change, err
-	}
+	old, oldErr := json.Marshal(before)
 	changed, err := json.Marshal(after)
-	if err != nil {
+	if err := errors.Join(oldErr, err); err != nil {
 		return change, err
 	}
 	if patch, exact := strategicPatch(old, changed, before, after); exact {

@@ -3,7 +3,6 @@ package fix
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -17,12 +16,13 @@ import (
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // Commands is the changes that start a rollout, and what their reader should know first.
 type Commands struct {
 	Changes  []Change
-	Cautions []string
+	Cautions text.Notes
 
 	kubectl Kubectl
 	errs    []error
@@ -32,11 +32,7 @@ func (c *Commands) add(change Change, err error) {
 	c.Changes, c.errs = append(c.Changes, change), append(c.errs, err)
 }
 
-func (c *Commands) caution(format string, args ...any) {
-	if caution := fmt.Sprintf(format, args...); caution != "" && !slices.Contains(c.Cautions, caution) {
-		c.Cautions = append(c.Cautions, caution)
-	}
-}
+func (c *Commands) caution(format string, args ...any) { c.Cautions.Add(fmt.Sprintf(format, args...)) }
 
 // Rollout writes the changes of a rollout's plan. It fails if the API server would refuse one.
 func (k Kubectl) Rollout(r *rollout.Result) (Commands, error) {

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -38,9 +39,7 @@ func lendingOf(state *cluster.State, pool *pools.Pool) *Lending {
 		lending.Reclaim = v1alpha1.ReclaimAlways
 	}
 	if !lending.Everyone {
-		for _, namespace := range cluster.Where(state, func(n *v1.Namespace) bool { return pool.LendsToNamespace(n.Labels) }) {
-			lending.Namespaces = append(lending.Namespaces, namespace.Name)
-		}
+		lending.Namespaces = kube.Names(cluster.Where(state, func(n *v1.Namespace) bool { return pool.LendsToNamespace(n.Labels) }))
 	}
 	return lending
 }

@@ -2,14 +2,15 @@
 package inventory
 
 import (
-	"cmp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/simulator"
+	"berth.dev/berth/internal/text"
 )
 
 // Node is one node's row.
@@ -64,9 +65,7 @@ func Nodes(s *simulator.Scheduler) []Node {
 	for _, info := range s.Nodes() {
 		node := info.Node()
 		row := Node{Name: node.Name, CNI: "none", ControlPlane: s.ControlPlane.Has(node), Cordoned: node.Spec.Unschedulable, Pools: s.Pools.PoolsOf(node).Names()}
-		for _, taint := range node.Spec.Taints {
-			row.Taints = append(row.Taints, taint.ToString())
-		}
+		row.Taints = text.Map(node.Spec.Taints, func(taint v1.Taint) string { return taint.ToString() })
 		row.Resources, row.NotReady = requests(info), kube.IsNotReady(node)
 		if row.ControlPlane && !s.AssumesGuards {
 			row.Guarded = new(false)
@@ -87,15 +86,11 @@ func Nodes(s *simulator.Scheduler) []Node {
 
 // Residents returns the pods on a node, in order of namespace and name.
 func Residents(s *simulator.Scheduler, node string) []Resident {
-	var residents []Resident
-	for _, info := range s.Node(node).GetPods() {
+	infos := slices.SortedFunc(slices.Values(s.Node(node).GetPods()), func(a, b fwk.PodInfo) int { return kube.ByName(a.GetPod(), b.GetPod()) })
+	return text.Map(infos, func(info fwk.PodInfo) Resident {
 		pod, requests := info.GetPod(), info.CalculateResource().Resource
-		residents = append(residents, Resident{pod.Namespace, pod.Name, pod.Spec.SchedulerName, requests.GetMilliCPU(), requests.GetMemory()})
-	}
-	slices.SortFunc(residents, func(a, b Resident) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return Resident{pod.Namespace, pod.Name, pod.Spec.SchedulerName, requests.GetMilliCPU(), requests.GetMemory()}
 	})
-	return residents
 }
 
 func (n *Node) addReading(reading plugin.Reading) {

@@ -134,9 +134,7 @@ func findPools(s *simulator.Scheduler) []*tally {
 		if pool.Broken != nil {
 			t.Broken = pool.Broken.Error()
 		}
-		for _, namespace := range cluster.Where(s.State, func(n *v1.Namespace) bool { return pool.HasNamespace(n.Labels) }) {
-			t.namespaces.Insert(namespace.Name)
-		}
+		t.namespaces.Insert(kube.Names(cluster.Where(s.State, func(n *v1.Namespace) bool { return pool.HasNamespace(n.Labels) }))...)
 		byPool[pool], tallies = t, append(tallies, t)
 	}
 	for _, node := range cluster.All[*v1.Node](s.State) {

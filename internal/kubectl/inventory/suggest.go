@@ -31,11 +31,9 @@ type Suggestion struct {
 
 // Suggest returns a pool for each taint that reserves workers which no DedicatedPool selects.
 func Suggest(s *simulator.Scheduler) []Suggestion {
-	nodes, byTaint, labelCounts := cluster.All[*v1.Node](s.State), map[v1.Taint][]*v1.Node{}, map[label]int{}
+	nodes, byTaint := cluster.All[*v1.Node](s.State), map[v1.Taint][]*v1.Node{}
+	labelCounts := countLabels(nodes)
 	for _, node := range nodes {
-		for key, value := range node.Labels {
-			labelCounts[label{key, value}]++
-		}
 		if s.ControlPlane.Has(node) || len(s.Pools.PoolsOf(node).Pools) > 0 {
 			continue
 		}
@@ -84,6 +82,16 @@ func poolName(taint v1.Taint, taken sets.Set[string]) string {
 
 type label struct{ key, value string }
 
+func countLabels(nodes []*v1.Node) map[label]int {
+	counts := map[label]int{}
+	for _, node := range nodes {
+		for key, value := range node.Labels {
+			counts[label{key, value}]++
+		}
+	}
+	return counts
+}
+
 // providerLabels name a node's group at a cloud provider, so a replaced node has them from the start.
 var providerLabels = []string{
 	"cloud.google.com/gke-nodepool", "eks.amazonaws.com/nodegroup", "karpenter.sh/nodepool", "kubernetes.azure.com/agentpool",
@@ -114,13 +122,7 @@ func (l label) rank(taint v1.Taint, name string) int {
 
 // selectNodes looks for a label that is on these nodes and on no others.
 func (s *Suggestion) selectNodes(taint v1.Taint, nodes []*v1.Node, everywhere map[label]int) {
-	counts := map[label]int{}
-	for _, node := range nodes {
-		for key, value := range node.Labels {
-			counts[label{key, value}]++
-		}
-	}
-	name := s.Pool.Name
+	counts, name := countLabels(nodes), s.Pool.Name
 	maps.DeleteFunc(counts, func(l label, count int) bool {
 		return count != len(nodes) || count != everywhere[l] || l.rank(taint, name) < 0
 	})
@@ -131,20 +133,14 @@ func (s *Suggestion) selectNodes(taint v1.Taint, nodes []*v1.Node, everywhere ma
 		s.Pool.Spec.NodeSelector.MatchLabels = map[string]v1alpha1.LabelValue{best.key: v1alpha1.LabelValue(best.value)}
 		return
 	}
-	hosts := sets.New[string]()
-	for _, node := range nodes {
-		hosts.Insert(cmp.Or(node.Labels[v1.LabelHostname], node.Name))
-	}
+	hosts := sets.New(text.Map(nodes, func(node *v1.Node) string { return cmp.Or(node.Labels[v1.LabelHostname], node.Name) })...)
 	s.Pool.Spec.NodeSelector = anyOf(v1.LabelHostname, hosts)
 	s.Notes = append(s.Notes, "No label sets these nodes apart, so they are listed by name. Select a label of their own, or a new node won't join.")
 }
 
 func anyOf(key string, values sets.Set[string]) v1alpha1.Selector {
-	requirement := v1alpha1.Requirement{Key: key, Operator: metav1.LabelSelectorOpIn}
-	for _, value := range sets.List(values) {
-		requirement.Values = append(requirement.Values, v1alpha1.LabelValue(value))
-	}
-	return v1alpha1.Selector{MatchExpressions: []v1alpha1.Requirement{requirement}}
+	listed := text.Map(sets.List(values), func(value string) v1alpha1.LabelValue { return v1alpha1.LabelValue(value) })
+	return v1alpha1.Selector{MatchExpressions: []v1alpha1.Requirement{{Key: key, Operator: metav1.LabelSelectorOpIn, Values: listed}}}
 }
 
 // addMembers takes the namespaces whose pods use the taint: they name it in full, or they name its key and run there.

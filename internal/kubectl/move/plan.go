@@ -31,8 +31,8 @@ type Step struct {
 	Namespace string `json:"namespace"`
 	Workload  string `json:"workload"`
 	// Outcome says where its pods go, or why it stays.
-	Outcome  string   `json:"outcome"`
-	Cautions []string `json:"cautions,omitempty"`
+	Outcome  string     `json:"outcome"`
+	Cautions text.Notes `json:"cautions,omitempty"`
 	// Change moves the workload. For one that stays, it is a change after which the workload can move.
 	Change *fix.Change `json:"change,omitempty"`
 
@@ -69,20 +69,14 @@ type Result struct {
 // Workloads returns the workloads of a namespace, or of all, and the running pods that have none. It leaves out kube-system,
 // unless that is the namespace or the move is away from Berth, which would strand its pods there.
 func (o Options) Workloads(s *simulator.Scheduler, namespace string) []cluster.Object {
-	var found []cluster.Object
-	for _, kind := range cluster.Kinds {
-		if kind.Name == "Pod" || kind.Name == "ReplicationController" || workload.Template(kind.Example) != nil {
-			found = append(found, s.State.OfKind(kind)...)
-		}
-	}
-	found = slices.DeleteFunc(found, func(w cluster.Object) bool {
+	found := slices.DeleteFunc(append(s.State.OfKind(cluster.KindOf(&v1.Pod{})), workload.All(s.State)...), func(w cluster.Object) bool {
 		pod, isPod := w.(*v1.Pod)
 		_, isJob := w.(*batchv1.Job)
 		return (namespace != "" && w.GetNamespace() != namespace) || (w.GetNamespace() == metav1.NamespaceSystem && namespace == "" && o.toBerth()) ||
 			workload.Controller(s.State, w) != nil || workload.IsMadeUp(w) ||
 			(isPod && (podutil.IsPodTerminal(pod) || rules.IsStatic(pod))) || (isJob && workload.IsFinished(w))
 	})
-	slices.SortStableFunc(found, cluster.ByName)
+	slices.SortStableFunc(found, kube.ByName)
 	return found
 }
 
@@ -183,15 +177,9 @@ func (p planner) try(step *Step) bool {
 	}
 	if edit.Alters(w) {
 		step.Change = &change
-		step.caution(fix.Ownership(w, edited))
+		step.Cautions.Add(fix.Ownership(w, edited))
 	}
 	return true
-}
-
-func (step *Step) caution(caution string) {
-	if caution != "" && !slices.Contains(step.Cautions, caution) {
-		step.Cautions = append(step.Cautions, caution)
-	}
 }
 
 // roll is try for a workload whose pods restart.
@@ -209,7 +197,7 @@ func (p planner) roll(step *Step, own []*v1.Pod, edit workload.PodEdit) bool {
 			step.Outcome = data + ": --delete-local-data allows that"
 			return false
 		default:
-			step.caution(fmt.Sprintf("%s restarts, and %s", name, data))
+			step.Cautions.Add(fmt.Sprintf("%s restarts, and %s", name, data))
 		}
 	}
 	trial, plan := p.Try(), rollout.Plan{Owner: w, Edits: []workload.PodEdit{edit}}
@@ -231,7 +219,7 @@ func (p planner) roll(step *Step, own []*v1.Pod, edit workload.PodEdit) bool {
 		step.Outcome = "its pods still have the old scheduler, until they next restart"
 		return false
 	case result.WentDown:
-		step.caution(name + " is down while its pods restart")
+		step.Cautions.Add(name + " is down while its pods restart")
 	}
 	step.Outcome = "its pods restart on " + text.List(slices.Sorted(slices.Values(result.Nodes)))
 	trial.Keep()
@@ -253,7 +241,7 @@ func (p planner) offerOldPodFirst(step *Step, plan rollout.Plan) {
 	if result := rollout.Run(p.Scheduler, plan); err == nil && result.Finished() {
 		step.Outcome, step.Change = "it has no room for a new pod beside the old: set maxUnavailable: 1 with the command below, and move it again", &change
 		if result.WentDown {
-			step.caution(cluster.NameOf(deployment).String() + " is then down while its pod restarts")
+			step.Cautions.Add(cluster.NameOf(deployment).String() + " is then down while its pod restarts")
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (p *Page) Check(items []check.Item) {
 			continue
 		}
 		p.item(2, "- ", style, item.Text+".")
-		p.advice(4, nil, []fix.Change{{Command: item.Command}})
+		p.advice(4, nil, fix.Change{Command: item.Command})
 	}
 	if hidden > 0 {
 		p.footnotes([]string{fmt.Sprintf("%d more of these kinds are left out: -o wide lists them.", hidden)})

@@ -16,8 +16,7 @@ const failuresShown = 3
 
 // DrainPlan writes where each pod goes, and all that the drain costs or that is in its way.
 func (p *Page) DrainPlan(plan rebalance.Plan) {
-	var rows [][]text.Cell
-	for _, move := range plan.Moves {
+	listing(p, plan.Moves, []string{"NAMESPACE", "POD", "FROM", "TO", "HOW"}, func(move rebalance.Move) []string {
 		how := "evicted"
 		if move.Restart != "" {
 			how = "rolling restart"
@@ -25,16 +24,8 @@ func (p *Page) DrainPlan(plan rebalance.Plan) {
 		if move.For != "" {
 			how += ", to make room for " + move.For
 		}
-		rows = append(rows, text.Row(text.Plain, move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), how))
-	}
-	if len(rows) > 0 {
-		p.gap()
-		p.table([]string{"NAMESPACE", "POD", "FROM", "TO", "HOW"}, rows)
-	}
-	p.drainNotes(plan)
-}
-
-func (p *Page) drainNotes(plan rebalance.Plan) {
+		return []string{move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), how}
+	})
 	var down []rebalance.Move
 	warned := slices.DeleteFunc(slices.Concat(plan.Moves, plan.Left), func(move rebalance.Move) bool {
 		if move.Down {
@@ -67,7 +58,7 @@ func (p *Page) Drain(node string, result rebalance.Result, kubectl fix.Kubectl) 
 		p.Line(text.Red, fmt.Sprintf("Stopped after moving %s: %s. %s stays cordoned. Run the command again to go on.", count, result.Stopped, node))
 	case result.Cordoned:
 		p.Line(text.Green, fmt.Sprintf("%s is drained, and stays cordoned. When it is back, reopen it:", node))
-		p.advice(0, nil, []fix.Change{{Command: kubectl.Command("uncordon", node)}})
+		p.advice(0, nil, fix.Change{Command: kubectl.Command("uncordon", node)})
 	case len(result.Spared) > 0:
 		p.Line(text.Red, fmt.Sprintf("%s can't be drained as asked. Nothing was changed.", node))
 	default:
@@ -98,7 +89,7 @@ func (p *Page) Round(round rebalance.Round, kubectl fix.Kubectl) {
 	}
 	if p.gap(); len(failed) > 0 {
 		p.Line(text.Red, fmt.Sprintf("The round would stop at %s. This was only a rehearsal. To see all that is in the way:", text.List(failed)))
-		p.advice(0, nil, []fix.Change{{Command: kubectl.Berth("drain", failed[0])}})
+		p.advice(0, nil, fix.Change{Command: kubectl.Berth("drain", failed[0])})
 	} else {
 		p.Line(text.Green, "Every Ready node can be drained and reopened, in this order. This was only a rehearsal.")
 	}

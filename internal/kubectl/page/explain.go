@@ -28,7 +28,11 @@ func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 			p.gap()
 		}
 		if len(x.Blockers) > 0 && len(x.Nodes) > 0 {
-			p.item(2, "", text.Bold, blockersHeading(x))
+			heading := "On every node"
+			if x.Verdict == explain.NotCreated {
+				heading = "At the API server"
+			}
+			p.item(2, "", text.Bold, heading)
 		}
 		p.reasons(x.Blockers)
 		p.nodeGroups(x, all)
@@ -42,13 +46,6 @@ func (p *Page) Explanations(explanations []explain.Explanation, all bool) {
 			p.fixes(x, explanations[:i])
 		}
 	}
-}
-
-func blockersHeading(x explain.Explanation) string {
-	if x.Verdict == explain.NotCreated {
-		return "At the API server"
-	}
-	return "On every node"
 }
 
 func subject(x explain.Explanation) string {
@@ -90,17 +87,15 @@ func (p *Page) nodeGroups(x explain.Explanation, all bool) {
 			heading += " (" + strings.Join(about, "; ") + ")"
 		}
 		p.item(2, "", text.Bold, heading)
-		if p.reasons(group.Reasons); len(group.Reasons) == 0 {
-			p.item(4, "+ ", text.Green, accepts(x))
+		switch {
+		case len(group.Reasons) > 0:
+			p.reasons(group.Reasons)
+		case len(x.Blockers) > 0:
+			p.item(4, "+ ", text.Green, "nothing else is in the way")
+		default:
+			p.item(4, "+ ", text.Green, "fits")
 		}
 	}
-}
-
-func accepts(x explain.Explanation) string {
-	if len(x.Blockers) > 0 {
-		return "nothing else is in the way"
-	}
-	return "fits"
 }
 
 func (p *Page) reasons(reasons []explain.Reason) {
@@ -133,7 +128,7 @@ func (p *Page) fixes(x explain.Explanation, earlier []explain.Explanation) {
 	}
 	for i, f := range x.Fixes {
 		p.item(2, fmt.Sprintf("%d. ", i+1), text.Plain, strings.TrimSpace(sentence(f.Summary)+" "+result(f)))
-		p.advice(5, f.Cautions, f.Changes)
+		p.advice(5, f.Cautions, f.Changes...)
 	}
 }
 

@@ -4,30 +4,22 @@ import (
 	"fmt"
 	"strings"
 
-	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/kubectl/move"
 	"berth.dev/berth/internal/text"
 )
 
 // MovePlan writes the workloads that move, and then those that stay, grouped by their reason.
 func (p *Page) MovePlan(result move.Result) {
-	var rows [][]text.Cell
+	listing(p, result.Steps, []string{"NAMESPACE", "WORKLOAD", "OUTCOME"}, func(step move.Step) []string {
+		return []string{step.Namespace, step.Workload, step.Outcome}
+	})
+	p.gap()
 	for _, step := range result.Steps {
-		rows = append(rows, text.Row(text.Plain, step.Namespace, step.Workload, step.Outcome))
-	}
-	if len(rows) > 0 {
-		p.table([]string{"NAMESPACE", "WORKLOAD", "OUTCOME"}, rows)
-		p.gap()
-	}
-	for _, step := range result.Steps {
-		p.advice(0, step.Cautions, nil)
+		p.advice(0, step.Cautions)
 	}
 	// Reasons that differ only in their figures or their remedy share their opening words.
 	for _, group := range text.GroupBy(result.Stays, func(step move.Step) string { return strings.SplitN(step.Outcome, ": ", 2)[0] }) {
-		var names []string
-		for _, step := range group {
-			names = append(names, step.Namespace+"/"+step.Workload)
-		}
+		names := text.Map(group, func(step move.Step) string { return step.Namespace + "/" + step.Workload })
 		switch {
 		case len(group) == 1 || p.wide:
 			for i, step := range group {
@@ -38,7 +30,7 @@ func (p *Page) MovePlan(result move.Result) {
 		}
 		for _, step := range group {
 			if step.Change != nil {
-				p.advice(2, step.Cautions, []fix.Change{*step.Change})
+				p.advice(2, step.Cautions, *step.Change)
 			}
 		}
 	}

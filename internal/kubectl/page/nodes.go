@@ -121,14 +121,8 @@ func (p *Page) NodeDetails(nodes []inventory.Node) {
 		p.resources(node.Resources, addresses)
 		p.footnotes(nodeNotes([]inventory.Node{node}))
 
-		var rows [][]text.Cell
-		for _, pod := range node.Residents {
-			rows = append(rows, text.Row(text.Plain, pod.Namespace+"/"+pod.Name, pod.Scheduler,
-				text.Asked(v1.ResourceCPU, pod.MilliCPU), text.Asked(v1.ResourceMemory, pod.Memory)))
-		}
-		if len(rows) > 0 {
-			p.gap()
-			p.table([]string{"POD", "SCHEDULER", "CPU REQUEST", "MEMORY REQUEST"}, rows)
-		}
+		listing(p, node.Residents, []string{"POD", "SCHEDULER", "CPU REQUEST", "MEMORY REQUEST"}, func(pod inventory.Resident) []string {
+			return []string{pod.Namespace + "/" + pod.Name, pod.Scheduler, text.Asked(v1.ResourceCPU, pod.MilliCPU), text.Asked(v1.ResourceMemory, pod.Memory)}
+		})
 	}
 }

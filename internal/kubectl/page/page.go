@@ -2,6 +2,7 @@
 package page
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"strings"
@@ -87,7 +88,7 @@ func (p *Page) hang(width int, lead string, style text.Style, msg string) {
 }
 
 // advice writes cautions, then commands, which are never wrapped so that they can be pasted.
-func (p *Page) advice(indent int, cautions []string, changes []fix.Change) {
+func (p *Page) advice(indent int, cautions []string, changes ...fix.Change) {
 	for _, caution := range cautions {
 		p.item(indent, "Caution: ", text.Yellow, caution+".")
 	}
@@ -100,6 +101,14 @@ func (p *Page) table(headings []string, rows [][]text.Cell) {
 	p.out.WriteString(p.layout(headings, rows).Render(p.painter))
 }
 
+// listing writes a table with a plain row for each item, after a gap. With no items it writes nothing.
+func listing[T any](p *Page, items []T, headings []string, row func(T) []string) {
+	if len(items) > 0 {
+		p.gap()
+		p.table(headings, text.Map(items, func(item T) []text.Cell { return text.Row(text.Plain, row(item)...) }))
+	}
+}
+
 func (p *Page) layout(headings []string, rows [][]text.Cell) text.Table {
 	return text.Table{MaxWidth: p.columns, Rows: append([][]text.Cell{text.Row(text.Bold, headings...)}, rows...)}
 }
@@ -108,13 +117,8 @@ func cell(style text.Style, msg string) text.Cell {
 	return text.Cell{{Text: msg, Style: style}}
 }
 
-func orNone(items []string) string {
-	if len(items) == 0 {
-		return "<none>"
-	}
-	return strings.Join(items, ",")
-}
-
 func sentence(msg string) string {
 	return strings.ToUpper(msg[:1]) + msg[1:] + "."
 }
+
+func orNone(items []string) string { return cmp.Or(strings.Join(items, ","), "<none>") }

@@ -43,9 +43,9 @@ func (p *Page) Pools(pools []inventory.Pool) {
 		p.fewOf("Nodes", text.Plain, pool.Nodes)
 		p.fewOf("NotReady", text.Red, pool.NotReady)
 		p.fewOf("Namespaces", text.Plain, pool.Namespaces)
-		p.fewOf("Spilled", text.Yellow, placedNames(pool.Spilled))
+		p.fewOf("Spilled", text.Yellow, text.Map(pool.Spilled, placedName))
 		p.lent(pool.Lent)
-		p.fewOf("Outsiders", text.Yellow, placedNames(pool.OutsidersInside))
+		p.fewOf("Outsiders", text.Yellow, text.Map(pool.OutsidersInside, placedName))
 	}
 }
 
@@ -89,30 +89,11 @@ func (p *Page) lent(loans []inventory.Loan) {
 	}
 }
 
-func (p *Page) loanTable(loans []inventory.Loan) {
-	var rows [][]text.Cell
-	for _, loan := range loans {
-		rows = append(rows, text.Row(text.Plain, loan.Namespace, strconv.Itoa(loan.Pods), text.Need(v1.ResourceCPU, loan.MilliCPU), text.Need(v1.ResourceMemory, loan.Memory)))
-	}
-	if len(rows) > 0 {
-		p.gap()
-		p.table([]string{"LENT TO", "PODS", "CPU", "MEMORY"}, rows)
-	}
-}
-
 // fewOf writes a field with the first few of its values, if it has any.
 func (p *Page) fewOf(label string, style text.Style, values []string) {
 	if len(values) > 0 {
 		p.field(label, style, text.List(values))
 	}
-}
-
-func placedNames(pods []inventory.Placed) []string {
-	var names []string
-	for _, pod := range pods {
-		names = append(names, fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, pod.Node))
-	}
-	return names
 }
 
 // PoolDetails writes all that is known of each pool. nodes is all the cluster's.
@@ -131,19 +112,15 @@ func (p *Page) PoolDetails(pools []inventory.Pool, nodes []inventory.Node) {
 			own := sets.New(pool.Nodes...)
 			p.Nodes(slices.DeleteFunc(slices.Clone(nodes), func(node inventory.Node) bool { return !own.Has(node.Name) }))
 		}
-		p.placedTable("SPILLED MEMBER", pool.Spilled)
-		p.loanTable(pool.Lent)
-		p.placedTable("OUTSIDER", pool.OutsidersInside)
+		placed := func(pod inventory.Placed) []string { return []string{pod.Namespace + "/" + pod.Name, pod.Node} }
+		listing(p, pool.Spilled, []string{"SPILLED MEMBER", "NODE"}, placed)
+		listing(p, pool.Lent, []string{"LENT TO", "PODS", "CPU", "MEMORY"}, func(loan inventory.Loan) []string {
+			return []string{loan.Namespace, strconv.Itoa(loan.Pods), text.Need(v1.ResourceCPU, loan.MilliCPU), text.Need(v1.ResourceMemory, loan.Memory)}
+		})
+		listing(p, pool.OutsidersInside, []string{"OUTSIDER", "NODE"}, placed)
 	}
 }
 
-func (p *Page) placedTable(heading string, pods []inventory.Placed) {
-	var rows [][]text.Cell
-	for _, pod := range pods {
-		rows = append(rows, text.Row(text.Plain, pod.Namespace+"/"+pod.Name, pod.Node))
-	}
-	if len(rows) > 0 {
-		p.gap()
-		p.table([]string{heading, "NODE"}, rows)
-	}
+func placedName(pod inventory.Placed) string {
+	return fmt.Sprintf("%s/%s on %s", pod.Namespace, pod.Name, pod.Node)
 }

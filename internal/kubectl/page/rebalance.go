@@ -11,14 +11,9 @@ import (
 const stayingShown = 5
 
 func (p *Page) moveTable(moves []rebalance.Move, last string) {
-	var rows [][]text.Cell
-	for _, move := range moves {
-		rows = append(rows, text.Row(text.Plain, move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), cmp.Or(move.Obstacle, move.Why)))
-	}
-	if len(rows) > 0 {
-		p.gap()
-		p.table([]string{"NAMESPACE", "POD", "FROM", "TO", last}, rows)
-	}
+	listing(p, moves, []string{"NAMESPACE", "POD", "FROM", "TO", last}, func(move rebalance.Move) []string {
+		return []string{move.Namespace, move.Name, move.From, cmp.Or(move.To, "<none>"), cmp.Or(move.Obstacle, move.Why)}
+	})
 }
 
 // Moves writes the pods that move, and what that costs.

@@ -45,30 +45,18 @@ func (p *Page) Simulation(runs []simulate.Run, lost []string) {
 }
 
 func (p *Page) placements(runs []simulate.Run) {
-	// Every run has the same pods, in the same order.
-	var workloads [][]int
-	index := map[string]int{}
-	for i, pod := range runs[0].Pods {
-		key := pod.Namespace + "/" + pod.Workload
-		if _, known := index[key]; !known {
-			index[key], workloads = len(workloads), append(workloads, nil)
-		}
-		workloads[index[key]] = append(workloads[index[key]], i)
-	}
 	headings := []string{"NAMESPACE", "WORKLOAD", "PODS"}
+	// Every run has the same pods in the same order, so their groups match.
+	var groups [][][]simulate.Placement
 	for _, run := range runs {
 		headings = append(headings, runHeadings[run.Scheduler])
+		groups = append(groups, text.GroupBy(run.Pods, func(pod simulate.Placement) string { return pod.Namespace + "/" + pod.Workload }))
 	}
 	p.placesTable(headings, func(narrow bool) (rows [][]text.Cell) {
-		for _, positions := range workloads {
-			first := runs[0].Pods[positions[0]]
-			row := text.Row(text.Plain, first.Namespace, first.Workload, strconv.Itoa(len(positions)))
-			for _, run := range runs {
-				pods := make([]simulate.Placement, len(positions))
-				for i, position := range positions {
-					pods[i] = run.Pods[position]
-				}
-				row = append(row, places(pods, narrow))
+		for i, pods := range groups[0] {
+			row := text.Row(text.Plain, pods[0].Namespace, pods[0].Workload, strconv.Itoa(len(pods)))
+			for _, byWorkload := range groups {
+				row = append(row, places(byWorkload[i], narrow))
 			}
 			rows = append(rows, row)
 		}
@@ -128,20 +116,17 @@ func places(pods []simulate.Placement, narrow bool) text.Cell {
 			lines = append(lines, text.Line{Text: line.Text + " (" + at.remark + ")", Style: line.Style})
 		}
 	}
-	if elsewhere > 0 {
-		lines = append(lines, text.Line{Text: fmt.Sprintf("%d on other nodes", elsewhere)})
+	count := func(pods int, what string, style text.Style) {
+		if pods > 0 {
+			lines = append(lines, text.Line{Text: fmt.Sprintf("%d %s", pods, what), Style: style})
+		}
 	}
+	count(elsewhere, "on other nodes", text.Plain)
 	if len(victims) > 0 {
 		lines = append(lines, text.Line{Text: "preempts " + text.List(victims), Style: text.Yellow})
 	}
-	if pending > 0 {
-		lines = append(lines, text.Line{Text: fmt.Sprintf("%d Pending", pending), Style: text.Red})
-	}
-	if refused > 0 {
-		lines = append(lines, text.Line{Text: fmt.Sprintf("%d not created", refused), Style: text.Red})
-	}
-	if lost > 0 {
-		lines = append(lines, text.Line{Text: fmt.Sprintf("%d preempted for good", lost), Style: text.Red})
-	}
+	count(pending, "Pending", text.Red)
+	count(refused, "not created", text.Red)
+	count(lost, "preempted for good", text.Red)
 	return lines
 }

@@ -13,7 +13,7 @@ func (p *Page) Findings(findings []audit.Finding) {
 		p.gap()
 		p.Line(text.Bold, fmt.Sprintf("%s: %s.", f.Check, f.Text))
 		p.item(2, "Fix: ", text.Plain, f.Fix)
-		p.advice(2, f.Cautions, f.Changes)
+		p.advice(2, f.Cautions, f.Changes...)
 	}
 	if p.gap(); len(findings) == 0 {
 		p.Line(text.Green, "No findings.")

@@ -11,10 +11,12 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 const (
@@ -59,27 +61,16 @@ func CanGrow(w cluster.Object) bool {
 
 // Replicated returns the Deployments, StatefulSets and other long-running workloads of a namespace, or of all.
 func Replicated(state *cluster.State, namespace string) []cluster.Object {
-	var found []cluster.Object
-	for _, kind := range cluster.Kinds {
-		switch kind.Example.(type) {
-		case *appsv1.Deployment, *appsv1.StatefulSet, *appsv1.ReplicaSet, *v1.ReplicationController:
-			found = append(found, state.OfKind(kind)...)
-		}
-	}
-	found = slices.DeleteFunc(found, func(w cluster.Object) bool {
-		return (namespace != "" && w.GetNamespace() != namespace) || workload.Controller(state, w) != nil
+	found := slices.DeleteFunc(workload.All(state), func(w cluster.Object) bool {
+		return workload.ReplicasField(w) == nil || (namespace != "" && w.GetNamespace() != namespace) || workload.Controller(state, w) != nil
 	})
-	slices.SortStableFunc(found, cluster.ByName)
+	slices.SortStableFunc(found, kube.ByName)
 	return found
 }
 
 // Capacities measures each workload in turn, and leaves the cluster as it was.
 func Capacities(s *simulator.Scheduler, workloads []cluster.Object) []Capacity {
-	podsOf := map[cluster.Object][]*v1.Pod{}
-	for _, pod := range cluster.All[*v1.Pod](s.State) {
-		owner := workload.Owner(s.State, pod)
-		podsOf[owner] = append(podsOf[owner], pod)
-	}
+	podsOf := text.ByKey(cluster.All[*v1.Pod](s.State), func(pod *v1.Pod) cluster.Object { return workload.Owner(s.State, pod) })
 	defer s.Try().Undo()
 	s.SampleThinly()
 	most := maxTried
@@ -131,10 +122,7 @@ func (c *Capacity) fill(explainer *explain.Explainer, w cluster.Object, hosts se
 
 // limits picks the reasons of the nodes that are full, as against those that would never take the pod.
 func limits(x explain.Explanation, hosts sets.Set[string]) []Limit {
-	var found []Limit
-	for _, blocker := range x.Blockers {
-		found = append(found, Limit{What: shortName(blocker), Text: blocker.Text})
-	}
+	found := text.Map(x.Blockers, func(blocker explain.Reason) Limit { return Limit{What: shortName(blocker), Text: blocker.Text} })
 	if len(found) > 0 {
 		return found
 	}

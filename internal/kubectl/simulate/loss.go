@@ -12,6 +12,7 @@ import (
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // Loss is what becomes of one node's pods if it goes. Pods are named as namespace/name.
@@ -40,10 +41,7 @@ func EachNode(s *simulator.Scheduler) []Loss {
 	nodes := cluster.All[*v1.Node](s.State)
 	masters := slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool { return !s.ControlPlane.Has(node) })
 	ready := slices.DeleteFunc(slices.Clone(masters), kube.IsNotReady)
-	residents := map[string][]*v1.Pod{}
-	for _, pod := range cluster.All[*v1.Pod](s.State) {
-		residents[pod.Spec.NodeName] = append(residents[pod.Spec.NodeName], pod)
-	}
+	residents := text.ByKey(cluster.All[*v1.Pod](s.State), kube.NodeName)
 	defer s.Try().Undo()
 	s.SampleThinly()
 	losses, serving := make([]Loss, len(nodes)), servingNodes(s)

@@ -14,6 +14,7 @@ import (
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // Migration is what would change if the other scheduler's workloads all moved to one Scheduler.
@@ -47,17 +48,14 @@ func Compare(s *simulator.Scheduler, namespace string, kubectl fix.Kubectl) []Mi
 	pods := cluster.Where(s.State, func(pod *v1.Pod) bool {
 		return !podutil.IsPodTerminal(pod) && pod.DeletionTimestamp == nil && workload.RefusalOf(pod) == nil
 	})
-	before := make([]Placement, len(pods))
-	for i, pod := range pods {
-		before[i] = placementOf(s, pod)
-	}
+	before := text.Map(pods, func(pod *v1.Pod) placedPod { return placedPod{pod, placementOf(s, pod)} })
 	var migrations []Migration
 	for _, to := range []Scheduler{Berth, Stock} {
 		trial := s.Try()
 		m := migrate(s, to, slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return namespace != "" && pod.Namespace != namespace }))
 		// There are no fixes, which would have to be written for a workload that has yet to move.
 		explainer := explain.New(s, kubectl)
-		for _, stranded := range m.addChanges(s, pods, before) {
+		for _, stranded := range m.addChanges(s, before) {
 			x := explainer.Reasons(stranded[0])
 			x.Pods = kube.Names(stranded)
 			m.Unplaced = append(m.Unplaced, x)
@@ -70,7 +68,10 @@ func Compare(s *simulator.Scheduler, namespace string, kubectl fix.Kubectl) []Mi
 
 // migrate replaces one pod at a time, as a rollout would. Each finds its own room free, so that only a rule can strand it.
 func migrate(s *simulator.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
-	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !movesTo(s, to, pod) || !workload.IsRecreated(pod) })
+	pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+		moves := (to == Stock && s.IsBerth(pod.Spec.SchedulerName)) || (to == Berth && MayMoveToBerth(s, pod))
+		return !moves || !workload.IsRecreated(pod)
+	})
 	// A pod that is Pending must not take the room of one that runs.
 	pending := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !workload.Waiting(pod) })
 
@@ -97,17 +98,10 @@ func migrate(s *simulator.Scheduler, to Scheduler, pods []*v1.Pod) Migration {
 	}
 	// A victim whose own turn came later has been replaced already.
 	victims = slices.DeleteFunc(victims, func(pod *v1.Pod) bool { return s.State.Find(pod) != nil })
-	slices.SortFunc(victims, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
+	slices.SortFunc(victims, kube.ByName)
 	again, _ := s.Recreate(victims...)
 	s.PlaceAll(again)
 	return m
-}
-
-func movesTo(s *simulator.Scheduler, to Scheduler, pod *v1.Pod) bool {
-	if to == Stock {
-		return s.IsBerth(pod.Spec.SchedulerName)
-	}
-	return MayMoveToBerth(s, pod)
 }
 
 // MayMoveToBerth leaves out a third scheduler's pods, and Berth's own, which can't be placed by what they run.
@@ -117,26 +111,23 @@ func MayMoveToBerth(s *simulator.Scheduler, pod *v1.Pod) bool {
 
 type workloadKey struct{ namespace, workload string }
 
+// placedPod is a pod and its place before a migration.
+type placedPod struct {
+	pod *v1.Pod
+	Placement
+}
+
 // addChanges compares where the pods were with where they are now, and returns each workload's stranded pods.
-func (m *Migration) addChanges(s *simulator.Scheduler, pods []*v1.Pod, before []Placement) (stranded [][]*v1.Pod) {
-	var order []workloadKey
-	positions := map[workloadKey][]int{}
-	for i, placement := range before {
-		key := workloadKey{placement.Namespace, placement.Workload}
-		if positions[key] == nil {
-			order = append(order, key)
-		}
-		positions[key] = append(positions[key], i)
-	}
-	for _, key := range order {
-		change := Change{Namespace: key.namespace, Workload: key.workload}
+func (m *Migration) addChanges(s *simulator.Scheduler, before []placedPod) (stranded [][]*v1.Pod) {
+	for _, own := range text.GroupBy(before, func(p placedPod) workloadKey { return workloadKey{p.Namespace, p.Workload} }) {
+		change := Change{Namespace: own[0].Namespace, Workload: own[0].Workload}
 		var stuck []*v1.Pod
 		gained := 0
-		for _, i := range positions[key] {
-			now, after := cluster.Get[*v1.Pod](s.State, pods[i].Namespace, pods[i].Name), before[i]
+		for _, was := range own {
+			now, after := cluster.Get[*v1.Pod](s.State, was.Namespace, was.Name), was.Placement
 			if now == nil {
 				after = Placement{Namespace: after.Namespace, Name: after.Name, Workload: after.Workload, Lost: true}
-			} else if now != pods[i] {
+			} else if now != was.pod {
 				after = placementOf(s, now)
 			}
 			if after.starts() {
@@ -144,10 +135,10 @@ func (m *Migration) addChanges(s *simulator.Scheduler, pods []*v1.Pod, before []
 			} else if now != nil {
 				stuck = append(stuck, now)
 			}
-			if before[i].starts() {
+			if was.starts() {
 				gained--
 			}
-			change.Before, change.After = append(change.Before, before[i]), append(change.After, after)
+			change.Before, change.After = append(change.Before, was.Placement), append(change.After, after)
 		}
 		if maps.Equal(countOutcomes(change.Before), countOutcomes(change.After)) {
 			continue

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kubectl/explain"
 	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/rules"
@@ -186,13 +187,10 @@ func workloadOf(state *cluster.State, pod *v1.Pod) string {
 func (s *Scenario) placement(scheduler *simulator.Scheduler, pod *v1.Pod, outcome simulator.Outcome) Placement {
 	placement := Placement{
 		Namespace: pod.Namespace, Name: pod.Name, Workload: workloadOf(s.state, pod),
-		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node, NotCreated: workload.RefusalOf(pod) != nil,
+		From: s.from[cluster.NameOf(pod).String()], Node: outcome.Node, NotCreated: workload.RefusalOf(pod) != nil, Preempts: kube.FullNames(outcome.Victims),
 	}
 	if outcome.Node != "" && !scheduler.IsDaemonOrStatic(pod) {
 		placement.Tier = scheduler.Ranking(pod).Tier(scheduler.Node(outcome.Node).Node()).String()
-	}
-	for _, victim := range outcome.Victims {
-		placement.Preempts = append(placement.Preempts, cluster.NameOf(victim).String())
 	}
 	return placement
 }

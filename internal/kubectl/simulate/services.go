@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/internal/simulator"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // Effect is what the loss of a node does to a service.
@@ -51,26 +52,18 @@ func servingNodes(s *simulator.Scheduler) map[workloadKey][]string {
 
 // outages judges the services on the loss's node by what became of their pods.
 func outages(state *cluster.State, loss Loss, residents []*v1.Pod, serving map[workloadKey][]string) []Outage {
-	var order []workloadKey
-	names := map[workloadKey][]string{}
-	for _, pod := range residents {
-		key := workloadKey{pod.Namespace, workloadOf(state, pod)}
-		if workload.IsService(pod) && len(serving[key]) > 0 {
-			if names[key] == nil {
-				order = append(order, key)
-			}
-			names[key] = append(names[key], cluster.NameOf(pod).String())
-		}
-	}
+	keyOf := func(pod *v1.Pod) workloadKey { return workloadKey{pod.Namespace, workloadOf(state, pod)} }
+	services := slices.DeleteFunc(slices.Clone(residents), func(pod *v1.Pod) bool { return !workload.IsService(pod) || len(serving[keyOf(pod)]) == 0 })
 	var found []Outage
-	for _, key := range order {
-		back := slices.DeleteFunc(slices.Clone(names[key]), func(name string) bool {
+	for _, own := range text.GroupBy(services, keyOf) {
+		key := keyOf(own[0])
+		back := slices.DeleteFunc(kube.FullNames(own), func(name string) bool {
 			return slices.Contains(loss.Stranded, name) || slices.Contains(loss.Lost, name)
 		})
 		keeps := slices.ContainsFunc(serving[key], func(node string) bool { return node != loss.Node })
-		outage := Outage{Namespace: key.namespace, Workload: key.workload, Effect: Interrupted, Replicas: len(names[key])}
+		outage := Outage{Namespace: key.namespace, Workload: key.workload, Effect: Interrupted, Replicas: len(own)}
 		switch {
-		case keeps && len(back) == len(names[key]):
+		case keeps && len(back) == len(own):
 			continue
 		case keeps:
 			outage.Effect = Degraded

@@ -9,6 +9,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"berth.dev/berth/internal/kube"
@@ -137,18 +138,15 @@ func (s *Scenario) removeNodes(names []string) error {
 
 // recreatePodsOf puts the replacements of the lost nodes' pods ahead of the pods that were given.
 func (s *Scenario) recreatePodsOf(creator *workload.Creator, nodes []string) {
+	given := sets.New(kube.FullNames(s.pods)...)
 	s.drained = cluster.Where(s.state, func(pod *v1.Pod) bool {
-		return slices.Contains(nodes, pod.Spec.NodeName) && !slices.ContainsFunc(s.pods, sameName(pod))
+		return slices.Contains(nodes, pod.Spec.NodeName) && !given.Has(cluster.NameOf(pod).String())
 	})
 	for _, pod := range s.drained {
 		s.from[cluster.NameOf(pod).String()] = pod.Spec.NodeName
 	}
 	replacements, lost := creator.Recreate(s.drained...)
 	s.pods, s.Lost = append(replacements, s.pods...), kube.FullNames(lost)
-}
-
-func sameName(pod *v1.Pod) func(*v1.Pod) bool {
-	return func(other *v1.Pod) bool { return cluster.NameOf(other) == cluster.NameOf(pod) }
 }
 
 // dropPodsOf clears the way for a workload that is in the cluster already.

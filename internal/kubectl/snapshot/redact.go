@@ -13,6 +13,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
@@ -134,14 +135,8 @@ func redactVolume(spec *v1.PersistentVolumeSpec) {
 }
 
 func redactPodSpec(spec *v1.PodSpec) {
-	for _, containers := range [][]v1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			containers[i] = redactContainer(containers[i])
-		}
-	}
-	for i := range spec.EphemeralContainers {
-		common := &spec.EphemeralContainers[i].EphemeralContainerCommon
-		*common = v1.EphemeralContainerCommon(redactContainer(v1.Container(*common)))
+	for container := range podutil.ContainerIter(spec, podutil.AllContainers) {
+		*container = redactContainer(*container)
 	}
 	spec.ImagePullSecrets, spec.HostAliases, spec.DNSConfig = nil, nil, nil
 	if spec.SecurityContext != nil {
@@ -178,23 +173,17 @@ func redactContainer(c v1.Container) v1.Container {
 }
 
 func redactProbe(probe *v1.Probe) *v1.Probe {
-	if probe == nil {
+	if probe == nil || hostOnly(probe.HTTPGet, probe.TCPSocket) == nil {
 		return nil
 	}
-	if action := hostOnly(probe.HTTPGet, probe.TCPSocket); action != nil {
-		return &v1.Probe{ProbeHandler: v1.ProbeHandler{TCPSocket: action}}
-	}
-	return nil
+	return &v1.Probe{ProbeHandler: v1.ProbeHandler{TCPSocket: hostOnly(probe.HTTPGet, probe.TCPSocket)}}
 }
 
 func redactHook(hook *v1.LifecycleHandler) *v1.LifecycleHandler {
-	if hook == nil {
+	if hook == nil || hostOnly(hook.HTTPGet, hook.TCPSocket) == nil {
 		return nil
 	}
-	if action := hostOnly(hook.HTTPGet, hook.TCPSocket); action != nil {
-		return &v1.LifecycleHandler{TCPSocket: action}
-	}
-	return nil
+	return &v1.LifecycleHandler{TCPSocket: hostOnly(hook.HTTPGet, hook.TCPSocket)}
 }
 
 // hostOnly keeps the one thing in a probe or a hook that the Pod Security Standards judge.

@@ -6,6 +6,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"berth.dev/berth/internal/rules"
 )
 
 // scope says which nodes' pods count towards their domains.
@@ -39,8 +41,8 @@ func (x *Index) partition(topology string, in scope) *partition {
 	key := partitionKey{topology: topology, keys: strings.Join(in.keys, "\n")}
 	if pod := in.affinityOf; pod != nil {
 		key.nodeSelector = labels.Set(pod.Spec.NodeSelector).String()
-		if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil && affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-			key.nodeAffinity = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.String()
+		if required := rules.RequiredAffinity(&pod.Spec); required != nil {
+			key.nodeAffinity = required.String()
 		}
 	}
 	if x.partitions[key] == nil {

@@ -22,6 +22,7 @@ import (
 	quotamath "k8s.io/apiserver/pkg/quota/v1"
 	"k8s.io/kubernetes/pkg/apis/core"
 	coreconversion "k8s.io/kubernetes/pkg/apis/core/v1"
+	corevalidation "k8s.io/kubernetes/pkg/apis/core/validation"
 	"k8s.io/kubernetes/plugin/pkg/admission/limitranger"
 	podsecurity "k8s.io/pod-security-admission/api"
 	"k8s.io/pod-security-admission/policy"
@@ -113,10 +114,7 @@ func (s *Server) Prepare(pod *v1.Pod) (*v1.Pod, *Refusal) {
 	refusals := []*Refusal{validate(internal), s.applyLimitRanges(internal), s.applyClasses(internal)}
 	pod.Spec = *convert(&internal.Spec, coreconversion.Convert_core_PodSpec_To_v1_PodSpec)
 	refusals = append(refusals, checkSecurity(pod, namespace), s.enforcePools(pod, namespace))
-	if i := slices.IndexFunc(refusals, func(refusal *Refusal) bool { return refusal != nil }); i >= 0 {
-		return pod, refusals[i]
-	}
-	return pod, nil
+	return pod, cmp.Or(refusals...)
 }
 
 // schedulingField matches the fields that bear on scheduling. People leave the rest, such as images, out of the files
@@ -124,7 +122,7 @@ func (s *Server) Prepare(pod *v1.Pod) (*v1.Pod, *Refusal) {
 var schedulingField = regexp.MustCompile(`\.(resources|affinity|topologySpreadConstraints|tolerations|nodeSelector|schedulingGates|hostPort|\w+ClassName)\b`)
 
 func validate(pod *core.Pod) *Refusal {
-	errs := validatePodCreate(pod)
+	errs := corevalidation.ValidatePodCreate(pod, podOptions(pod))
 	i := slices.IndexFunc(errs, func(err *field.Error) bool { return schedulingField.MatchString(err.Field) })
 	if i < 0 {
 		return nil

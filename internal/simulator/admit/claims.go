@@ -11,6 +11,7 @@ import (
 	volumeutil "k8s.io/kubernetes/pkg/volume/util"
 	"k8s.io/utils/ptr"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
@@ -51,7 +52,7 @@ func (s *Server) volumeFor(claim *v1.PersistentVolumeClaim) *v1.PersistentVolume
 		return cluster.Get[*v1.PersistentVolume](s.state, "", claim.Spec.VolumeName)
 	}
 	suitable := slices.DeleteFunc(slices.Collect(maps.Values(s.unclaimed)), func(pv *v1.PersistentVolume) bool { return !volume.CheckAccessModes(claim, pv) })
-	slices.SortFunc(suitable, func(a, b *v1.PersistentVolume) int { return cluster.ByName(a, b) })
+	slices.SortFunc(suitable, kube.ByName)
 	// A claim whose selector is invalid matches nothing.
 	if found, _ := volume.FindMatchingVolume(claim, suitable, nil, nil, false, true); found != nil {
 		return found

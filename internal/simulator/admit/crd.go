@@ -28,23 +28,17 @@ type poolSchema struct {
 
 var loadPoolSchema = sync.OnceValues(func() (*poolSchema, error) {
 	data, err := manifests.FS.ReadFile("crds/berth.dev_dedicatedpools.yaml")
-	if err != nil {
-		return nil, err
-	}
 	var crd apiextensionsv1.CustomResourceDefinition
-	if err := yaml.Unmarshal(data, &crd); err != nil {
+	if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {
 		return nil, err
 	}
 	var props apiextensions.JSONSchemaProps
 	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &props, nil); err != nil {
 		return nil, err
 	}
-	shape, _, err := validation.NewSchemaValidator(&props)
-	if err != nil {
-		return nil, err
-	}
+	shape, _, shapeErr := validation.NewSchemaValidator(&props)
 	structural, err := schema.NewStructural(&props)
-	if err != nil {
+	if err := errors.Join(shapeErr, err); err != nil {
 		return nil, err
 	}
 	return &poolSchema{shape, structural, cel.NewValidator(structural, true, celconfig.PerCallLimit)}, nil

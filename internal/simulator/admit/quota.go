@@ -25,18 +25,12 @@ var podEvaluator = evaluators.NewPodEvaluator(nil, clock.RealClock{})
 // they come and go. A second call changes nothing.
 func settleQuotas(state *cluster.State) {
 	unsettled := cluster.Where(state, func(quota *v1.ResourceQuota) bool { return !metav1.HasAnnotation(quota.ObjectMeta, settledAnnotation) })
-	if len(unsettled) == 0 {
-		return
-	}
-	pods := map[string][]*v1.Pod{}
-	for _, pod := range cluster.Where(state, Exists) {
-		pods[pod.Namespace] = append(pods[pod.Namespace], pod)
-	}
 	for _, quota := range unsettled {
+		pods := slices.DeleteFunc(cluster.In[*v1.Pod](state, quota.Namespace), func(pod *v1.Pod) bool { return !Exists(pod) })
 		quota = quota.DeepCopy()
 		metav1.SetMetaDataAnnotation(&quota.ObjectMeta, settledAnnotation, "")
 		quota.Status.Hard = quota.Spec.Hard
-		quota.Status.Used = quotamath.SubtractWithNonNegativeResult(quota.Status.Used, usageIn(quota, pods[quota.Namespace]...))
+		quota.Status.Used = quotamath.SubtractWithNonNegativeResult(quota.Status.Used, usageIn(quota, pods...))
 		if state.Observed && !state.Hides("pods") {
 			quota.Status.Used = nil // What is left over is only the status lagging behind.
 		}

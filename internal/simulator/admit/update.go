@@ -87,10 +87,6 @@ func podOptions(pod *core.Pod) corevalidation.PodValidationOptions {
 	return options
 }
 
-func validatePodCreate(pod *core.Pod) field.ErrorList {
-	return corevalidation.ValidatePodCreate(pod, podOptions(pod))
-}
-
 func validateTemplate(template *v1.PodTemplateSpec) field.ErrorList {
 	internal := convert(template, coreconversion.Convert_v1_PodTemplateSpec_To_core_PodTemplateSpec)
 	return corevalidation.ValidatePodTemplateSpec(internal, field.NewPath("template"), podutil.GetValidationOptionsFromPodTemplate(internal, nil))

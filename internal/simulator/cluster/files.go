@@ -9,15 +9,14 @@ import (
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/component-helpers/storage/volume"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
-
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/component-helpers/storage/volume"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
@@ -151,7 +150,7 @@ func draftUID(kind, namespace, name string) types.UID {
 }
 
 // IsDraft reports whether the object was written by hand or made up, and so has not been through admission.
-func IsDraft(object Object) bool {
+func IsDraft[T Object](object T) bool {
 	return strings.HasPrefix(string(object.GetUID()), draftPrefix)
 }
 

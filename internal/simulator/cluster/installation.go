@@ -68,7 +68,7 @@ func findInstallation(s *State, configMap func(namespace, name string) (*v1.Conf
 		return only
 	}
 	found := Where(s, func(d *appsv1.Deployment) bool {
-		return d.Labels["app.kubernetes.io/name"] == "berth" && d.Labels["app.kubernetes.io/component"] == "scheduler"
+		return rules.IsBerthsOwn(d.Labels) && d.Labels["app.kubernetes.io/component"] == "scheduler"
 	})
 	switch {
 	case len(found) > 1:

@@ -22,6 +22,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -164,8 +165,7 @@ func (s server) list(ctx context.Context, kind *Kind, namespace string) ([]Objec
 		return s.client.CoreV1().RESTClient().Get().AbsPath(root).NamespaceIfScoped(namespace, namespace != "").Resource(kind.Resource)
 	}
 	if !scheme.Scheme.Recognizes(kind.GroupVersionKind()) {
-		result := request().SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
-		data, err := result.Raw()
+		data, err := request().SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx).Raw()
 		if err != nil {
 			return nil, err
 		}
@@ -179,12 +179,8 @@ func (s server) list(ctx context.Context, kind *Kind, namespace string) ([]Objec
 	if err != nil {
 		return nil, err
 	}
-	var objects []Object
-	err = meta.EachListItem(list, func(item runtime.Object) error {
-		objects = append(objects, item.(Object))
-		return nil
-	})
-	return objects, err
+	items, err := meta.ExtractList(list)
+	return text.Map(items, func(item runtime.Object) Object { return item.(Object) }), err
 }
 
 // decodeCustom decodes each item by itself, so that a malformed one does not hide the others.

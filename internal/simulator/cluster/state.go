@@ -7,7 +7,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +15,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -39,7 +39,7 @@ type State struct {
 	// Gaps is what could not be read.
 	Gaps []Gap
 	// Notes is whatever else a reader of the answer should know.
-	Notes []string
+	Notes text.Notes
 	// PodsMade is how many pods have been made up from workloads' templates, and BytesMade about how much memory they take.
 	PodsMade, BytesMade int
 
@@ -137,8 +137,8 @@ func (s *State) ofType(goType reflect.Type) iter.Seq[Object] {
 	}
 }
 
-// Controlled returns the objects whose controller has the UID, in no order.
-func (s *State) Controlled(controller types.UID) iter.Seq[Object] {
+// ControlledBy returns the objects of one type whose controller has the UID, in no order.
+func ControlledBy[T Object](s *State, controller types.UID) iter.Seq[T] {
 	if s.controlled == nil {
 		s.controlled = map[types.UID]sets.Set[Object]{}
 		for goType := range s.objects {
@@ -147,7 +147,13 @@ func (s *State) Controlled(controller types.UID) iter.Seq[Object] {
 			}
 		}
 	}
-	return maps.Keys(s.controlled[controller])
+	return func(yield func(T) bool) {
+		for object := range s.controlled[controller] {
+			if typed, is := object.(T); is && !yield(typed) {
+				return
+			}
+		}
+	}
 }
 
 func (s *State) reindex(before, after Object) {
@@ -204,21 +210,13 @@ func sorted[T Object](objects iter.Seq[Object], keep func(T) bool) []T {
 			found = append(found, object.(T))
 		}
 	}
-	slices.SortFunc(found, func(a, b T) int { return ByName(a, b) })
+	slices.SortFunc(found, kube.ByName)
 	return found
 }
 
 // OfKind is All for a kind that is known only at run time.
 func (s *State) OfKind(kind *Kind) []Object {
-	return slices.SortedFunc(s.ofType(reflect.TypeOf(kind.Example)), ByName)
-}
-
-// ByName orders objects by namespace and name.
-func ByName(a, b Object) int {
-	if order := strings.Compare(a.GetNamespace(), b.GetNamespace()); order != 0 {
-		return order
-	}
-	return strings.Compare(a.GetName(), b.GetName())
+	return slices.SortedFunc(s.ofType(reflect.TypeOf(kind.Example)), kube.ByName)
 }
 
 // Hides reports whether any of the resources could not be read in full.
@@ -235,26 +233,14 @@ func (s *State) HoldsAll(examples ...Object) bool {
 }
 
 // Notef adds a note, unless it is there already.
-func (s *State) Notef(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(s.Notes, note) {
-		s.Notes = append(s.Notes, note)
-	}
-}
+func (s *State) Notef(format string, args ...any) { s.Notes.Add(fmt.Sprintf(format, args...)) }
 
 // Caveats returns the gaps and the notes, in words.
 func (s *State) Caveats() []string {
-	var all []string
-	for _, gap := range s.Gaps {
-		all = append(all, gap.Text)
-	}
-	return append(all, s.Notes...)
+	return append(text.Map(s.Gaps, func(gap Gap) string { return gap.Text }), s.Notes...)
 }
 
 // Pools compiles the state's DedicatedPool objects.
 func (s *State) Pools() *pools.Set {
-	var compiled []*pools.Pool
-	for _, pool := range All[*v1alpha1.DedicatedPool](s) {
-		compiled = append(compiled, pools.Compile(pool))
-	}
-	return pools.NewSet(compiled...)
+	return pools.NewSet(text.Map(All[*v1alpha1.DedicatedPool](s), pools.Compile)...)
 }

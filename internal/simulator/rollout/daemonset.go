@@ -9,20 +9,15 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // daemonSet follows the DaemonSet controller on the nodes of the plan's pods and, if the template changes, on the rest.
 func (r *run) daemonSet(set *appsv1.DaemonSet, own []*v1.Pod) {
-	byNode := map[string][]*v1.Pod{}
-	for _, pod := range own {
-		byNode[workload.DaemonNode(pod)] = append(byNode[workload.DaemonNode(pod)], pod)
-	}
-	chosen := sets.New[string]()
-	for _, pod := range r.Plan.Pods {
-		chosen.Insert(workload.DaemonNode(pod))
-	}
+	byNode := text.ByKey(own, workload.DaemonNode)
+	chosen := sets.New(text.Map(r.Plan.Pods, workload.DaemonNode)...)
 	nodes, manual := sets.List(chosen), set.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType
-	if r.changed && !manual {
+	if r.NewTemplate && !manual {
 		nodes = append(nodes, slices.DeleteFunc(workload.DaemonNodes(r.State, set), chosen.Has)...)
 	}
 	for _, node := range nodes {

@@ -18,6 +18,7 @@ import (
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // Plan is a change to one workload, or to a pod that has none.
@@ -62,15 +63,12 @@ type Result struct {
 	Evicted []*v1.Pod
 	Deleted []cluster.Object
 
-	// changed is set if the pod template is.
-	changed bool
+	// NewTemplate is set if the plan gives the workload a new revision.
+	NewTemplate bool
 }
 
 // Finished reports whether every pod was placed.
 func (r *Result) Finished() bool { return r.Placed == r.Tried }
-
-// ChangesTemplate reports whether the plan gives the workload a new revision.
-func (r *Result) ChangesTemplate() bool { return r.changed }
 
 // A rollout is followed for fewer pods where each costs more to place.
 const (
@@ -92,16 +90,13 @@ type run struct {
 }
 
 func newRun(s *simulator.Scheduler, plan Plan) *run {
-	r := &run{Result: &Result{Plan: plan, Subject: plan.Owner}, Scheduler: s, chosen: sets.New[types.UID]()}
+	r := &run{Result: &Result{Plan: plan, Subject: plan.Owner}, Scheduler: s, chosen: sets.New(text.Map(plan.Pods, (*v1.Pod).GetUID)...)}
 	if _, isCronJob := plan.Owner.(*batchv1.CronJob); isCronJob && len(plan.Pods) > 0 {
 		r.Subject = workload.Controller(s.State, plan.Pods[0])
 	}
-	for _, pod := range plan.Pods {
-		r.chosen.Insert(pod.UID)
-	}
 	r.limit = min(max(nodeVisits/max(s.NodeCount(), 1), fewestFollowed), mostFollowed)
 	r.revisions, r.Edited = workload.RevisionsOf(s.State, r.Subject), plan.Edit(r.Subject)
-	r.changed = !equality.Semantic.DeepEqual(workload.Template(r.Subject), workload.Template(r.Edited))
+	r.NewTemplate = !equality.Semantic.DeepEqual(workload.Template(r.Subject), workload.Template(r.Edited))
 	return r
 }
 
@@ -188,7 +183,7 @@ func (r *run) prepare(own []*v1.Pod) []*v1.Pod {
 	}
 	for _, pod := range own {
 		switch {
-		case pod.DeletionTimestamp != nil, admit.RefusalOf(pod) != nil, workload.IsMadeUp(pod) && (r.changed || r.mustMove(pod)):
+		case pod.DeletionTimestamp != nil, admit.RefusalOf(pod) != nil, workload.IsMadeUp(pod) && (r.NewTemplate || r.mustMove(pod)):
 			r.remove(pod)
 		case r.Plan.InPlace && r.chosen.Has(pod.UID):
 			kept = append(kept, workload.Edited(pod, r.Plan.Edits...))
@@ -199,7 +194,7 @@ func (r *run) prepare(own []*v1.Pod) []*v1.Pod {
 	return kept
 }
 
-func (r *run) isOld(pod *v1.Pod) bool { return r.changed || !r.revisions.IsCurrent(pod) }
+func (r *run) isOld(pod *v1.Pod) bool { return r.NewTemplate || !r.revisions.IsCurrent(pod) }
 
 // mustMove reports whether the plan is for a pod that has a node, and is to leave it.
 func (r *run) mustMove(pod *v1.Pod) bool { return pod.Spec.NodeName != "" && r.chosen.Has(pod.UID) }
@@ -280,15 +275,15 @@ func (r *run) replicas(own []*v1.Pod) {
 	running := 0
 	for _, pod := range own {
 		switch {
-		case isJob && r.changed:
+		case isJob && r.NewTemplate:
 			r.remove(pod) // It goes with the Job.
-		case r.mustMove(pod), r.changed && (workload.Waiting(pod) || r.Plan.EvictOld):
+		case r.mustMove(pod), r.NewTemplate && (workload.Waiting(pod) || r.Plan.EvictOld):
 			r.evict(pod)
 		case workload.Waiting(pod):
 			waiting = append(waiting, pod)
 		default:
 			running++
-			if r.changed {
+			if r.NewTemplate {
 				r.OldLeft++
 			}
 		}

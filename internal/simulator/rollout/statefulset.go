@@ -54,7 +54,7 @@ func (r *run) statefulSet(set *appsv1.StatefulSet, own []*v1.Pod) {
 		case r.Truncated, blocked && (set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement || r.Tried > r.limit):
 		case pod != nil:
 			blocked = !r.place(pod) || blocked
-		case r.changed && ordinal < partition:
+		case r.NewTemplate && ordinal < partition:
 			blocked = true
 		default:
 			blocked = !r.place(r.Create(r.maker.Ordinal(ordinal))) || blocked

@@ -13,19 +13,19 @@ import (
 func Admit(state *cluster.State) {
 	c := NewCreator(state)
 	state.AddMissingNamespaces()
-	for _, draft := range cluster.Where(state, isDraft[*v1.PersistentVolume]) {
+	for _, draft := range cluster.Where(state, cluster.IsDraft[*v1.PersistentVolume]) {
 		if draft.Status.Phase == v1.VolumePending {
 			available := draft.DeepCopy()
 			available.Status.Phase = v1.VolumeAvailable
 			state.Put(available)
 		}
 	}
-	for _, draft := range cluster.Where(state, isDraft[*v1.PersistentVolumeClaim]) {
+	for _, draft := range cluster.Where(state, cluster.IsDraft[*v1.PersistentVolumeClaim]) {
 		c.Claim(draft)
 	}
 
 	var wanted []*v1.Pod
-	for _, draft := range cluster.Where(state, isDraft[*v1.Pod]) {
+	for _, draft := range cluster.Where(state, cluster.IsDraft[*v1.Pod]) {
 		if IsMadeUp(draft) || !admit.Exists(draft) {
 			wanted = append(wanted, draft)
 			state.Remove(draft) // It takes nothing of a quota yet.
@@ -42,8 +42,6 @@ func Admit(state *cluster.State) {
 	}
 	c.note()
 }
-
-func isDraft[T cluster.Object](object T) bool { return cluster.IsDraft(object) }
 
 // RefusalOf returns why the API server would not create a pod of the state's, or nil.
 func RefusalOf(pod *v1.Pod) *admit.Refusal { return admit.RefusalOf(pod) }

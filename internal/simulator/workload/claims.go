@@ -67,8 +67,8 @@ func (c *Creator) addIfMissing(object cluster.Object) {
 // OwnClaims returns the claims that were made for the pod alone, and are deleted with it.
 func OwnClaims(state *cluster.State, pod *v1.Pod) []cluster.Object {
 	var own []cluster.Object
-	for _, name := range Claims(pod) {
-		if claim := cluster.Get[*v1.PersistentVolumeClaim](state, pod.Namespace, name); claim != nil && metav1.IsControlledBy(claim, pod) {
+	for _, claim := range ClaimsIn(state, pod) {
+		if metav1.IsControlledBy(claim, pod) {
 			own = append(own, claim)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	"k8s.io/utils/ptr"
@@ -15,6 +16,7 @@ import (
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/text"
 )
 
 // maxPods is the most pods that Kubernetes supports in a cluster.
@@ -86,15 +88,10 @@ func Replicas(workload cluster.Object) int {
 		}
 		return min(count(spec.Parallelism), max(int(ptr.Deref(spec.Completions, 0)-succeeded), 0))
 	}
+	if replicas := ReplicasField(workload); replicas != nil {
+		return count(*replicas)
+	}
 	switch w := workload.(type) {
-	case *appsv1.Deployment:
-		return count(w.Spec.Replicas)
-	case *appsv1.ReplicaSet:
-		return count(w.Spec.Replicas)
-	case *v1.ReplicationController:
-		return count(w.Spec.Replicas)
-	case *appsv1.StatefulSet:
-		return count(w.Spec.Replicas)
 	case *batchv1.Job:
 		return ofJob(&w.Spec, w.Status.Succeeded)
 	case *batchv1.CronJob:
@@ -133,11 +130,7 @@ func DaemonNodes(state *cluster.State, set *appsv1.DaemonSet) []string {
 
 // nodesWithout is DaemonNodes less those that have a pod.
 func nodesWithout(state *cluster.State, set *appsv1.DaemonSet) []string {
-	covered := map[string]bool{}
-	for _, pod := range PodsOf(state, set) {
-		covered[DaemonNode(pod)] = true
-	}
-	return slices.DeleteFunc(DaemonNodes(state, set), func(node string) bool { return covered[node] })
+	return slices.DeleteFunc(DaemonNodes(state, set), sets.New(text.Map(PodsOf(state, set), DaemonNode)...).Has)
 }
 
 // DaemonNode returns the node that a DaemonSet's pod was made for, or "" for any other pod.

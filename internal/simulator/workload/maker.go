@@ -6,17 +6,17 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
 	"k8s.io/utils/ptr"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -203,14 +203,7 @@ func revision(set *appsv1.ReplicaSet) int64 {
 }
 
 func replicaSetsOf(state *cluster.State, deployment *appsv1.Deployment) []*appsv1.ReplicaSet {
-	var sets []*appsv1.ReplicaSet
-	for child := range state.Controlled(deployment.UID) {
-		if set, isSet := child.(*appsv1.ReplicaSet); isSet {
-			sets = append(sets, set)
-		}
-	}
-	slices.SortFunc(sets, func(a, b *appsv1.ReplicaSet) int { return cluster.ByName(a, b) })
-	return sets
+	return slices.SortedFunc(cluster.ControlledBy[*appsv1.ReplicaSet](state, deployment.UID), kube.ByName)
 }
 
 // newReplicaSet matters because the scheduler spreads the pods of a ReplicaSet, and knows nothing of Deployments.
@@ -237,8 +230,8 @@ func RevisionsOf(state *cluster.State, workload cluster.Object) Revisions {
 	r := Revisions{workload: workload}
 	if set, isSet := workload.(*appsv1.DaemonSet); isSet {
 		r.surging = sets.New[string]()
-		for object := range state.Controlled(set.UID) {
-			if pod, isPod := object.(*v1.Pod); isPod && Waiting(pod) && !IsMadeUp(pod) {
+		for pod := range cluster.ControlledBy[*v1.Pod](state, set.UID) {
+			if Waiting(pod) && !IsMadeUp(pod) {
 				r.surging.Insert(DaemonNode(pod))
 			}
 		}

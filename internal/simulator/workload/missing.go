@@ -39,13 +39,9 @@ func AddMissing(state *cluster.State, named []cluster.Object) {
 	for _, workload := range named {
 		m.complete(workload, true)
 	}
-	for _, kind := range cluster.Kinds {
-		if _, isRC := kind.Example.(*v1.ReplicationController); len(named) > 0 || (!isRC && Template(kind.Example) == nil) {
-			continue
-		}
-		for _, workload := range state.OfKind(kind) {
-			_, underDeployment := Controller(state, workload).(*appsv1.Deployment)
-			if !underDeployment && !IsMadeUp(workload) {
+	if len(named) == 0 {
+		for _, workload := range All(state) {
+			if _, underDeployment := Controller(state, workload).(*appsv1.Deployment); !underDeployment && !IsMadeUp(workload) {
 				m.complete(workload, false)
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/component-helpers/storage/ephemeral"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/simulator/cluster"
 )
 
@@ -70,22 +71,16 @@ func Owner(state *cluster.State, pod *v1.Pod) cluster.Object {
 
 // PodsOf returns a workload's pods that have not ended, in order of name.
 func PodsOf(state *cluster.State, workload cluster.Object) []*v1.Pod {
-	var pods []*v1.Pod
-	add := func(object cluster.Object) {
-		if pod, isPod := object.(*v1.Pod); isPod && pod.Namespace == workload.GetNamespace() && !podutil.IsPodTerminal(pod) && Owns(state, workload, pod) {
-			pods = append(pods, pod)
-		}
-	}
-	for child := range state.Controlled(workload.GetUID()) {
-		add(child)
+	pods := slices.Collect(cluster.ControlledBy[*v1.Pod](state, workload.GetUID()))
+	for child := range cluster.ControlledBy[cluster.Object](state, workload.GetUID()) {
 		if Template(child) != nil {
-			for grandchild := range state.Controlled(child.GetUID()) {
-				add(grandchild)
-			}
+			pods = slices.AppendSeq(pods, cluster.ControlledBy[*v1.Pod](state, child.GetUID()))
 		}
 	}
-	slices.SortFunc(pods, func(a, b *v1.Pod) int { return cluster.ByName(a, b) })
-	return pods
+	slices.SortFunc(pods, kube.ByName)
+	return slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+		return pod.Namespace != workload.GetNamespace() || podutil.IsPodTerminal(pod) || !Owns(state, workload, pod)
+	})
 }
 
 // Owns reports whether a workload controls a pod, directly or through a ReplicaSet or a Job.
@@ -133,4 +128,24 @@ func Likeness(pod *v1.Pod) string {
 		resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}),
 	})
 	return string(key)
+}
+
+// All returns the objects that can have a pod template, kind by kind.
+func All(state *cluster.State) (workloads []cluster.Object) {
+	for _, kind := range cluster.Kinds {
+		if kind.Name == "ReplicationController" || Template(kind.Example) != nil {
+			workloads = append(workloads, state.OfKind(kind)...)
+		}
+	}
+	return workloads
+}
+
+// ClaimsIn returns those of the pod's claims that the state has.
+func ClaimsIn(state *cluster.State, pod *v1.Pod) (claims []*v1.PersistentVolumeClaim) {
+	for _, name := range Claims(pod) {
+		if claim := cluster.Get[*v1.PersistentVolumeClaim](state, pod.Namespace, name); claim != nil {
+			claims = append(claims, claim)
+		}
+	}
+	return claims
 }

@@ -101,7 +101,7 @@ func (a *args) Validate(path *field.Path) field.ErrorList {
 	errs = append(errs, a.CloseWhileDegraded.validate(path.Child("closeWhileDegraded"))...)
 	errs = append(errs, rules.Each(path.Child("localProvisioners"), a.LocalProvisioners, isProvisioner)...)
 	errs = append(errs, rules.Each(path.Child("liftTaints"), a.LiftTaints, validation.IsQualifiedName)...)
-	errs = append(errs, rules.Each(path.Child("nodeLabels"), a.NodeLabels, isLabel)...)
+	errs = append(errs, rules.Each(path.Child("nodeLabels"), a.NodeLabels, rules.IsLabel)...)
 	if len(a.NodeLabels) == 0 {
 		errs = append(errs, field.Required(path.Child("nodeLabels"), "with no label key no node is guarded: list one, or disable the plugin"))
 	}
@@ -118,11 +118,6 @@ func isNamespaceOrPrefix(entry string) []string {
 
 func isProvisioner(name string) []string {
 	return validation.IsQualifiedName(strings.ToLower(name))
-}
-
-func isLabel(entry string) []string {
-	key, value, _ := strings.Cut(entry, "=")
-	return append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...)
 }
 
 // ValidateArgs checks the plugin's args without building it. path is where they stand in the config.

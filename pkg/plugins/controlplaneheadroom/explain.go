@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	quota "k8s.io/apiserver/pkg/quota/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	fwk "k8s.io/kube-scheduler/framework"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
@@ -168,17 +168,10 @@ func (p *policy) limitMemory() plugin.Remedy {
 				}
 				// A limit implies its request, so both are given.
 				if resources.Requests.Memory().IsZero() {
-					setMemory(&resources.Requests, p.UnsizedPod.Memory.Quantity)
+					resources.Requests = quota.Add(resources.Requests, v1.ResourceList{v1.ResourceMemory: p.UnsizedPod.Memory.Quantity})
 				}
-				setMemory(&resources.Limits, *resources.Requests.Memory())
+				resources.Limits = quota.Add(resources.Limits, v1.ResourceList{v1.ResourceMemory: *resources.Requests.Memory()})
 			}
 		},
 	}
-}
-
-func setMemory(list *v1.ResourceList, memory resource.Quantity) {
-	if *list == nil {
-		*list = v1.ResourceList{}
-	}
-	(*list)[v1.ResourceMemory] = memory
 }

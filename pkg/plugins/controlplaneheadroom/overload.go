@@ -80,21 +80,13 @@ func (pl *controlPlaneHeadroom) overload(info fwk.NodeInfo, account account) *pl
 	if account.live == nil || account.malformed != nil || !account.measured.Exceeds(account.limit) {
 		return nil
 	}
-	var guests []*v1.Pod
-	for _, resident := range info.GetPods() {
-		if pod := resident.GetPod(); pod.DeletionTimestamp == nil && pl.policy.controlPlane.Pinned(pod) == "" {
-			guests = append(guests, pod)
-		}
-	}
-	slices.SortFunc(guests, func(a, b *v1.Pod) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	guests := slices.DeleteFunc(text.Map(info.GetPods(), fwk.PodInfo.GetPod), func(pod *v1.Pod) bool {
+		return pod.DeletionTimestamp != nil || pl.policy.controlPlane.Pinned(pod) != ""
 	})
+	slices.SortFunc(guests, kube.ByName)
 	figures, worst := describeExcess(account.measured, account.limit)
-	overload := &plugin.Overload{Sampled: sample.Stamped, Text: "is over its limit: " + figures}
-	for _, over := range pl.overCharge(account, guests, worst) {
-		overload.Guests = append(overload.Guests, over.pod)
-	}
-	overload.Guests = addOverLent(overload.Guests, guests, account, worst)
+	over := text.Map(pl.overCharge(account, guests, worst), func(o overUse) *v1.Pod { return o.pod })
+	overload := &plugin.Overload{Sampled: sample.Stamped, Text: "is over its limit: " + figures, Guests: addOverLent(over, guests, account, worst)}
 	overload.EndedBy = func(going []*v1.Pod) bool {
 		used := account.measured
 		for _, pod := range going {

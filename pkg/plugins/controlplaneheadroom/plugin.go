@@ -3,6 +3,7 @@
 package controlplaneheadroom
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -23,6 +24,7 @@ import (
 )
 
 type controlPlaneHeadroom struct {
+	plugin.TierScore
 	handle fwk.Handle
 	// policy is for a cluster with workers, and serves too for the args whose defaults are the same with none.
 	policy, withNoWorkers *policy
@@ -181,16 +183,6 @@ func (pl *controlPlaneHeadroom) rolesFor(cycle *plugin.Cycle) roles {
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
 func (*controlPlaneHeadroom) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (*controlPlaneHeadroom) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
-	return plugin.PreScoreTier(cycleState)
-}
-
-func (*controlPlaneHeadroom) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	return plugin.ScoreTier(cycleState, info.Node()), nil
-}
-
-func (*controlPlaneHeadroom) ScoreExtensions() fwk.ScoreExtensions { return nil }
-
 // PostBind tells the pod's owner when it has overflowed on to a control-plane node.
 func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
 	node, err := pl.nodes.Get(nodeName)
@@ -207,28 +199,20 @@ func (pl *controlPlaneHeadroom) PostBind(_ context.Context, cycleState fwk.Cycle
 // New builds the plugin. Lifting taints takes the TaintLift plugin as well.
 func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 	withWorkers, err := newPolicy(raw, handle.ProfileName(), true)
-	if err != nil {
+	withNoWorkers, otherErr := newPolicy(raw, handle.ProfileName(), false)
+	requeuer, requeuerErr := plugin.NewRequeuer(ctx, handle)
+	sampleRequeuer, sampleErr := plugin.NewRequeuer(ctx, handle)
+	if err := cmp.Or(err, otherErr, requeuerErr, sampleErr); err != nil {
 		return nil, err
 	}
 	core := handle.SharedInformerFactory().Core().V1()
 	pl := &controlPlaneHeadroom{
-		handle: handle, policy: withWorkers, notices: plugin.NewEventSender(ctx),
+		handle: handle, policy: withWorkers, withNoWorkers: withNoWorkers, requeuer: requeuer, sampleRequeuer: sampleRequeuer, notices: plugin.NewEventSender(ctx),
 		nodes: core.Nodes().Lister(), namespaces: core.Namespaces().Lister(),
 		claims: core.PersistentVolumeClaims().Lister(), classes: handle.SharedInformerFactory().Storage().V1().StorageClasses().Lister(),
 	}
-	if pl.withNoWorkers, err = newPolicy(raw, handle.ProfileName(), false); err != nil {
-		return nil, err
-	}
-	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
-		return nil, err
-	}
-	if pl.sampleRequeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
-		return nil, err
-	}
-	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(pl.wakeOnNamespaceChange(core.Namespaces().Informer()), pl.wakeOnLastWorker(core.Nodes().Informer()), pl.wakeOnGuard(core.Pods().Informer())); err != nil {
+	pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer)
+	if err := errors.Join(err, pl.wakeOnNamespaceChange(core.Namespaces().Informer()), pl.wakeOnLastWorker(core.Nodes().Informer()), pl.wakeOnGuard(core.Pods().Informer())); err != nil {
 		return nil, err
 	}
 	pl.podMetrics = feed.Register(handle.SharedInformerFactory(), podMetricsKind.Example, nil).GetStore()

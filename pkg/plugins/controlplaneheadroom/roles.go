@@ -6,6 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"berth.dev/berth/internal/text"
 )
 
 // etcdIsVoter is set by k3s and RKE2.
@@ -58,10 +60,7 @@ func (c *rolesCache) get(p *policy, nodes []fwk.NodeInfo) roles {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !slices.EqualFunc(c.nodes, nodes, func(node *v1.Node, info fwk.NodeInfo) bool { return node == info.Node() }) {
-		c.nodes, c.roles = c.nodes[:0], p.rolesOf(nodes)
-		for _, info := range nodes {
-			c.nodes = append(c.nodes, info.Node())
-		}
+		c.nodes, c.roles = text.Map(nodes, fwk.NodeInfo.Node), p.rolesOf(nodes)
 	}
 	return c.roles
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/text"
 )
 
 // args is the plugin's entry in pluginConfig.
@@ -17,12 +18,10 @@ type args struct {
 }
 
 func (a *args) names() []types.NamespacedName {
-	var names []types.NamespacedName
-	for _, entry := range a.DaemonSets {
+	return text.Map(a.DaemonSets, func(entry string) types.NamespacedName {
 		namespace, name, _ := strings.Cut(entry, "/")
-		names = append(names, types.NamespacedName{Namespace: namespace, Name: name})
-	}
-	return names
+		return types.NamespacedName{Namespace: namespace, Name: name}
+	})
 }
 
 func (a *args) Validate(path *field.Path) field.ErrorList {

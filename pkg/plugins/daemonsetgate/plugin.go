@@ -3,7 +3,9 @@
 package daemonsetgate
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -172,15 +174,10 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	if pl.requeuer, err = plugin.NewRequeuer(ctx, handle); err != nil {
 		return nil, err
 	}
-	if pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer); err != nil {
-		return nil, err
-	}
 	sets := handle.SharedInformerFactory().Apps().V1().DaemonSets()
 	pl.sets = sets.Lister()
-	if err := pl.follow(ctx, sets.Informer()); err != nil {
-		return nil, err
-	}
-	return pl, nil
+	pl.daemonPods, err = plugin.NewDaemonPods(handle, pl.requeuer)
+	return pl, errors.Join(err, pl.follow(ctx, sets.Informer()))
 }
 
 // follow retries pods when a named DaemonSet changes, and logs the names that match none.
@@ -197,10 +194,7 @@ func (pl *daemonSetGate) follow(ctx context.Context, informer cache.SharedInform
 		}
 	}()
 	return plugin.OnChange(informer, func(before, after *appsv1.DaemonSet) {
-		set := after
-		if set == nil {
-			set = before
-		}
+		set := cmp.Or(after, before)
 		name := types.NamespacedName{Namespace: set.Namespace, Name: set.Name}
 		if !slices.Contains(pl.names, name) {
 			return

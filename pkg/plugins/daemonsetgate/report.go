@@ -42,10 +42,7 @@ func (pl *daemonSetGate) Explain(ctx context.Context, cluster plugin.Cluster, cy
 }
 
 func (pl *daemonSetGate) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Reading {
-	var holds []string
-	for _, set := range awaited(ctx, pl.gates(), info, &plugin.Ranking{}) {
-		holds = append(holds, waitsFor(set))
-	}
+	holds := text.Map(awaited(ctx, pl.gates(), info, &plugin.Ranking{}), waitsFor)
 	return plugin.Reading{Holds: holds, Samples: []plugin.Sample{gatedNodes.OneIf(len(holds) > 0)}}
 }
 

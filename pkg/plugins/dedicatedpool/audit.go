@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -25,9 +24,8 @@ import (
 func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
 	set, _ := pl.pools.Current() // A report's pools are always loaded.
 	var breached, unusable []plugin.Finding
-	var nodes []*v1.Node
+	nodes := text.Map(cluster.Nodes(), fwk.NodeInfo.Node)
 	for _, info := range cluster.Nodes() {
-		nodes = append(nodes, info.Node())
 		breached = append(breached, pl.auditOutsiders(cluster, set, info)...)
 	}
 	for _, pool := range set.All() {

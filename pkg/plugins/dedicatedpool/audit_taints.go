@@ -9,6 +9,7 @@ import (
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
@@ -40,7 +41,7 @@ func auditTaints(set *pools.Set, nodes []*v1.Node) []plugin.Finding {
 
 // taintToAdopt returns a taint that most of the pool's nodes have and that is no pool's own, with those nodes.
 func taintToAdopt(set *pools.Set, pool *pools.Pool, nodes []*v1.Node) (v1.Taint, []string) {
-	if pool.Broken != nil || slices.ContainsFunc(nodes, func(node *v1.Node) bool { return hasTaint(node, pool.Taint) }) {
+	if pool.Broken != nil || slices.ContainsFunc(nodes, func(node *v1.Node) bool { return rules.HasTaint(node, pool.Taint) }) {
 		return v1.Taint{}, nil
 	}
 	var best v1.Taint
@@ -62,10 +63,6 @@ func taintToAdopt(set *pools.Set, pool *pools.Pool, nodes []*v1.Node) (v1.Taint,
 	return best, carriers[best]
 }
 
-func hasTaint(node *v1.Node, taint v1.Taint) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.ToString() == taint.ToString() })
-}
-
 func adoption(pool *pools.Pool, taint v1.Taint, carriers []string) plugin.Finding {
 	return plugin.Finding{
 		Check: "UnadoptedTaint", Severity: plugin.BreaksPolicy, Objects: []kube.Object{pool.Object},
@@ -84,7 +81,7 @@ func auditNodeTaints(node *v1.Node, nodePools pools.NodePools, adopting sets.Set
 		// A node holds one value for a key, so pools that share a key make do with one's taint.
 		sharesKey := func(other *pools.Pool) bool { return other.Taint.MatchTaint(&pool.Taint) }
 		tainted := slices.ContainsFunc(nodePools.Pools, func(other *pools.Pool) bool {
-			return sharesKey(other) && hasTaint(node, other.Taint)
+			return sharesKey(other) && rules.HasTaint(node, other.Taint)
 		})
 		if tainted || pool.Broken != nil || adopting.Has(pool) || slices.ContainsFunc(nodePools.Pools[:i], sharesKey) {
 			continue

@@ -19,14 +19,10 @@ import (
 	"berth.dev/berth/internal/rules/pools"
 )
 
-func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *dedicatedPool) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
-		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint|fwk.UpdateNodeAllocatable, func(pod *v1.Pod, before, after *v1.Node) bool {
-			return pl.isSchedulableAfterNodeChange(ctx, pod, before, after)
-		}),
-		plugin.HintFor(fwk.AssignedPod, fwk.Delete|fwk.UpdatePodLabel|fwk.UpdatePodScaleDown, func(pod, before, after *v1.Pod) bool {
-			return pl.isSchedulableAfterResidentChange(ctx, pod, before, after)
-		}),
+		plugin.HintFor(fwk.Node, fwk.Add|fwk.UpdateNodeLabel|fwk.UpdateNodeTaint|fwk.UpdateNodeAllocatable, pl.isSchedulableAfterNodeChange),
+		plugin.HintFor(fwk.AssignedPod, fwk.Delete|fwk.UpdatePodLabel|fwk.UpdatePodScaleDown, pl.isSchedulableAfterResidentChange),
 		plugin.Hint(fwk.TargetPod, fwk.Update, func(before, after *v1.Pod) bool {
 			return plugin.MembershipChanged(before, after) || (before != nil && after != nil && shrank(before, after))
 		}),
@@ -34,7 +30,7 @@ func (pl *dedicatedPool) EventsToRegister(ctx context.Context) ([]fwk.ClusterEve
 }
 
 // membershipNow is nil while the pools or the pod's namespace are missing. Their arrival wakes the pod.
-func (pl *dedicatedPool) membershipNow(ctx context.Context, pod *v1.Pod) (*pools.Set, *pools.Membership) {
+func (pl *dedicatedPool) membershipNow(pod *v1.Pod) (*pools.Set, *pools.Membership) {
 	set, err := pl.pools.Current()
 	if err != nil {
 		return nil, nil
@@ -43,8 +39,8 @@ func (pl *dedicatedPool) membershipNow(ctx context.Context, pod *v1.Pod) (*pools
 	return set, membership
 }
 
-func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *v1.Pod, before, after *v1.Node) bool {
-	set, membership := pl.membershipNow(ctx, pod)
+func (pl *dedicatedPool) isSchedulableAfterNodeChange(pod *v1.Pod, before, after *v1.Node) bool {
+	set, membership := pl.membershipNow(pod)
 	if membership == nil || after == nil {
 		return false
 	}
@@ -60,8 +56,8 @@ func (pl *dedicatedPool) isSchedulableAfterNodeChange(ctx context.Context, pod *
 
 // isSchedulableAfterResidentChange looks for an outsider that gives up some of a pool's share, and for a member
 // that becomes a borrower.
-func (pl *dedicatedPool) isSchedulableAfterResidentChange(ctx context.Context, pod, before, after *v1.Pod) bool {
-	set, membership := pl.membershipNow(ctx, pod)
+func (pl *dedicatedPool) isSchedulableAfterResidentChange(pod, before, after *v1.Pod) bool {
+	set, membership := pl.membershipNow(pod)
 	if membership == nil || before == nil {
 		return false
 	}
@@ -93,14 +89,12 @@ func (pl *dedicatedPool) watch(ctx context.Context) error {
 	go pl.watchPools(ctx)
 	informers := pl.handle.SharedInformerFactory()
 	return errors.Join(
-		plugin.OnChange(informers.Core().V1().Namespaces().Informer(), func(before, after *v1.Namespace) { pl.wakeAfterNamespaceChange(ctx, before, after) }),
+		plugin.OnChange(informers.Core().V1().Namespaces().Informer(), pl.wakeAfterNamespaceChange),
 		plugin.OnChange(informers.Core().V1().Pods().Informer(), func(before, after *v1.Pod) {
-			pl.wakeAfterNomination(ctx, before, after)
-			pl.wakeAfterBorrowerChange(ctx, before, after)
+			pl.wakeAfterNomination(before, after)
+			pl.wakeAfterBorrowerChange(before, after)
 		}),
-		plugin.OnChange(informers.Policy().V1().PodDisruptionBudgets().Informer(), func(before, after *policyv1.PodDisruptionBudget) {
-			pl.wakeAfterBudgetChange(ctx, before, after)
-		}),
+		plugin.OnChange(informers.Policy().V1().PodDisruptionBudgets().Informer(), pl.wakeAfterBudgetChange),
 	)
 }
 
@@ -116,8 +110,7 @@ func (pl *dedicatedPool) watchPools(ctx context.Context) {
 		if err != nil {
 			continue
 		}
-		held := pl.holdsPods.Swap(false)
-		if held {
+		if pl.holdsPods.Swap(false) {
 			pl.requeuer.WakeRefused("the dedicated pools can be read", nil)
 		}
 		pl.afterPoolChanges(pools.Diff(known, set))
@@ -144,7 +137,7 @@ func (pl *dedicatedPool) afterPoolChanges(changes []pools.Change) {
 	}
 }
 
-func (pl *dedicatedPool) wakeAfterNamespaceChange(ctx context.Context, before, after *v1.Namespace) {
+func (pl *dedicatedPool) wakeAfterNamespaceChange(before, after *v1.Namespace) {
 	if after == nil {
 		pl.poolsByNamespace.Trim(0)
 		return
@@ -176,7 +169,7 @@ func (pl *dedicatedPool) wakeAfterNamespaceChange(ctx context.Context, before, a
 
 // wakeAfterNomination retries the outsiders that a member's nomination kept off a node. The scheduler retries only
 // those of the member's priority or lower.
-func (pl *dedicatedPool) wakeAfterNomination(ctx context.Context, before, after *v1.Pod) {
+func (pl *dedicatedPool) wakeAfterNomination(before, after *v1.Pod) {
 	if before == nil || before.Spec.NodeName != "" || before.Status.NominatedNodeName == "" {
 		return
 	}
@@ -188,7 +181,7 @@ func (pl *dedicatedPool) wakeAfterNomination(ctx context.Context, before, after 
 	for _, pool := range pl.poolsOfNode(set, node).Pools {
 		if pool.Reclaims && pl.isMember(pool, before) {
 			pl.requeuer.WakeRefused("a member no longer waits for a node", func(pod *v1.Pod) bool {
-				_, membership := pl.membershipNow(ctx, pod)
+				_, membership := pl.membershipNow(pod)
 				return membership != nil && !pl.isMember(pool, pod) && membership.TierIn(pool) == rules.TierLastResort
 			})
 		}
@@ -196,7 +189,7 @@ func (pl *dedicatedPool) wakeAfterNomination(ctx context.Context, before, after 
 }
 
 // wakeAfterBorrowerChange retries the members that a borrower's budget may have held back, once that no longer shields it.
-func (pl *dedicatedPool) wakeAfterBorrowerChange(ctx context.Context, before, after *v1.Pod) {
+func (pl *dedicatedPool) wakeAfterBorrowerChange(before, after *v1.Pod) {
 	if before == nil || after == nil || !podutil.IsPodReady(before) || podutil.IsPodReady(after) {
 		return
 	}
@@ -209,7 +202,7 @@ func (pl *dedicatedPool) wakeAfterBorrowerChange(ctx context.Context, before, af
 }
 
 // wakeAfterBudgetChange retries the members of the pools in which the budget may have kept a borrower.
-func (pl *dedicatedPool) wakeAfterBudgetChange(ctx context.Context, before, after *policyv1.PodDisruptionBudget) {
+func (pl *dedicatedPool) wakeAfterBudgetChange(before, after *policyv1.PodDisruptionBudget) {
 	set, _ := pl.pools.Current() // Pools that load later wake the pods then.
 	if before == nil || !slices.ContainsFunc(set.All(), func(pool *pools.Pool) bool { return pool.Reclaims }) {
 		return

@@ -110,10 +110,7 @@ func describeMember(member v1alpha1.Member) string {
 	if member.PodSelector != nil {
 		pods += " with " + metav1.FormatLabelSelector(member.PodSelector.LabelSelector())
 	}
-	var resources []string
-	for _, name := range member.Requests {
-		resources = append(resources, string(name))
-	}
+	resources := text.Map(member.Requests, func(name v1.ResourceName) string { return string(name) })
 	if member.ResourceClaims {
 		resources = append(resources, "a device by ResourceClaim")
 	}

@@ -147,11 +147,7 @@ func (s *state) whyNoReclaim(ctx context.Context, cycleState fwk.CycleState, inf
 	}
 	victims, _ := d.evaluator().GetVictimsOnNode(ctx, info) // It fails only for a pod whose node is missing.
 	_, exhausted := d.evictable(info, victims)
-	names := sets.New[string]()
-	for _, b := range exhausted {
-		names.Insert(b.Namespace + "/" + b.Name)
-	}
-	if len(names) > 0 {
+	if names := sets.New(kube.FullNames(exhausted)...); len(names) > 0 {
 		return fmt.Sprintf("disruption budget %s allows too few evictions", text.List(sets.List(names)))
 	}
 	return "evicting every borrower would not be enough"

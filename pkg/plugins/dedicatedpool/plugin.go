@@ -16,7 +16,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	policylisters "k8s.io/client-go/listers/policy/v1"
@@ -30,9 +29,11 @@ import (
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
 )
 
 type dedicatedPool struct {
+	plugin.TierScore
 	handle     fwk.Handle
 	pools      *feed.Feed[*pools.Set]
 	nodes      corelisters.NodeLister
@@ -52,12 +53,8 @@ type dedicatedPool struct {
 	holdsPods atomic.Bool
 
 	preemption *defaultpreemption.DefaultPreemption
-	// failures holds the counts of failuresOf, by UID.
-	failures *utilcache.Expiring
-	rounds   *rounds
-	timers   *plugin.PodMap[*time.Timer]
-	// peers is the plugin's instance in each profile that has one, this one included.
-	peers map[string]*dedicatedPool
+	timers     *plugin.PodMap[*time.Timer]
+	team
 	// joinProfile runs once, after the rest of the profile has been built.
 	joinProfile func()
 	// onlyPreemptor is set if the profile has no stock preemption.
@@ -272,16 +269,6 @@ func (s *state) check(info fwk.NodeInfo) verdict {
 	}
 }
 
-func (*dedicatedPool) PreScore(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, _ []fwk.NodeInfo) *fwk.Status {
-	return plugin.PreScoreTier(cycleState)
-}
-
-func (*dedicatedPool) Score(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) (int64, *fwk.Status) {
-	return plugin.ScoreTier(cycleState, info.Node()), nil
-}
-
-func (*dedicatedPool) ScoreExtensions() fwk.ScoreExtensions { return nil }
-
 // PostBind tells the pod's owner when it has spilled out of its pools.
 func (pl *dedicatedPool) PostBind(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodeName string) {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
@@ -300,10 +287,7 @@ func (pl *dedicatedPool) PostBind(_ context.Context, cycleState fwk.CycleState, 
 
 // ownPools names the pod's pools, of both kinds.
 func (pl *dedicatedPool) ownPools(s *state) []string {
-	var names []string
-	for _, pool := range s.membership.Own {
-		names = append(names, pool.Name)
-	}
+	names := text.Map(s.membership.Own, func(pool *pools.Pool) string { return pool.Name })
 	if s.membership.ClaimsTaintPool() {
 		nodes, _ := pl.nodes.List(labels.Everything()) // A lister's List can't fail.
 		for _, node := range nodes {
@@ -348,11 +332,6 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 		budgets: informers.Policy().V1().PodDisruptionBudgets().Lister(), notices: plugin.NewEventSender(ctx),
 		templateOf: plugin.Templates(handle), requeuer: requeuer, pools: followPools(klog.FromContext(ctx), handle),
 	}
-	if pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer); err != nil {
-		return nil, err
-	}
-	if err := errors.Join(pl.setUpReclaim(ctx), pl.watch(ctx)); err != nil {
-		return nil, err
-	}
-	return pl, nil
+	pl.daemonPods, err = plugin.NewDaemonPods(handle, requeuer)
+	return pl, errors.Join(err, pl.setUpReclaim(ctx), pl.watch(ctx))
 }

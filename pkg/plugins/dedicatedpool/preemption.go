@@ -1,7 +1,6 @@
 package dedicatedpool
 
 import (
-	"context"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,7 +13,7 @@ import (
 )
 
 // guardPreemption has stock preemption spare the members of a pool that the preemptor is an outsider to.
-func (pl *dedicatedPool) guardPreemption(ctx context.Context, profile framework.Framework) {
+func (pl *dedicatedPool) guardPreemption(profile framework.Framework) {
 	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
 	if !preempts {
 		return
@@ -22,13 +21,13 @@ func (pl *dedicatedPool) guardPreemption(ctx context.Context, profile framework.
 	stock.IsEligiblePod = func(info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
 		// A pod group's members may be on several nodes, and each node is asked about in turn.
 		return !slices.ContainsFunc(podsOf(victim), func(pod *v1.Pod) bool {
-			return pod.Spec.NodeName == info.Node().Name && !pl.mayPreempt(ctx, preemptor, pod, info.Node())
+			return pod.Spec.NodeName == info.Node().Name && !pl.mayPreempt(preemptor, pod, info.Node())
 		})
 	}
 }
 
 // mayPreempt reports whether preemptor may evict victim from the node.
-func (pl *dedicatedPool) mayPreempt(ctx context.Context, preemptor, victim *v1.Pod, node *v1.Node) bool {
+func (pl *dedicatedPool) mayPreempt(preemptor, victim *v1.Pod, node *v1.Node) bool {
 	if pl.daemonPods.Exempt(preemptor) {
 		return true
 	}
@@ -40,10 +39,7 @@ func (pl *dedicatedPool) mayPreempt(ctx context.Context, preemptor, victim *v1.P
 	if nodePools.Key() == "" {
 		return true
 	}
-	evictor, err := pl.membership(set, preemptor)
-	if err != nil {
-		return false
-	}
+	evictor, evictorErr := pl.membership(set, preemptor)
 	resident, err := pl.membership(set, victim)
-	return err == nil && evictor.MayEvict(resident, nodePools)
+	return evictorErr == nil && err == nil && evictor.MayEvict(resident, nodePools)
 }

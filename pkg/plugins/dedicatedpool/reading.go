@@ -41,7 +41,7 @@ func poolGauge(name, help string) *plugin.Gauge {
 	return &plugin.Gauge{Name: name, Help: help, Labels: []string{"pool"}}
 }
 
-func (pl *dedicatedPool) ReadCluster(ctx context.Context) plugin.ClusterReading {
+func (pl *dedicatedPool) ReadCluster(context.Context) plugin.ClusterReading {
 	set, err := pl.pools.Current()
 	samples := []plugin.Sample{readablePools.OneIf(err == nil), brokenPools.Sample(0)}
 	for _, pool := range set.All() {
@@ -58,7 +58,7 @@ func (pl *dedicatedPool) ReadCluster(ctx context.Context) plugin.ClusterReading 
 }
 
 // ReadNode returns the node's part in the gauges of each pool.
-func (pl *dedicatedPool) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Reading {
+func (pl *dedicatedPool) ReadNode(_ context.Context, info fwk.NodeInfo) plugin.Reading {
 	set, err := pl.pools.Current()
 	if err != nil || len(set.All()) == 0 {
 		return plugin.Reading{}

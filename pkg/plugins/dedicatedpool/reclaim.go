@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-
 	v1 "k8s.io/api/core/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
@@ -16,6 +15,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
+	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules/pools"
@@ -33,10 +33,6 @@ const (
 // mayReclaim is false in a pod group's cycle, which runs no PostFilter for its pods.
 func (pl *dedicatedPool) mayReclaim(cycleState fwk.CycleState, pod *v1.Pod, membership *pools.Membership) bool {
 	return pl.runsPostFilter && !cycleState.IsPodGroupSchedulingCycle() && !neverPreempts(pod) && membership.Reclaims()
-}
-
-func neverPreempts(pod *v1.Pod) bool {
-	return pod.Spec.PreemptionPolicy != nil && *pod.Spec.PreemptionPolicy == v1.PreemptNever
 }
 
 // PostFilter starts to evict the borrowers in a member's way. With kube-scheduler's own search, this is also where they are chosen.
@@ -132,16 +128,16 @@ func (s *state) lenderName(victim *v1.Pod, plan *plugin.Reclaim) string {
 
 // setUpReclaim gives the plugin an instance of stock preemption, whose dry run finds the victims.
 func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
-	shared := plugin.Shared(pl.handle, func() team {
+	pl.team = plugin.Shared(pl.handle, func() team {
 		return team{map[string]*dedicatedPool{}, utilcache.NewExpiring(), &rounds{ctx: ctx, budgets: semaphore.NewWeighted(1)}}
 	})
-	pl.peers, pl.failures, pl.rounds, pl.timers = shared.byProfile, shared.failures, shared.rounds, plugin.NewPodMap[*time.Timer](pl.handle)
+	pl.timers = plugin.NewPodMap[*time.Timer](pl.handle)
 	pl.peers[pl.handle.ProfileName()] = pl
 	pl.joinProfile = sync.OnceFunc(func() {
 		profile := pl.handle.(framework.Framework) // That is the only kind of handle.
 		postFilters := profile.ListPlugins().PostFilter.Enabled
 		pl.runsPostFilter, pl.onlyPreemptor = plugin.IndexOf(postFilters, Name) >= 0, plugin.IndexOf(postFilters, defaultpreemption.Name) < 0
-		pl.guardPreemption(ctx, profile)
+		pl.guardPreemption(profile)
 	})
 	// The numbers are kube-scheduler's defaults.
 	args := &config.DefaultPreemptionArgs{MinCandidateNodesPercentage: 10, MinCandidateNodesAbsolute: 100}
@@ -149,9 +145,15 @@ func (pl *dedicatedPool) setUpReclaim(ctx context.Context) (err error) {
 	return err
 }
 
-// team is the plugin's instances in one scheduler. A member may reclaim from the pods of any of their profiles.
+// team is what the plugin's instances in one scheduler share. A member may reclaim from the pods of any of their profiles.
 type team struct {
-	byProfile map[string]*dedicatedPool
-	failures  *utilcache.Expiring
-	rounds    *rounds
+	// peers holds the instances by profile.
+	peers map[string]*dedicatedPool
+	// failures holds the counts of failuresOf, by UID.
+	failures *utilcache.Expiring
+	rounds   *rounds
+}
+
+func neverPreempts(pod *v1.Pod) bool {
+	return ptr.Deref(pod.Spec.PreemptionPolicy, "") == v1.PreemptNever
 }

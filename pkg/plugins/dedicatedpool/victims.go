@@ -19,6 +19,7 @@ import (
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/internal/text"
 )
 
 // dryRun chooses one member's victims. It decides who may go and in what order, and stock preemption does the rest.
@@ -215,13 +216,7 @@ func (d *dryRun) mayEvict(victim *preemption.DomainVictim, node *v1.Node) bool {
 	})
 }
 
-func podsOf(victim preemption.Victim) []*v1.Pod {
-	pods := make([]*v1.Pod, len(victim.Pods()))
-	for i, info := range victim.Pods() {
-		pods[i] = info.GetPod()
-	}
-	return pods
-}
+func podsOf(victim preemption.Victim) []*v1.Pod { return text.Map(victim.Pods(), fwk.PodInfo.GetPod) }
 
 // shortfall returns how much the node will lack of each resource that the member requests, once the pods that are
 // leaving have gone and those that are nominated have come.

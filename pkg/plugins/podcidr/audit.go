@@ -3,18 +3,21 @@ package podcidr
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+
+	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/text"
 )
 
-func (pl *podCIDR) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
+func (pl *podCIDR) Audit(_ context.Context, cluster plugin.Cluster) []plugin.Finding {
 	var findings []plugin.Finding
 	var rangeless []kube.Object
 	for _, info := range cluster.Nodes() {
-		switch a, node := pl.accountNow(ctx, info), info.Node(); {
+		switch a, node := pl.accountNow(info), info.Node(); {
 		case a.malformed != nil:
 			findings = append(findings, plugin.MalformedAnnotationFinding(plugin.StrandsPods, node, overrideAnnotation, a.malformed))
 		case a.shortOfCount():
@@ -33,30 +36,28 @@ func (pl *podCIDR) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.F
 			Text: text.List(kube.Names(rangeless)) + ": " + noRangeText, Fix: noRangeAdvice,
 		})
 	}
-	return append(findings, pl.auditMaxPods(ctx, cluster)...)
+	return append(findings, pl.auditMaxPods(cluster)...)
 }
 
 // auditMaxPods gives one finding for all nodes with the same figures, since they share a kubelet config.
-func (pl *podCIDR) auditMaxPods(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
+func (pl *podCIDR) auditMaxPods(cluster plugin.Cluster) []plugin.Finding {
 	type figures struct{ maxPods, addresses int }
 	var findings []plugin.Finding
-	var order []figures
-	nodes, origins := map[figures][]kube.Object{}, map[figures]string{}
-	for _, info := range cluster.Nodes() {
-		a := pl.accountNow(ctx, info)
-		f := figures{info.GetAllocatable().GetAllowedPodNumber(), a.addresses}
-		if a.malformed == nil && a.limited() && f.maxPods > f.addresses {
-			if nodes[f] == nil {
-				order, origins[f] = append(order, f), a.origin()
-			}
-			nodes[f] = append(nodes[f], info.Node())
-		}
+	accounts := map[fwk.NodeInfo]account{}
+	exposed := slices.DeleteFunc(cluster.Nodes(), func(info fwk.NodeInfo) bool {
+		a := pl.accountNow(info)
+		accounts[info] = a
+		return a.malformed != nil || !a.limited() || info.GetAllocatable().GetAllowedPodNumber() <= a.addresses
+	})
+	figuresOf := func(info fwk.NodeInfo) figures {
+		return figures{info.GetAllocatable().GetAllowedPodNumber(), accounts[info].addresses}
 	}
-	for _, f := range order {
+	for _, alike := range text.GroupBy(exposed, figuresOf) {
+		f, nodes := figuresOf(alike[0]), text.Map(alike, func(info fwk.NodeInfo) kube.Object { return info.Node() })
 		finding := plugin.Finding{
-			Check: "MaxPodsAboveAddresses", Severity: plugin.StrandsPods, Objects: nodes[f], OtherSchedulers: true,
+			Check: "MaxPodsAboveAddresses", Severity: plugin.StrandsPods, Objects: nodes, OtherSchedulers: true,
 			Text: fmt.Sprintf("%s: maxPods is %d, with only %s (%s), so other schedulers can send pods that hang in ContainerCreating",
-				text.List(kube.Names(nodes[f])), f.maxPods, text.Count(f.addresses, "pod IP"), origins[f]),
+				text.List(kube.Names(nodes)), f.maxPods, text.Count(f.addresses, "pod IP"), accounts[alike[0]].origin()),
 			Fix:      fmt.Sprintf("Register the node again with a larger range, or set maxPods: %d in the kubelet's config and restart it", f.addresses),
 			Cautions: []string{"maxPods counts hostNetwork pods too, so add one for each that the node runs"},
 		}
@@ -70,10 +71,5 @@ func (pl *podCIDR) auditMaxPods(ctx context.Context, cluster plugin.Cluster) []p
 }
 
 func (s stuckPods) names() []string {
-	var names []string
-	for ref := range s {
-		names = append(names, ref.String())
-	}
-	slices.Sort(names)
-	return names
+	return slices.Sorted(slices.Values(text.Map(slices.Collect(maps.Keys(s)), podRef.String)))
 }

@@ -52,12 +52,9 @@ func (n *ciliumNode) reserves() reservedByCNI {
 	return reserved
 }
 
-// ciliumNodes holds them by name.
-type ciliumNodes map[string]*ciliumNode
-
 // ciliumView is what is known of the CiliumNodes at one moment.
 type ciliumView struct {
-	nodes      ciliumNodes
+	nodes      map[string]*ciliumNode
 	incomplete bool
 }
 

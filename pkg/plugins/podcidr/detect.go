@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	nodeutil "k8s.io/component-helpers/node/util"
+	"k8s.io/utils/ptr"
 )
 
 // source names where a plan came from.
@@ -136,12 +138,8 @@ func hasTunnelAtGateway(node *v1.Node, ranges []netip.Prefix) bool {
 }
 
 func networkReason(node *v1.Node) string {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == v1.NodeNetworkUnavailable {
-			return condition.Reason
-		}
-	}
-	return ""
+	_, condition := nodeutil.GetNodeCondition(&node.Status, v1.NodeNetworkUnavailable)
+	return ptr.Deref(condition, v1.NodeCondition{}).Reason
 }
 
 func hasAnnotationUnder(node *v1.Node, prefix string) bool {
@@ -158,19 +156,13 @@ func ovnRanges(node *v1.Node) []netip.Prefix {
 	if !found {
 		return nil
 	}
-	var several struct {
-		Default []string `json:"default"`
-	}
+	var several struct{ Default []string }
 	if json.Unmarshal([]byte(text), &several) == nil {
 		return parse(several.Default)
 	}
-	var single struct {
-		Default string `json:"default"`
-	}
-	if json.Unmarshal([]byte(text), &single) == nil {
-		return parse([]string{single.Default})
-	}
-	return nil
+	var single struct{ Default string }
+	_ = json.Unmarshal([]byte(text), &single) // A malformed annotation gives no range.
+	return parse([]string{single.Default})
 }
 
 func nodeRanges(node *v1.Node) (source, []netip.Prefix) {

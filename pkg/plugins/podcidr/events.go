@@ -11,23 +11,21 @@ import (
 	"berth.dev/berth/internal/plugin"
 )
 
-func (pl *podCIDR) EventsToRegister(ctx context.Context) ([]fwk.ClusterEventWithHint, error) {
+func (pl *podCIDR) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
 	return []fwk.ClusterEventWithHint{
 		// Changes to a node go through the requeuer, since a new podCIDR or condition reason raises no event.
-		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.isSchedulableAfterNodeAdd(ctx, node) }),
-		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, func(before, after *v1.Pod) bool {
-			return pl.isSchedulableAfterAssignedPodChange(ctx, before, after)
-		}),
+		plugin.Hint(fwk.Node, fwk.Add, func(_, node *v1.Node) bool { return pl.isSchedulableAfterNodeAdd(node) }),
+		plugin.Hint(fwk.AssignedPod, fwk.Add|fwk.Update|fwk.Delete, pl.isSchedulableAfterAssignedPodChange),
 	}, nil
 }
 
-func (pl *podCIDR) isSchedulableAfterNodeAdd(ctx context.Context, node *v1.Node) bool {
+func (pl *podCIDR) isSchedulableAfterNodeAdd(node *v1.Node) bool {
 	// Its pods can be known before it is, and their IPs may lift its limit.
 	ps := pl.plansNow(node)
 	return ps[0].addresses > 0 || (len(pl.latest.on(node.Name)) > 0 && ps.mayAdmit())
 }
 
-func (pl *podCIDR) isSchedulableAfterAssignedPodChange(ctx context.Context, before, after *v1.Pod) bool {
+func (pl *podCIDR) isSchedulableAfterAssignedPodChange(before, after *v1.Pod) bool {
 	if before != nil && holdsAddress(before) && (after == nil || !holdsAddress(after)) {
 		return pl.awaitsAddress(plugin.NodeOf(before))
 	}
@@ -65,7 +63,7 @@ func (pl *podCIDR) onPodChange(before, after *v1.Pod) {
 	}
 }
 
-func (pl *podCIDR) onNodeChange(ctx context.Context, before, after *v1.Node) {
+func (pl *podCIDR) onNodeChange(before, after *v1.Node) {
 	if isFlannelWithRange(before) {
 		pl.flannelNodes.Add(-1)
 	}

@@ -25,7 +25,7 @@ type podCIDR struct {
 	requeuer *plugin.Requeuer
 	memo     plugin.Memo[planInput, plans]
 	// cilium is nil unless ipam is Auto.
-	cilium   *feed.Feed[ciliumNodes]
+	cilium   *feed.Feed[map[string]*ciliumNode]
 	latest   latestIPs
 	failures *failures
 	// awaitFailures blocks only in the first cycle, until the plugin has been told of the pods that the scheduler started with.
@@ -90,7 +90,7 @@ func (*podCIDR) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragment, *fw
 	return []fwk.SignFragment{{Key: "berth.dev/NeedsAddress", Value: needsAddress(pod)}}, nil
 }
 
-func (pl *podCIDR) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (pl *podCIDR) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	if !needsAddress(pod) {
 		return nil, fwk.NewStatus(fwk.Skip)
 	}
@@ -103,7 +103,7 @@ func (pl *podCIDR) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod
 // PreFilterExtensions is nil because Filter counts from the NodeInfo that it is given.
 func (*podCIDR) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
 
-func (pl *podCIDR) Filter(ctx context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
+func (pl *podCIDR) Filter(_ context.Context, cycleState fwk.CycleState, _ *v1.Pod, info fwk.NodeInfo) *fwk.Status {
 	s, err := plugin.ReadState[*state](cycleState, stateKey)
 	if err != nil {
 		return fwk.AsStatus(err)
@@ -112,7 +112,7 @@ func (pl *podCIDR) Filter(ctx context.Context, cycleState fwk.CycleState, _ *v1.
 	if reason == "" {
 		return nil
 	}
-	pl.noteRefusal(ctx, s, info.Node())
+	pl.noteRefusal(s, info.Node())
 	if a.addresses == 0 || len(a.stuck) > 0 {
 		return fwk.NewStatus(fwk.UnschedulableAndUnresolvable, reason)
 	}
@@ -139,7 +139,7 @@ func (pl *podCIDR) check(s *state, info fwk.NodeInfo) (string, account) {
 }
 
 // noteRefusal sees to it that a change to the node retries the pod, even one that this cycle's state has missed.
-func (pl *podCIDR) noteRefusal(ctx context.Context, s *state, node *v1.Node) {
+func (pl *podCIDR) noteRefusal(s *state, node *v1.Node) {
 	s.cycle.Refused()
 	pl.refusedOn.LoadOrStore(node.Name, struct{}{})
 	latest, err := pl.nodes.Get(node.Name)
@@ -178,10 +178,10 @@ func New(ctx context.Context, raw runtime.Object, handle fwk.Handle) (fwk.Plugin
 	}
 	pl.failures = newFailures(core.Pods().Lister(), func() { pl.requeuer.WakeRefused("a node's CNI may have addresses again", nil) })
 	if a.IPAM == ipamAuto {
-		pl.cilium = feed.Of(ciliumSource.For(handle.SharedInformerFactory(), handle.KubeConfig()), parseCiliumNode, func(byName map[string]*ciliumNode) ciliumNodes { return byName })
+		pl.cilium = feed.Of(ciliumSource.For(handle.SharedInformerFactory(), handle.KubeConfig()), parseCiliumNode, func(byName map[string]*ciliumNode) map[string]*ciliumNode { return byName })
 		go pl.followCilium(ctx)
 	}
-	if _, err := plugin.OnEach(core.Nodes().Informer(), func(before, after *v1.Node) { pl.onNodeChange(ctx, before, after) }); err != nil {
+	if _, err := plugin.OnEach(core.Nodes().Informer(), pl.onNodeChange); err != nil {
 		return nil, err
 	}
 	if a.IPAM == ipamDisabled {

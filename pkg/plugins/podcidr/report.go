@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -29,17 +30,11 @@ const (
 )
 
 // accountNow is a node's figures outside a scheduling cycle.
-func (pl *podCIDR) accountNow(ctx context.Context, info fwk.NodeInfo) account {
+func (pl *podCIDR) accountNow(info fwk.NodeInfo) account {
 	return pl.accountOf(pl.plansNow(info.Node()), info, info)
 }
 
-func (p plan) cidrs() []string {
-	var cidrs []string
-	for _, prefix := range p.ranges {
-		cidrs = append(cidrs, prefix.String())
-	}
-	return cidrs
-}
+func (p plan) cidrs() []string { return text.Map(p.ranges, netip.Prefix.String) }
 
 // origin says where a node's number of addresses comes from.
 func (p plan) origin() string {
@@ -100,11 +95,11 @@ func (pl *podCIDR) Explain(_ context.Context, _ plugin.Cluster, cycleState fwk.C
 }
 
 // WhyNoStart refuses a pod whose node has no addresses, or has given them to other pods, or will first.
-func (pl *podCIDR) WhyNoStart(ctx context.Context, pod *v1.Pod, info fwk.NodeInfo) *plugin.Refusal {
+func (pl *podCIDR) WhyNoStart(_ context.Context, pod *v1.Pod, info fwk.NodeInfo) *plugin.Refusal {
 	if !holdsAddress(pod) || hasIP(pod) {
 		return nil
 	}
-	a, name := pl.accountNow(ctx, info), info.Node().Name
+	a, name := pl.accountNow(info), info.Node().Name
 	switch {
 	case a.hasAddress(pod), a.malformed != nil:
 		return nil
@@ -139,8 +134,8 @@ func placedAt(pod *v1.Pod) time.Time {
 	return pod.CreationTimestamp.Time
 }
 
-func (pl *podCIDR) ReadNode(ctx context.Context, info fwk.NodeInfo) plugin.Reading {
-	a := pl.accountNow(ctx, info)
+func (pl *podCIDR) ReadNode(_ context.Context, info fwk.NodeInfo) plugin.Reading {
+	a := pl.accountNow(info)
 	usage := plugin.Usage{Used: int64(a.held), Total: int64(a.addresses), Unlimited: !a.limited(), Exhausted: a.full(), Source: string(a.source), Ranges: a.cidrs()}
 	reading := plugin.Reading{
 		Usage: map[v1.ResourceName]plugin.Usage{plugin.ResourcePodIPs: usage}, Err: a.malformed,

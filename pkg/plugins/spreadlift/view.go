@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
 )
 
 // inPool stands for a Required pool in the view, as a label of its nodes that the pod selects. No real label has this key.
@@ -42,11 +43,7 @@ func (v view) tiersWithLiftedTaints(nodes []fwk.NodeInfo) sets.Set[rules.Tier] {
 }
 
 func (v view) nodes(nodes []fwk.NodeInfo, searched rules.Tier) []fwk.NodeInfo {
-	seen := make([]fwk.NodeInfo, len(nodes))
-	for i, info := range nodes {
-		seen[i] = v.node(info, searched)
-	}
-	return seen
+	return text.Map(nodes, func(info fwk.NodeInfo) fwk.NodeInfo { return v.node(info, searched) })
 }
 
 // node returns a node as it counts while a tier is searched. A later tier keeps its taints, so that an idle master
@@ -64,15 +61,8 @@ func (v view) node(info fwk.NodeInfo, searched rules.Tier) fwk.NodeInfo {
 	if v.confined {
 		node.Labels = labels.Merge(node.Labels, inPool)
 	}
-	return seenNode{info, &node}
+	return plugin.WithNode(info, &node)
 }
-
-type seenNode struct {
-	fwk.NodeInfo
-	node *v1.Node
-}
-
-func (n seenNode) Node() *v1.Node { return n.node }
 
 // tolerating returns a copy of the pod that tolerates what is lifted on the nodes, or the pod itself if nothing is.
 func tolerating(ranking *plugin.Ranking, pod *v1.Pod, nodes []fwk.NodeInfo) *v1.Pod {

@@ -87,18 +87,13 @@ func shutOut(logger klog.Logger, cluster plugin.Cluster, set *appsv1.DaemonSet, 
 	if !shared || len(nodes) == 0 {
 		return nil
 	}
-	var names []string
-	for _, taint := range needed {
-		names = append(names, taint.ToString())
-	}
+	names := text.Map(needed, func(taint v1.Taint) string { return taint.ToString() })
 	return []plugin.Finding{{
 		Check: "DaemonSetShutOut", Severity: plugin.BreaksPolicy, Objects: append([]kube.Object{set}, nodes...),
 		Text: fmt.Sprintf("DaemonSet %s does not tolerate %s, which keeps it off %s, where Berth has put pods", klog.KObj(set), text.List(names), text.List(kube.Names(nodes))),
 		Fix:  "Give it the toleration or, if it is meant to stay off, a node affinity that says so", Cautions: []string{"its pods restart on every node"},
 		Edit: plugin.Edit(func(set *appsv1.DaemonSet) {
-			for _, taint := range needed {
-				set.Spec.Template.Spec.Tolerations = append(set.Spec.Template.Spec.Tolerations, rules.TolerationFor(taint))
-			}
+			set.Spec.Template.Spec.Tolerations = append(set.Spec.Template.Spec.Tolerations, text.Map(needed, rules.TolerationFor)...)
 		}),
 	}}
 }

@@ -113,21 +113,13 @@ func (pl *taintLift) Explain(ctx context.Context, _ plugin.Cluster, state fwk.Cy
 	return refusals
 }
 
-// check runs the stock filter on the node as if it had only these taints.
+// check runs the stock filter on the node as if it had only these taints. That filter reads nothing but the Node.
 func (pl *taintLift) check(ctx context.Context, pod *v1.Pod, node *v1.Node, taints []v1.Taint) *fwk.Status {
 	if len(taints) == 0 {
 		return nil
 	}
-	return pl.stock.Filter(ctx, nil, pod, bareNode{node: &v1.Node{ObjectMeta: node.ObjectMeta, Spec: v1.NodeSpec{Taints: taints}}})
+	return pl.stock.Filter(ctx, nil, pod, plugin.WithNode(nil, &v1.Node{ObjectMeta: node.ObjectMeta, Spec: v1.NodeSpec{Taints: taints}}))
 }
-
-// bareNode is a NodeInfo with nothing but its node, which is all that the stock filter reads.
-type bareNode struct {
-	fwk.NodeInfo
-	node *v1.Node
-}
-
-func (n bareNode) Node() *v1.Node { return n.node }
 
 // ValidateArgs checks that the plugin is given no args. path is where they would stand in the config.
 func ValidateArgs(path *field.Path, raw runtime.Object) error {
