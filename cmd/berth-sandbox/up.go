@@ -8,16 +8,14 @@ import (
 	"os"
 	"slices"
 
-	"k8s.io/client-go/rest"
-
-	"berth.dev/berth/internal/admission"
-	"berth.dev/berth/internal/controller"
-
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
+	"berth.dev/berth/internal/admission"
+	"berth.dev/berth/internal/controller"
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/internal/scheduler/schedconfig"
@@ -84,17 +82,14 @@ func (o *upOptions) load(stdin io.Reader) (err error) {
 	return err
 }
 
-func (o *upOptions) run(ctx context.Context, log *os.File) error {
+func (o *upOptions) run(ctx context.Context, log *os.File) (err error) {
 	if _, err := fmt.Fprintln(o.out, "Starting etcd, kube-apiserver and the controllers..."); err != nil {
 		return err
 	}
 	cluster, err := sandbox.Start(ctx, sandbox.Options{Controllers: true, Kubelet: true, PoolCRD: true, Log: log})
 	if err == nil {
+		defer func() { err = errors.Join(err, cluster.Close()) }()
 		err = o.serve(ctx, cluster, log.Name())
-		if ctx.Err() != nil {
-			err = nil
-		}
-		return errors.Join(err, cluster.Close())
 	}
 	if ctx.Err() != nil {
 		return nil

@@ -4,16 +4,17 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"io/fs"
 	"os"
 	"path"
 	"runtime"
-	"slices"
 	"strings"
+	"testing/fstest"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
@@ -115,47 +116,31 @@ func (i Image) build(uncompressed bool) (registryv1.Image, error) {
 }
 
 func (i Image) tar() ([]byte, error) {
-	headers := map[string]*tar.Header{}
+	tree := fstest.MapFS{}
+	add := func(name string, data []byte, mode fs.FileMode) {
+		tree[name[1:]] = &fstest.MapFile{Data: data, Mode: mode}
+		for dir := path.Dir(name); dir != "/"; dir = path.Dir(dir) {
+			tree[dir[1:]] = &fstest.MapFile{Mode: fs.ModeDir | 0o755}
+		}
+	}
 	for link, target := range i.Links {
-		headers[link] = &tar.Header{Typeflag: tar.TypeSymlink, Linkname: target, Mode: 0o777}
+		add(link, []byte(target), fs.ModeSymlink|0o777)
 	}
 	for file, source := range i.Files {
-		info, err := os.Stat(source)
-		if err != nil {
+		info, statErr := os.Stat(source)
+		content, err := os.ReadFile(source)
+		if err := cmp.Or(statErr, err); err != nil {
 			return nil, err
 		}
 		// The image's user is not the owner, so the mode must not depend on the builder's umask.
-		headers[file] = &tar.Header{Typeflag: tar.TypeReg, Size: info.Size(), Mode: 0o644}
+		mode := fs.FileMode(0o644)
 		if info.Mode()&0o100 != 0 {
-			headers[file].Mode = 0o755
+			mode = 0o755
 		}
+		add(file, content, mode)
 	}
-	for _, file := range slices.Collect(maps.Keys(headers)) {
-		for dir := path.Dir(file); dir != path.Dir(dir); dir = path.Dir(dir) {
-			headers[dir] = &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
-		}
-	}
-
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)
-	for _, file := range slices.Sorted(maps.Keys(headers)) {
-		headers[file].Name = strings.TrimPrefix(file, "/")
-		if err := add(archive, headers[file], i.Files[file]); err != nil {
-			return nil, err
-		}
-	}
-	err := archive.Close()
+	err := errors.Join(archive.AddFS(tree), archive.Close())
 	return layer.Bytes(), err
-}
-
-func add(archive *tar.Writer, header *tar.Header, source string) error {
-	if err := archive.WriteHeader(header); err != nil || source == "" {
-		return err
-	}
-	content, err := os.ReadFile(source)
-	if err != nil {
-		return err
-	}
-	_, err = archive.Write(content)
-	return err
 }

@@ -101,7 +101,7 @@ func TestWrite(t *testing.T) {
 		"berth-controller 755 the berth-controller",
 		"berth-guard 755 the berth-guard",
 		"berth-scheduler 755 the berth-scheduler",
-		"usr 755 ", "usr/local 755 ", "usr/local/bin 755 ", "usr/local/bin/kube-scheduler 777 /berth-scheduler",
+		"usr/ 755 ", "usr/local/ 755 ", "usr/local/bin/ 755 ", "usr/local/bin/kube-scheduler 777 /berth-scheduler",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("the archive (-want +got):\n%s", diff)

@@ -2,12 +2,12 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -30,11 +30,6 @@ func (c *Cluster) User(name string, groups ...string) (Access, error) {
 		return Access{}, fmt.Errorf("issuing a certificate for %q: %w", name, err)
 	}
 	return c.access(&clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key})
-}
-
-// Node returns access as a node's kubelet, which the Node authorizer and NodeRestriction confine.
-func (c *Cluster) Node(name string) (Access, error) {
-	return c.User("system:node:"+name, user.NodesGroup)
 }
 
 // ServiceAccount returns access by a real token. It creates the account if need be, and grants it nothing.
@@ -62,10 +57,7 @@ func (c *Cluster) access(credentials *clientcmdapi.AuthInfo) (Access, error) {
 	if err != nil {
 		return Access{}, err
 	}
-	if err := file.Close(); err != nil {
-		return Access{}, err
-	}
-	if err := clientcmd.WriteToFile(kubeconfig, file.Name()); err != nil {
+	if err := errors.Join(file.Close(), clientcmd.WriteToFile(kubeconfig, file.Name())); err != nil {
 		return Access{}, err
 	}
 	config, err := clientcmd.NewDefaultClientConfig(kubeconfig, nil).ClientConfig()

@@ -44,22 +44,13 @@ func newAuthority(dir string) (_ *authority, err error) {
 		return nil, err
 	}
 	a.pem, err = cert.EncodeCertificates(a.certificate)
-	if err != nil {
-		return nil, err
-	}
-	servingCert, servingKey, err := a.issue(&x509.Certificate{
+	servingCert, servingKey, servingErr := a.issue(&x509.Certificate{
 		Subject:     pkix.Name{CommonName: "kube-apiserver"},
 		IPAddresses: []net.IP{net.ParseIP(loopback)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	})
-	if err != nil {
-		return nil, err
-	}
-	tokenKey, err := keyutil.MakeEllipticPrivateKeyPEM()
-	if err != nil {
-		return nil, err
-	}
-	return a, errors.Join(
+	tokenKey, tokenErr := keyutil.MakeEllipticPrivateKeyPEM()
+	return a, errors.Join(err, servingErr, tokenErr,
 		os.WriteFile(a.caFile, a.pem, 0o600),
 		os.WriteFile(a.servingCertFile, servingCert, 0o600),
 		os.WriteFile(a.servingKeyFile, servingKey, 0o600),
@@ -85,10 +76,7 @@ func (a *authority) issue(template *x509.Certificate) (certPEM, keyPEM []byte, e
 	if err != nil {
 		return nil, nil, err
 	}
-	certPEM, err = cert.EncodeCertificates(&x509.Certificate{Raw: der})
-	if err != nil {
-		return nil, nil, err
-	}
+	certPEM, certErr := cert.EncodeCertificates(&x509.Certificate{Raw: der})
 	keyPEM, err = keyutil.MarshalPrivateKeyToPEM(key)
-	return certPEM, keyPEM, err
+	return certPEM, keyPEM, errors.Join(certErr, err)
 }

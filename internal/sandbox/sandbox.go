@@ -11,15 +11,13 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
-
-	"berth.dev/berth/internal/admission"
-
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/sandbox/controllers"
 	"berth.dev/berth/internal/sandbox/kubelet"
@@ -115,13 +113,13 @@ func (c *Cluster) startParts(ctx context.Context, opts Options) error {
 		}
 	}
 	if opts.Controllers {
-		if err := c.startPart(ctx, controllers.Start); err != nil {
-			return fmt.Errorf("starting the controllers: %w", err)
+		if err := c.startPart(ctx, "the controllers", controllers.Start); err != nil {
+			return err
 		}
 	}
 	if opts.Kubelet {
-		if err := c.startPart(ctx, kubelet.Start); err != nil {
-			return fmt.Errorf("starting the kubelet stand-in: %w", err)
+		if err := c.startPart(ctx, "the kubelet stand-in", kubelet.Start); err != nil {
+			return err
 		}
 	}
 	if opts.StockScheduler {
@@ -137,12 +135,13 @@ func (c *Cluster) startParts(ctx context.Context, opts Options) error {
 	return ctx.Err()
 }
 
-func (c *Cluster) startPart(ctx context.Context, start func(context.Context, *rest.Config) (func(), error)) error {
+func (c *Cluster) startPart(ctx context.Context, name string, start func(context.Context, *rest.Config) (func(), error)) error {
 	stop, err := start(ctx, c.Config)
-	if err == nil {
-		c.onClose(func() error { stop(); return nil })
+	if err != nil {
+		return fmt.Errorf("starting %s: %w", name, err)
 	}
-	return err
+	c.onClose(func() error { stop(); return nil })
+	return nil
 }
 
 // StartScheduler is Go for one more scheduler. No pod here takes any memory, so every control-plane node counts as guarded.

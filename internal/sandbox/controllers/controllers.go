@@ -3,6 +3,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -53,29 +54,22 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 		return nil, err
 	}
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	m := &manager{
-		config:  config,
-		client:  client,
-		mapper:  restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(client.Discovery())),
-		factory: informers.NewSharedInformerFactory(client, 0),
-		started: make(chan struct{}),
-	}
+	factory, started := informers.NewSharedInformerFactory(client, 0), make(chan struct{})
 	var group sync.WaitGroup
 	stop = func() {
 		cancel()
 		group.Wait()
-		m.factory.Shutdown()
+		factory.Shutdown()
 	}
-	for _, add := range []func(context.Context) error{m.addWorkloads, m.addDisruption, m.addVolumes, m.addAccounts, m.addCleaners} {
-		if err := add(running); err != nil {
-			stop()
-			return nil, err
-		}
+	loops, err := build(running, config, client, factory, started)
+	if err != nil {
+		stop()
+		return nil, err
 	}
-	m.factory.Start(running.Done())
-	close(m.started)
-	for _, loop := range m.loops {
-		group.Go(func() { loop(running, workers) })
+	factory.Start(running.Done())
+	close(started)
+	for _, run := range loops {
+		group.Go(func() { run(running, workers) })
 	}
 	err = kube.Await(ctx, time.Minute, func(ctx context.Context) error {
 		_, err := client.CoreV1().ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
@@ -88,116 +82,61 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 	return stop, nil
 }
 
-type manager struct {
-	config  *rest.Config
-	client  kubernetes.Interface
-	mapper  *restmapper.DeferredDiscoveryRESTMapper
-	factory informers.SharedInformerFactory
-	started chan struct{}
-	loops   []func(ctx context.Context, workers int)
-}
+type loop = func(ctx context.Context, workers int)
 
-func (m *manager) addWorkloads(ctx context.Context) error {
-	core, apps := m.factory.Core().V1(), m.factory.Apps().V1()
-	deployments, err := deployment.NewDeploymentController(ctx, apps.Deployments(), apps.ReplicaSets(), core.Pods(), m.client)
-	if err != nil {
-		return err
-	}
+// build makes the controllers. The caller closes started once it has started the factory.
+func build(ctx context.Context, config *rest.Config, client kubernetes.Interface, factory informers.SharedInformerFactory, started chan struct{}) ([]loop, error) {
 	// Admission policies know a DaemonSet's pods by the account that creates them.
-	asDaemons := rest.CopyConfig(m.config)
+	asDaemons := rest.CopyConfig(config)
 	asDaemons.Impersonate.UserName = serviceaccountname.MakeUsername(metav1.NamespaceSystem, "daemon-set-controller")
-	daemonClient, err := kubernetes.NewForConfig(asDaemons)
-	if err != nil {
-		return err
+	daemonClient, daemonErr := kubernetes.NewForConfig(asDaemons)
+	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(client.Discovery()))
+	scales, scaleErr := scale.NewForConfig(rest.CopyConfig(config), mapper, dynamic.LegacyAPIPathResolverFunc, scale.NewDiscoveryScaleKindResolver(client.Discovery()))
+	metadataClient, metadataErr := metadata.NewForConfig(config)
+	if err := errors.Join(daemonErr, scaleErr, metadataErr); err != nil {
+		return nil, err
 	}
-	daemonSets, err := daemon.NewDaemonSetsController(ctx, apps.DaemonSets(), apps.ControllerRevisions(), core.Pods(), core.Nodes(),
+
+	core, apps, logger := factory.Core().V1(), factory.Apps().V1(), klog.FromContext(ctx)
+	deployments, deploymentsErr := deployment.NewDeploymentController(ctx, apps.Deployments(), apps.ReplicaSets(), core.Pods(), client)
+	daemonSets, daemonSetsErr := daemon.NewDaemonSetsController(ctx, apps.DaemonSets(), apps.ControllerRevisions(), core.Pods(), core.Nodes(),
 		daemonClient, flowcontrol.NewBackOff(time.Second, 15*time.Minute))
-	if err != nil {
-		return err
-	}
-	jobs, err := job.NewController(ctx, m.client, core.Pods(), m.factory.Batch().V1().Jobs(), nil, nil)
-	if err != nil {
-		return err
-	}
-	replicaSets := replicaset.NewReplicaSetController(ctx, apps.ReplicaSets(), core.Pods(), m.client, replicaset.BurstReplicas)
+	jobs, jobsErr := job.NewController(ctx, client, core.Pods(), factory.Batch().V1().Jobs(), nil, nil)
+	replicaSets := replicaset.NewReplicaSetController(ctx, apps.ReplicaSets(), core.Pods(), client, replicaset.BurstReplicas)
 	statefulSets := statefulset.NewStatefulSetController(ctx, core.Pods(), apps.StatefulSets(), core.PersistentVolumeClaims(),
-		apps.ControllerRevisions(), m.client)
-	m.loops = append(m.loops, deployments.Run, daemonSets.Run, jobs.Run, replicaSets.Run, statefulSets.Run)
-	return nil
-}
-
-func (m *manager) addDisruption(ctx context.Context) error {
-	scales, err := scale.NewForConfig(rest.CopyConfig(m.config), m.mapper, dynamic.LegacyAPIPathResolverFunc,
-		scale.NewDiscoveryScaleKindResolver(m.client.Discovery()))
-	if err != nil {
-		return err
-	}
-	core, apps := m.factory.Core().V1(), m.factory.Apps().V1()
-	budgets := disruption.NewDisruptionController(ctx, core.Pods(), m.factory.Policy().V1().PodDisruptionBudgets(),
+		apps.ControllerRevisions(), client)
+	budgets := disruption.NewDisruptionController(ctx, core.Pods(), factory.Policy().V1().PodDisruptionBudgets(),
 		core.ReplicationControllers(), apps.ReplicaSets(), apps.Deployments(), apps.StatefulSets(),
-		m.client, m.mapper, scales, m.client.Discovery())
-	m.loops = append(m.loops, budgets.Run)
-	return nil
-}
+		client, mapper, scales, client.Discovery())
 
-func (m *manager) addVolumes(ctx context.Context) error {
-	core, logger := m.factory.Core().V1(), klog.FromContext(ctx)
-	binder, err := persistentvolume.NewController(ctx, persistentvolume.ControllerParameters{
-		KubeClient:                m.client,
+	binder, binderErr := persistentvolume.NewController(ctx, persistentvolume.ControllerParameters{
+		KubeClient:                client,
 		SyncPeriod:                syncPeriod,
 		VolumeInformer:            core.PersistentVolumes(),
 		ClaimInformer:             core.PersistentVolumeClaims(),
-		ClassInformer:             m.factory.Storage().V1().StorageClasses(),
+		ClassInformer:             factory.Storage().V1().StorageClasses(),
 		PodInformer:               core.Pods(),
 		NodeInformer:              core.Nodes(),
 		EnableDynamicProvisioning: true,
 	})
-	if err != nil {
-		return err
-	}
-	claims, err := pvcprotection.NewPVCProtectionController(logger, core.PersistentVolumeClaims(), core.Pods(), m.client)
-	if err != nil {
-		return err
-	}
-	volumes, err := pvprotection.NewPVProtectionController(logger, core.PersistentVolumes(), m.client)
-	if err != nil {
-		return err
-	}
-	m.loops = append(m.loops, claims.Run, volumes.Run, func(ctx context.Context, _ int) { binder.Run(ctx) })
-	return nil
-}
+	claims, claimsErr := pvcprotection.NewPVCProtectionController(logger, core.PersistentVolumeClaims(), core.Pods(), client)
+	volumes, volumesErr := pvprotection.NewPVProtectionController(logger, core.PersistentVolumes(), client)
 
-func (m *manager) addAccounts(ctx context.Context) error {
-	core := m.factory.Core().V1()
-	accounts, err := serviceaccount.NewServiceAccountsController(klog.FromContext(ctx), core.ServiceAccounts(), core.Namespaces(),
-		m.client, serviceaccount.DefaultServiceAccountsControllerOptions())
-	if err != nil {
-		return err
-	}
-	roles := clusterroleaggregation.NewClusterRoleAggregation(m.factory.Rbac().V1().ClusterRoles(), m.client.RbacV1())
-	m.loops = append(m.loops, accounts.Run, roles.Run)
-	return nil
-}
+	accounts, accountsErr := serviceaccount.NewServiceAccountsController(logger, core.ServiceAccounts(), core.Namespaces(),
+		client, serviceaccount.DefaultServiceAccountsControllerOptions())
+	roles := clusterroleaggregation.NewClusterRoleAggregation(factory.Rbac().V1().ClusterRoles(), client.RbacV1())
 
-// addCleaners adds what deletes the contents of a deleted namespace or owner.
-func (m *manager) addCleaners(ctx context.Context) error {
-	metadataClient, err := metadata.NewForConfig(m.config)
-	if err != nil {
-		return err
-	}
-	all := informerfactory.NewInformerFactory(m.factory, metadatainformer.NewSharedInformerFactory(metadataClient, 0))
-	collector, err := garbagecollector.NewGarbageCollector(ctx, m.client, metadataClient, m.mapper,
-		garbagecollector.DefaultIgnoredResources(), all, m.started)
-	if err != nil {
-		return err
-	}
-	core := m.factory.Core().V1()
-	namespaces := namespace.NewNamespaceController(ctx, m.client, metadataClient, m.client.Discovery().ServerPreferredNamespacedResources,
+	// These two delete the contents of a deleted owner or namespace.
+	all := informerfactory.NewInformerFactory(factory, metadatainformer.NewSharedInformerFactory(metadataClient, 0))
+	collector, collectorErr := garbagecollector.NewGarbageCollector(ctx, client, metadataClient, mapper, garbagecollector.DefaultIgnoredResources(), all, started)
+	namespaces := namespace.NewNamespaceController(ctx, client, metadataClient, client.Discovery().ServerPreferredNamespacedResources,
 		core.Namespaces(), 5*time.Minute, corev1.FinalizerKubernetes)
-	m.loops = append(m.loops,
-		namespaces.Run,
+
+	return []loop{
+		deployments.Run, daemonSets.Run, jobs.Run, replicaSets.Run, statefulSets.Run, budgets.Run,
+		claims.Run, volumes.Run, accounts.Run, roles.Run, namespaces.Run,
+		func(ctx context.Context, _ int) { binder.Run(ctx) },
 		func(ctx context.Context, workers int) { collector.Run(ctx, workers, time.Minute) },
-		func(ctx context.Context, _ int) { collector.Sync(ctx, m.client.Discovery(), syncPeriod) },
-	)
-	return nil
+		func(ctx context.Context, _ int) { collector.Sync(ctx, client.Discovery(), syncPeriod) },
+	}, errors.Join(deploymentsErr, daemonSetsErr, jobsErr, binderErr, claimsErr, volumesErr, accountsErr, collectorErr)
 }

@@ -13,8 +13,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/dynamic"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/sandbox"
@@ -131,30 +133,22 @@ func settle(ctx context.Context, cluster *sandbox.Cluster, script script) ([]Out
 
 // tearDown deletes what a story added, but for namespaces, which are slow to go and do no harm.
 func tearDown(ctx context.Context, cluster *sandbox.Cluster, script script) error {
-	client, err := dynamic.NewForConfig(cluster.Config)
-	if err != nil {
+	scheme := runtime.NewScheme()
+	objects, err := client.New(cluster.Config, client.Options{Scheme: scheme})
+	if err := errors.Join(err, clientscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err
 	}
-	core := cluster.Client.CoreV1()
 	for _, object := range slices.Concat(script.later, script.workloads, script.cluster, script.returned) {
-		name, options := object.Value.GetName(), metav1.DeleteOptions{}
-		namespace := cmp.Or(object.Value.GetNamespace(), metav1.NamespaceDefault)
-		switch object.Value.(type) {
-		case *appsv1.Deployment:
-			err = cluster.Client.AppsV1().Deployments(namespace).Delete(ctx, name, options)
-		case *corev1.Pod:
-			err = core.Pods(namespace).Delete(ctx, name, options)
-		case *corev1.Node:
-			err = core.Nodes().Delete(ctx, name, options)
-		case *v1alpha1.DedicatedPool:
-			err = client.Resource(v1alpha1.GroupVersion.WithResource("dedicatedpools")).Delete(ctx, name, options)
-		}
-		if err != nil {
-			return err
+		switch value := object.Value; value.(type) {
+		case *appsv1.Deployment, *corev1.Pod, *corev1.Node, *v1alpha1.DedicatedPool:
+			value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault)) // The client ignores it on the kinds that have none.
+			if err := objects.Delete(ctx, value); err != nil {
+				return err
+			}
 		}
 	}
 	return kube.Await(ctx, time.Minute, func(ctx context.Context) error {
-		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+		pods, err := cluster.Client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 		if err == nil && len(pods.Items) > 0 {
 			return fmt.Errorf("pod %s has not gone", pods.Items[0].Name)
 		}

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,16 +56,10 @@ func awaitOutcomes(ctx context.Context, client kubernetes.Interface) (outcomes [
 }
 
 func readOutcomes(ctx context.Context, client kubernetes.Interface) ([]Outcome, error) {
-	deployments, err := client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	events, err := client.CoreV1().Events(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "reason=" + kubelet.ReasonNoSandbox})
-	if err != nil {
+	deployments, deploymentsErr := client.AppsV1().Deployments(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	pods, podsErr := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	events, eventsErr := client.CoreV1().Events(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "reason=" + kubelet.ReasonNoSandbox})
+	if err := cmp.Or(deploymentsErr, podsErr, eventsErr); err != nil {
 		return nil, err
 	}
 	var outcomes []Outcome

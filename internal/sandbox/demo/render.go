@@ -34,15 +34,13 @@ func nodeTable(nodes []corev1.Node) text.Table {
 	const rolePrefix = "node-role.kubernetes.io/"
 	rows := [][]text.Cell{text.Row(text.Faint, "NODE", "ROLE", "CPU", "MEMORY", "POD CIDR", "TAINTS")}
 	for _, node := range nodes {
-		var roles, taints []string
+		var roles []string
 		for _, label := range slices.Sorted(maps.Keys(node.Labels)) {
 			if role, ok := strings.CutPrefix(label, rolePrefix); ok {
 				roles = append(roles, role)
 			}
 		}
-		for _, taint := range node.Spec.Taints {
-			taints = append(taints, strings.TrimPrefix(taint.ToString(), rolePrefix))
-		}
+		taints := text.Map(node.Spec.Taints, func(taint corev1.Taint) string { return strings.TrimPrefix(taint.ToString(), rolePrefix) })
 		size := node.Status.Allocatable
 		rows = append(rows, text.Row(text.Faint, node.Name, list(roles), size.Cpu().String(), size.Memory().String(),
 			list(node.Spec.PodCIDRs), list(taints)))
@@ -55,10 +53,7 @@ func list(items []string) string {
 }
 
 func outcomeTable(result Result) text.Table {
-	workloads := sets.New[string]()
-	for _, outcome := range slices.Concat(result.Stock, result.Berth) {
-		workloads.Insert(outcome.Workload)
-	}
+	workloads := sets.New(text.Map(slices.Concat(result.Stock, result.Berth), func(outcome Outcome) string { return outcome.Workload })...)
 	rows := [][]text.Cell{text.Row(text.Bold, "PODS OF", "STOCK SCHEDULER", "BERTH")}
 	for _, workload := range sets.List(workloads) {
 		// A long name breaks after its namespace.

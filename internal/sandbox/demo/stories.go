@@ -10,6 +10,7 @@ import (
 
 	"berth.dev/berth/internal/kube/objectfile"
 	"berth.dev/berth/internal/rebalance"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/manifests"
 )
 
@@ -92,13 +93,7 @@ func Stories(names ...string) ([]Story, error) {
 }
 
 // Names returns the names of all stories.
-func Names() []string {
-	var names []string
-	for _, story := range stories {
-		names = append(names, story.Name)
-	}
-	return names
-}
+func Names() []string { return text.Map(stories, func(story Story) string { return story.Name }) }
 
 // script is a story's manifests.
 type script struct {
@@ -110,21 +105,14 @@ type script struct {
 }
 
 func (s Story) load() (script, error) {
-	read := func(file string) ([]objectfile.Object, error) {
-		contents, err := objectfile.ReadFS(manifests.FS, path.Join("examples", s.Name, file))
-		return contents.Objects, err
-	}
-	readIfThere := func(file string) ([]objectfile.Object, error) {
-		objects, err := read(file)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
+	var errs []error
+	read := func(file string, required bool) []objectfile.Object {
+		contents, err := objectfile.ReadFS(manifests.FS, path.Join("examples", s.Name, file+".yaml"))
+		if required || !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
 		}
-		return objects, err
+		return contents.Objects
 	}
-	cluster, clusterErr := read("cluster.yaml")
-	workloads, workloadsErr := read("workloads.yaml")
-	recycled, recycledErr := readIfThere("recycled.yaml")
-	later, laterErr := readIfThere("later.yaml")
-	returned, returnedErr := readIfThere("returned.yaml")
-	return script{cluster, recycled, workloads, later, returned}, errors.Join(clusterErr, workloadsErr, recycledErr, laterErr, returnedErr)
+	loaded := script{read("cluster", true), read("recycled", false), read("workloads", true), read("later", false), read("returned", false)}
+	return loaded, errors.Join(errs...)
 }

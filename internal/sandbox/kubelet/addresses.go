@@ -17,10 +17,6 @@ type addressBook struct {
 	waiting sets.Set[key]
 }
 
-func newAddressBook() *addressBook {
-	return &addressBook{held: map[types.UID][]netip.Addr{}, waiting: sets.New[key]()}
-}
-
 // allocate gives a pod an address in each of the node's ranges, or none at all.
 func (b *addressBook) allocate(pod types.UID, node *corev1.Node) ([]netip.Addr, error) {
 	if addresses, ok := b.held[pod]; ok {
@@ -69,4 +65,8 @@ func (b *addressBook) adopt(pod *corev1.Pod) {
 	if len(addresses) > 0 && !pod.Spec.HostNetwork {
 		b.held[pod.UID] = addresses
 	}
+}
+
+func newAddressBook() *addressBook {
+	return &addressBook{held: map[types.UID][]netip.Addr{}, waiting: sets.New[key]()}
 }

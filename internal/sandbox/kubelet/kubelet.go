@@ -25,6 +25,7 @@ import (
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/plugin"
 )
 
 const (
@@ -77,8 +78,8 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 		group.Wait()
 		events.Shutdown()
 	}
-	nodesSeen, nodeErr := nodes.AddEventHandler(handler(k.nodeChanged, func(*corev1.Node) {}))
-	podsSeen, podErr := pods.AddEventHandler(handler(k.podChanged, k.release))
+	nodesSeen, nodeErr := plugin.OnEach(nodes, k.nodeChanged)
+	podsSeen, podErr := plugin.OnEach(pods, k.podChanged)
 	if err := errors.Join(nodeErr, podErr); err != nil {
 		stop()
 		return nil, err
@@ -89,7 +90,7 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 	// No address is handed out until all those in use are known.
 	ctx, stopWaiting := context.WithTimeout(ctx, time.Minute)
 	defer stopWaiting()
-	if !cache.WaitForCacheSync(ctx.Done(), nodesSeen.HasSynced, podsSeen.HasSynced) {
+	if !cache.WaitForCacheSync(ctx.Done(), nodesSeen, podsSeen) {
 		stop()
 		return nil, fmt.Errorf("listing nodes and pods: %w", ctx.Err())
 	}
@@ -99,28 +100,10 @@ func Start(ctx context.Context, config *rest.Config) (stop func(), err error) {
 	return stop, nil
 }
 
-func handler[T metav1.Object](changed, deleted func(T)) cache.ResourceEventHandler {
-	return cache.ResourceEventHandlerFuncs{
-		AddFunc: func(object any) { changed(object.(T)) },
-		UpdateFunc: func(before, after any) {
-			// After a break in the watch, a replacement of the same name looks like an update.
-			if before.(T).GetUID() != after.(T).GetUID() {
-				deleted(before.(T))
-			}
-			changed(after.(T))
-		},
-		DeleteFunc: func(object any) {
-			if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
-				object = tombstone.Obj
-			}
-			if typed, ok := object.(T); ok {
-				deleted(typed)
-			}
-		},
+func (k *kubelet) nodeChanged(_, node *corev1.Node) {
+	if node == nil {
+		return
 	}
-}
-
-func (k *kubelet) nodeChanged(node *corev1.Node) {
 	k.queue.Add(key{Name: node.Name})
 	pods, _ := k.podIndex.ByIndex(byNode, node.Name) // The index exists.
 	for _, pod := range pods {
@@ -128,7 +111,14 @@ func (k *kubelet) nodeChanged(node *corev1.Node) {
 	}
 }
 
-func (k *kubelet) podChanged(pod *corev1.Pod) {
+func (k *kubelet) podChanged(before, pod *corev1.Pod) {
+	// After a break in the watch, a replacement of the same name looks like an update.
+	if before != nil && (pod == nil || before.UID != pod.UID) {
+		k.release(before)
+	}
+	if pod == nil {
+		return
+	}
 	if podutil.IsPodTerminal(pod) {
 		k.release(pod)
 	} else {

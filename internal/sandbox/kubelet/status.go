@@ -11,10 +11,6 @@ import (
 // ReasonNoSandbox is the reason of the event for a pod that could not be given an address.
 const ReasonNoSandbox = "FailedCreatePodSandBox"
 
-func creating(pod *corev1.Pod) *corev1.Pod {
-	return withState(pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}})
-}
-
 func running(pod *corev1.Pod, node *corev1.Node, addresses []netip.Addr) *corev1.Pod {
 	pod = withState(pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}})
 	status := &pod.Status
@@ -36,13 +32,6 @@ func running(pod *corev1.Pod, node *corev1.Node, addresses []netip.Addr) *corev1
 	return pod
 }
 
-// resized returns a copy of a running pod whose spec has changed, with any resize carried out.
-func resized(pod *corev1.Pod) *corev1.Pod {
-	pod = pod.DeepCopy()
-	setResources(pod)
-	return pod
-}
-
 // setResources reports each container's resources. Without them, the API server takes the node for one that can't resize.
 func setResources(pod *corev1.Pod) {
 	pod.Status.ObservedGeneration = pod.Generation
@@ -54,15 +43,6 @@ func setResources(pod *corev1.Pod) {
 			}
 		}
 	}
-}
-
-func succeeded(pod *corev1.Pod) *corev1.Pod {
-	return withState(pod, corev1.PodSucceeded, exited(0, "Completed"))
-}
-
-func killed(pod *corev1.Pod) *corev1.Pod {
-	const bySIGTERM = 128 + 15
-	return withState(pod, corev1.PodFailed, exited(bySIGTERM, "Error"))
 }
 
 func exited(code int32, reason string) corev1.ContainerState {

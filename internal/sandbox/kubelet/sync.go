@@ -45,13 +45,16 @@ func (k *kubelet) syncPod(ctx context.Context, name key) error {
 	case pod.Status.Phase == corev1.PodPending:
 		return k.startPod(ctx, pod)
 	case pod.Status.Phase == corev1.PodRunning && pod.Status.ObservedGeneration > 0 && pod.Status.ObservedGeneration < pod.Generation:
-		return k.report(ctx, resized(pod))
+		// Its spec has changed, and any resize is carried out at once.
+		pod = pod.DeepCopy()
+		setResources(pod)
+		return k.report(ctx, pod)
 	case pod.Status.Phase == corev1.PodRunning && belongsToJob(pod) && pod.Status.StartTime != nil:
 		if left := jobRunTime - time.Since(pod.Status.StartTime.Time); left > 0 {
 			k.queue.AddAfter(name, left)
 			return nil
 		}
-		return k.report(ctx, succeeded(pod))
+		return k.report(ctx, withState(pod, corev1.PodSucceeded, exited(0, "Completed")))
 	}
 	return nil
 }
@@ -83,7 +86,7 @@ func (k *kubelet) startPod(ctx context.Context, pod *corev1.Pod) error {
 		return k.report(ctx, running(pod, node, addresses))
 	case len(pod.Status.ContainerStatuses) == 0:
 		// The event follows when this update comes back.
-		return k.report(ctx, creating(pod))
+		return k.report(ctx, withState(pod, corev1.PodPending, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}}))
 	}
 	k.recorder.Eventf(pod, corev1.EventTypeWarning, ReasonNoSandbox, "Failed to create pod sandbox: %v", err)
 	return nil
@@ -92,7 +95,8 @@ func (k *kubelet) startPod(ctx context.Context, pod *corev1.Pod) error {
 func (k *kubelet) finishDeletion(ctx context.Context, pod *corev1.Pod) error {
 	// Whoever holds a finalizer, such as the Job controller, waits to see the pod end.
 	if len(pod.Finalizers) > 0 && !podutil.IsPodTerminal(pod) {
-		return k.report(ctx, killed(pod))
+		const bySIGTERM = 128 + 15
+		return k.report(ctx, withState(pod, corev1.PodFailed, exited(bySIGTERM, "Error")))
 	}
 	if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace == 0 && len(pod.Finalizers) > 0 {
 		return nil
