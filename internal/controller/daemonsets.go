@@ -15,6 +15,7 @@ import (
 
 	"berth.dev/berth/internal/admission"
 	"berth.dev/berth/internal/rules"
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -84,11 +85,10 @@ func (s *poolSet) without(held holds) *poolSet {
 	if len(held) == 0 {
 		return s
 	}
-	objects := make([]*v1alpha1.DedicatedPool, len(s.all))
-	for i, pool := range s.all {
-		objects[i] = pool.Object
-		if _, waits := held[pool.Name]; waits {
-			objects[i] = pool.Object.DeepCopy()
+	objects := text.Map(s.all, func(pool *admission.Pool) *v1alpha1.DedicatedPool { return pool.Object })
+	for i, object := range objects {
+		if _, waits := held[object.Name]; waits {
+			objects[i] = object.DeepCopy()
 			objects[i].Spec.Enforcement = v1alpha1.EnforcementNone
 		}
 	}

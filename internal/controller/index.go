@@ -26,22 +26,13 @@ type poolIndex struct {
 	always []*admission.Pool
 }
 
-// indexNodeSelectors indexes pools by their nodeSelector.
-func indexNodeSelectors(pools []*admission.Pool) *poolIndex {
+// newPoolIndex indexes each pool by the selectors that selectorsOf returns. A nil selector matches nothing.
+func newPoolIndex(pools []*admission.Pool, selectorsOf func(*v1alpha1.DedicatedPoolSpec) []*v1alpha1.Selector) *poolIndex {
 	index := &poolIndex{byLabel: map[label][]*admission.Pool{}}
 	for _, pool := range pools {
-		index.add(pool, &pool.Object.Spec.NodeSelector)
-	}
-	return index
-}
-
-// indexNamespaceSelectors indexes pools by the namespaceSelector of each members entry.
-func indexNamespaceSelectors(pools []*admission.Pool) *poolIndex {
-	index := &poolIndex{byLabel: map[label][]*admission.Pool{}}
-	for _, pool := range pools {
-		for _, member := range pool.Object.Spec.Members {
-			if member.NamespaceSelector != nil {
-				index.add(pool, member.NamespaceSelector)
+		for _, selector := range selectorsOf(&pool.Object.Spec) {
+			if selector != nil {
+				index.add(pool, selector)
 			}
 		}
 	}
@@ -51,10 +42,7 @@ func indexNamespaceSelectors(pools []*admission.Pool) *poolIndex {
 // add files the pool under one of the selector's requirements. It takes the one with the fewest pools so far, since
 // a label that every pool requires would rule out none.
 func (x *poolIndex) add(pool *admission.Pool, selector *v1alpha1.Selector) {
-	var requirements [][]label
-	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
-		requirements = append(requirements, []label{{key: key, value: string(selector.MatchLabels[key])}})
-	}
+	requirements := text.Map(slices.Sorted(maps.Keys(selector.MatchLabels)), func(key string) []label { return []label{{key: key, value: string(selector.MatchLabels[key])}} })
 	for _, r := range selector.MatchExpressions {
 		switch r.Operator {
 		case metav1.LabelSelectorOpExists:
@@ -102,7 +90,9 @@ func newPoolSet(objects []*v1alpha1.DedicatedPool) *poolSet {
 	return &poolSet{
 		all:     all,
 		invalid: slices.DeleteFunc(slices.Clone(all), func(pool *admission.Pool) bool { return pool.Invalid == nil }),
-		byNode:  indexNodeSelectors(all),
+		byNode: newPoolIndex(all, func(spec *v1alpha1.DedicatedPoolSpec) []*v1alpha1.Selector {
+			return []*v1alpha1.Selector{&spec.NodeSelector}
+		}),
 	}
 }
 

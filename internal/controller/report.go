@@ -85,7 +85,9 @@ func newReports(v *view, settings admission.Settings, pools *poolSet, nodes []*v
 		r.staleTainted = staleTainted[r.pool.Taint.ToString()]
 	}
 
-	index := indexNamespaceSelectors(pools.all)
+	index := newPoolIndex(pools.all, func(spec *v1alpha1.DedicatedPoolSpec) []*v1alpha1.Selector {
+		return text.Map(spec.Members, func(member v1alpha1.Member) *v1alpha1.Selector { return member.NamespaceSelector })
+	})
 	for _, namespace := range namespaces {
 		for _, pool := range index.find(namespace.Labels, func(pool *admission.Pool) bool { return pool.HasNamespace(namespace.Labels) }) {
 			byPool[pool].namespaces++
@@ -121,10 +123,8 @@ func (r *report) findAgents(ctx context.Context, settings admission.Settings, po
 
 // findTaint returns the node's taint that has this one's key and effect. A node can have only one.
 func findTaint(node *v1.Node, taint v1.Taint) *v1.Taint {
-	for i := range node.Spec.Taints {
-		if node.Spec.Taints[i].MatchTaint(&taint) {
-			return &node.Spec.Taints[i]
-		}
+	if i := slices.IndexFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.MatchTaint(&taint) }); i >= 0 {
+		return &node.Spec.Taints[i]
 	}
 	return nil
 }

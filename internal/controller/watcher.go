@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -76,7 +75,7 @@ func newWatcher(config *rest.Config, clientset kubernetes.Interface, informers c
 	w.current.Store(&view{})
 	w.poolInformer = feed.Source{Kind: kube.PoolKind, Decode: func(data json.RawMessage) kube.Object { return pools.Decode(data) }}.Follow(config)
 	w.poolFeed = feed.Of(w.poolInformer, (*v1alpha1.DedicatedPool).DeepCopy, func(byName map[string]*v1alpha1.DedicatedPool) []*v1alpha1.DedicatedPool {
-		return slices.SortedFunc(maps.Values(byName), func(a, b *v1alpha1.DedicatedPool) int { return strings.Compare(a.Name, b.Name) })
+		return slices.SortedFunc(maps.Values(byName), kube.ByName)
 	})
 	return w
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"berth.dev/berth/internal/text"
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
@@ -46,21 +47,11 @@ func (k *Kind) String() string {
 }
 
 // Names returns the objects' names.
-func Names[T Object](objects []T) []string {
-	names := make([]string, len(objects))
-	for i, object := range objects {
-		names[i] = object.GetName()
-	}
-	return names
-}
+func Names[T Object](objects []T) []string { return text.Map(objects, T.GetName) }
 
 // FullNames returns the objects' names as namespace/name.
 func FullNames[T Object](objects []T) []string {
-	names := make([]string, len(objects))
-	for i, object := range objects {
-		names[i] = path.Join(object.GetNamespace(), object.GetName())
-	}
-	return names
+	return text.Map(objects, func(object T) string { return path.Join(object.GetNamespace(), object.GetName()) })
 }
 
 // PoolKind is DedicatedPool.

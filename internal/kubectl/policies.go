@@ -110,10 +110,9 @@ func (o *policiesOptions) completeMutating(ctx context.Context, state *cluster.S
 			return err
 		}
 		client, err := discovery.NewDiscoveryClientForConfig(config)
-		if err != nil {
-			return err
+		if err == nil {
+			o.mutating, err = kube.Serves(ctx, client, admissionv1.SchemeGroupVersion.WithResource("mutatingadmissionpolicies"))
 		}
-		o.mutating, err = kube.Serves(ctx, client, admissionv1.SchemeGroupVersion.WithResource("mutatingadmissionpolicies"))
 		if err != nil {
 			return err
 		}

@@ -55,10 +55,13 @@ func (s *Scheduler) ProfileOf(pod *v1.Pod) *Profile {
 	return s.Stock
 }
 
-// IsBerth reports whether Berth's config serves the scheduler name.
-func (s *Scheduler) IsBerth(name string) bool {
-	return slices.ContainsFunc(s.Config.Profiles, func(p config.KubeSchedulerProfile) bool { return p.SchedulerName == name })
+// ProfileNames returns the scheduler names that Berth's config serves.
+func (s *Scheduler) ProfileNames() []string {
+	return text.Map(s.Config.Profiles, func(p config.KubeSchedulerProfile) string { return p.SchedulerName })
 }
+
+// IsBerth reports whether Berth's config serves the scheduler name.
+func (s *Scheduler) IsBerth(name string) bool { return s.profiles[name] != nil }
 
 // WhyNoStart returns why a bound pod can't start on its node, or nil. Rule names the plugin that says so.
 func (s *Scheduler) WhyNoStart(pod *v1.Pod) (rule string, refusal *plugin.Refusal) {

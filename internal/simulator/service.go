@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	configv1 "k8s.io/kube-scheduler/config/v1"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
-	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
@@ -52,8 +51,7 @@ func (s *Scheduler) Unserved(pod *v1.Pod) string {
 	case berth:
 		return fmt.Sprintf("schedulerName is %s, but Berth does not seem to run in this cluster", name)
 	}
-	known := text.Map(s.Config.Profiles, func(p config.KubeSchedulerProfile) string { return p.SchedulerName })
-	return fmt.Sprintf("schedulerName is %q, and no scheduler seems to serve it: the known names are %s", name, text.List(append(known, v1.DefaultSchedulerName)))
+	return fmt.Sprintf("schedulerName is %q, and no scheduler seems to serve it: the known names are %s", name, text.List(append(s.ProfileNames(), v1.DefaultSchedulerName)))
 }
 
 // Served returns the pods that have a node, or that some scheduler would take up. Unserved may search the whole cluster, so

@@ -27,11 +27,7 @@ type Cell []Line
 
 // Row returns cells that each hold one of texts.
 func Row(style Style, texts ...string) []Cell {
-	row := make([]Cell, len(texts))
-	for i, text := range texts {
-		row[i] = Cell{{Text: text, Style: style}}
-	}
-	return row
+	return Map(texts, func(text string) Cell { return Cell{{Text: text, Style: style}} })
 }
 
 // Table lays out cells in columns. It makes all their text safe.

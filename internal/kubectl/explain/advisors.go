@@ -53,17 +53,6 @@ func (t *podDiagnosis) adviseBerth(info fwk.NodeInfo) []Reason {
 	}}
 }
 
-// advisedRemedies returns the remedies that leave a node full, and have the pod make its own room there.
-func advisedRemedies(reasons []Reason) []plugin.Remedy {
-	var remedies []plugin.Remedy
-	for _, reason := range reasons {
-		if reason.advisory {
-			remedies = append(remedies, reason.remedies()...)
-		}
-	}
-	return remedies
-}
-
 // borrowersInTheWay says who has the room of a member that has spilled, on the first node of its pool that is lent.
 func (e *Explainer) borrowersInTheWay(pod *v1.Pod, node *v1.Node) []string {
 	if len(e.Membership(pod).Own) == 0 || e.Ranking(pod).Tier(node) == rules.TierOwnPool {

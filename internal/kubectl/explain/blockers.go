@@ -68,10 +68,7 @@ func (t *podDiagnosis) unserved(why string) Reason {
 		reason.advice = "See why kube-scheduler has stopped, on a control-plane node: its pod's log, or that of the service which runs it."
 		return reason
 	}
-	known := []string{v1.DefaultSchedulerName}
-	for _, profile := range t.Config.Profiles {
-		known = append(known, profile.SchedulerName)
-	}
+	known := append([]string{v1.DefaultSchedulerName}, t.ProfileNames()...)
 	meant, misspelt := text.NearMiss(name, known)
 	if t.IsBerth(name) {
 		known, misspelt = known[:1], false

@@ -317,9 +317,7 @@ func (x *Explanation) advise(reasons []Reason) {
 const groupsAdvised = 3
 
 func (t *podDiagnosis) verdict(pods []*v1.Pod, blockers []Reason, groups []NodeGroup) (Verdict, string) {
-	has := func(rule string) bool {
-		return slices.ContainsFunc(blockers, func(r Reason) bool { return r.Rule == rule })
-	}
+	has := sets.New(text.Map(blockers, func(r Reason) string { return r.Rule })...).Has
 	var mayOpen []string
 	for _, group := range groups {
 		if allTemporary(group.Reasons) {

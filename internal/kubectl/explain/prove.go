@@ -164,8 +164,7 @@ func (s *search) trim(p *proof) *proof {
 	for i, step := range p.steps {
 		// The first try is close to the step, which is often as mild as it can be.
 		for low, high, part := 0.0, 1.0, 1.0/16; step.Milder != nil && high-low > 1.0/32 && part > 1.0/32; part = (low + high) / 2 {
-			milder := step.Milder(part)
-			if len(milder) == 0 {
+			if milder := step.Milder(part); len(milder) == 0 {
 				high = part
 			} else if other := s.roll(slices.Replace(slices.Clone(p.steps), i, i+1, milder[0])); asGood(other) {
 				p, low = other, part

@@ -96,8 +96,7 @@ func (t *podDiagnosis) lack(lack noderesources.InsufficientResource, info fwk.No
 func resizesHolding(info fwk.NodeInfo, name v1.ResourceName) string {
 	var holding []string
 	for _, resident := range info.GetPods() {
-		pod := resident.GetPod()
-		if resourcehelper.IsPodResizeDeferred(pod) {
+		if pod := resident.GetPod(); resourcehelper.IsPodResizeDeferred(pod) {
 			requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 			holding = append(holding, fmt.Sprintf("%s to %s", cluster.NameOf(pod), text.Asked(name, amountOf(requests, name))))
 		}

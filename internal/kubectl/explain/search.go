@@ -64,8 +64,11 @@ func (s *search) fixes(first []plugin.Remedy, groups []NodeGroup) []Fix {
 		if target := s.Node(cmp.Or(workload.DaemonNode(s.pods[0]), emptiest)); target != nil {
 			s.extend(first, target.Node())
 		}
-		for _, remedy := range advisedRemedies(group.Reasons) {
-			s.found = append(s.found, candidate{steps: with(first, remedy)})
+		// An advisory reason's remedies leave the node full, and have the pod make its own room there.
+		for _, reason := range slices.DeleteFunc(slices.Clone(group.Reasons), func(r Reason) bool { return !r.advisory }) {
+			for _, remedy := range reason.remedies() {
+				s.found = append(s.found, candidate{steps: with(first, remedy)})
+			}
 		}
 	}
 	slices.SortStableFunc(s.found, func(a, b candidate) int {

@@ -19,6 +19,7 @@ import (
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // isSibling reports whether another pod is of the same workload, and will stay for as long as the workload is unchanged.
@@ -178,9 +179,8 @@ func (t *podDiagnosis) maxFitLater(pods []*v1.Pod, mayOpen []string) int {
 }
 
 func (t *podDiagnosis) hasOnlySiblings(node *v1.Node) bool {
-	residents := t.Node(node.Name).GetPods()
-	return slices.ContainsFunc(residents, func(info fwk.PodInfo) bool { return t.isSibling(info.GetPod()) }) &&
-		!slices.ContainsFunc(residents, func(info fwk.PodInfo) bool { return !t.stays(info.GetPod()) })
+	residents := text.Map(t.Node(node.Name).GetPods(), fwk.PodInfo.GetPod)
+	return slices.ContainsFunc(residents, t.isSibling) && len(slices.DeleteFunc(residents, t.stays)) == 0
 }
 
 // hasLargerSibling reports whether a pod of the same workload has a higher limit on the node than this one needs.

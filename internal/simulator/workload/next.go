@@ -15,6 +15,7 @@ import (
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/simulator/admit"
 	"berth.dev/berth/internal/simulator/cluster"
+	"berth.dev/berth/internal/text"
 )
 
 // Unbound returns a copy of a pod as its author sent it: with no node and no status.
@@ -56,10 +57,7 @@ func (c *Creator) Recreate(pods ...*v1.Pod) (replacements, lost []*v1.Pod) {
 		}
 		c.Delete(pod)
 	}
-	for i, next := range replacements {
-		replacements[i] = c.Add(next)
-	}
-	return replacements, lost
+	return text.Map(replacements, c.Add), lost
 }
 
 // IsRecreated reports whether a controller would replace the pod on any node that has room.

@@ -1,7 +1,6 @@
 package controlplaneheadroom
 
 import (
-	"cmp"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -79,14 +78,6 @@ func defaultArgs() *args {
 	}
 }
 
-// defaultArgsWithNoWorkers returns the defaults where the control-plane nodes are the whole cluster, and a pod that they
-// refuse has nowhere else to go.
-func defaultArgsWithNoWorkers() *args {
-	a := defaultArgs()
-	a.MaxUtilizationPercent, a.UnsizedPod = 100, resources{}
-	return a
-}
-
 func (a *args) Validate(path *field.Path) field.ErrorList {
 	errs := rules.OneOf(path.Child("use"), a.Use, useNever, useNoWorkers, useOverflow, useAlways)
 	if a.MaxUtilizationPercent < 1 || a.MaxUtilizationPercent > 100 {
@@ -94,7 +85,7 @@ func (a *args) Validate(path *field.Path) field.ErrorList {
 	}
 	errs = append(errs, a.Baseline.validate(path.Child("baseline"))...)
 	errs = append(errs, a.UnsizedPod.validate(path.Child("unsizedPod"))...)
-	errs = append(errs, rules.OneOf(path.Child("podSecurity"), cmp.Or(a.PodSecurity, psa.LevelBaseline), psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
+	errs = append(errs, rules.OneOf(path.Child("podSecurity"), a.securityLevel(), psa.LevelPrivileged, psa.LevelBaseline, psa.LevelRestricted)...)
 	errs = append(errs, rules.Each(path.Child("trustedNamespaces"), a.TrustedNamespaces, isNamespaceOrPrefix)...)
 	errs = append(errs, a.CapMemory.validate(path.Child("capMemory"))...)
 	errs = append(errs, a.RefuseLocalVolumes.validate(path.Child("refuseLocalVolumes"))...)

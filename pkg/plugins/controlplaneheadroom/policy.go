@@ -13,7 +13,6 @@ import (
 	psa "k8s.io/pod-security-admission/api"
 
 	"berth.dev/berth/internal/plugin"
-
 	"berth.dev/berth/internal/rules"
 )
 
@@ -34,7 +33,8 @@ type policy struct {
 func newPolicy(raw runtime.Object, profile string, hasWorkers bool) (*policy, error) {
 	a := defaultArgs()
 	if !hasWorkers {
-		a = defaultArgsWithNoWorkers()
+		// The control-plane nodes are the whole cluster, so a pod that they refuse has nowhere else to go.
+		a.MaxUtilizationPercent, a.UnsizedPod = 100, resources{}
 	}
 	err := plugin.ParseArgs(field.NewPath("args"), raw, a)
 	return &policy{
@@ -43,7 +43,7 @@ func newPolicy(raw runtime.Object, profile string, hasWorkers bool) (*policy, er
 	}, err
 }
 
-func (p *policy) securityLevel() psa.Level { return cmp.Or(p.PodSecurity, psa.LevelBaseline) }
+func (a *args) securityLevel() psa.Level { return cmp.Or(a.PodSecurity, psa.LevelBaseline) }
 
 // boundsByLimits reports whether memory limits are all that protects a node: guests then need one, and are charged it.
 func (p *policy) boundsByLimits(guarded bool) bool {
