@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -201,4 +202,186 @@ func usage(name v1.ResourceName, status *v1alpha1.DedicatedPoolStatus) string {
 		requested = text.Need(name, amount(status.Requested))
 	}
 	return requested + "/" + text.Room(name, amount(status.Allocatable))
+}
+
+// asExpected is the reason of a warning that does not apply.
+const asExpected = "AsExpected"
+
+func (r *report) conditions() []metav1.Condition {
+	conditions := []metav1.Condition{r.enforced(), r.missingRights()}
+	for _, condition := range []metav1.Condition{r.noNodes(), r.overlap(), r.taintConflict(), r.coversAllWorkers()} {
+		if !r.view.synced(nodeKind) {
+			condition.Status, condition.Reason = metav1.ConditionUnknown, v1alpha1.ReasonMissingRights
+			condition.Message = r.view.missing.intersect(readRights(nodeKind)...).explain()
+		}
+		conditions = append(conditions, condition)
+	}
+	return conditions
+}
+
+func warning(conditionType string, applies bool, reason, message string) metav1.Condition {
+	if !applies {
+		return metav1.Condition{Type: conditionType, Status: metav1.ConditionFalse, Reason: asExpected}
+	}
+	return metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: reason, Message: message}
+}
+
+func (r *report) noNodes() metav1.Condition {
+	if r.pool.Broken != nil {
+		return warning(v1alpha1.ConditionNoNodes, len(r.nodes) == 0, v1alpha1.ReasonInvalidSpec, r.pool.Broken.Error())
+	}
+	return warning(v1alpha1.ConditionNoNodes, len(r.nodes) == 0, "SelectorMatchesNothing",
+		"No node matches spec.nodeSelector. Compare it with `kubectl get nodes --show-labels`.")
+}
+
+func (r *report) overlap() metav1.Condition {
+	return warning(v1alpha1.ConditionOverlap, len(r.overlaps) > 0, "SharesNodes",
+		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", nameList("pool", r.overlaps.UnsortedList())))
+}
+
+func (r *report) coversAllWorkers() metav1.Condition {
+	return warning(v1alpha1.ConditionCoversAllWorkers, r.coversAll, "NoSharedWorker",
+		"The pool selects every worker, so none is left for outsiders. Under enforcement that includes cluster add-ons that do not tolerate its taint.")
+}
+
+func (r *report) taintConflict() metav1.Condition {
+	if len(r.blocked) > 0 {
+		return warning(v1alpha1.ConditionTaintConflict, true, "KeyInUse", fmt.Sprintf(
+			"The taint %s can't go on %s: a node has one value for a key and effect. Remove the other taint, or give this pool another spec.taint.key.",
+			r.pool.Taint.ToString(), nameList("node", r.blocked)))
+	}
+	var others []string
+	for _, other := range r.pool.SameTaint {
+		if other.HasMembersBeyond(r.pool) || r.pool.HasMembersBeyond(other) {
+			others = append(others, other.Name)
+		}
+	}
+	return warning(v1alpha1.ConditionTaintConflict, len(others) > 0, "TaintShared", fmt.Sprintf(
+		"%s is also the taint of %s, with other members. Other schedulers can't tell such pools apart: give each its own spec.taint.",
+		r.pool.Taint.ToString(), nameList("pool", others)))
+}
+
+// missingRights names only the rights that this pool needs.
+func (r *report) missingRights() metav1.Condition {
+	needed := slices.Concat(readRights(nodeKind, podKind, namespaceKind), r.policies.missing)
+	if r.pool.Enforced() {
+		needed = append(needed, readRights(policyKinds...)...)
+	}
+	if r.hold.Reason != "" {
+		needed = append(needed, readRights(daemonSetKind)...)
+	}
+	if r.pool.Enforced() || len(r.staleTainted) > 0 {
+		needed = append(needed, patchNodes)
+	}
+	missing := r.view.missing.intersect(needed...)
+	return warning(v1alpha1.ConditionMissingRights, len(missing) > 0, "Forbidden", missing.explain())
+}
+
+func (r *report) enforced() metav1.Condition {
+	condition := metav1.Condition{Type: v1alpha1.ConditionEnforced, Status: metav1.ConditionFalse}
+	switch {
+	case r.hold.Reason != "":
+		condition.Reason, condition.Message = r.hold.Reason, r.hold.Message
+	case !r.pool.Enforced():
+		condition.Reason, condition.Message = r.enforcementOff()
+	case r.pool.Invalid != nil:
+		condition.Reason, condition.Message = v1alpha1.ReasonInvalidSpec, r.pool.Invalid.Error()
+	case !r.view.synced(nodeKind):
+		condition.Status, condition.Reason = metav1.ConditionUnknown, v1alpha1.ReasonMissingRights
+		condition.Message = r.view.missing.intersect(readRights(nodeKind)...).explain()
+	default:
+		condition.Reason, condition.Message = r.whyNotEnforced()
+		if condition.Reason == "" {
+			condition.Status = metav1.ConditionTrue
+			condition.Reason, condition.Message = r.enforcementOn()
+		}
+	}
+	if len(r.agentNamespaces) > 0 {
+		condition.Message += fmt.Sprintf(" Pods in %s serve these nodes, and Deny refuses an outsider that names its node: add them to the chart's controller.exemptNamespaces.",
+			nameList("namespace", r.agentNamespaces))
+	}
+	return condition
+}
+
+func (r *report) enforcementOff() (reason, message string) {
+	var left []string
+	if len(r.staleTainted) > 0 {
+		left = append(left, "the taint on "+nameList("node", r.staleTainted))
+	}
+	if len(r.policies.leftover) > 0 {
+		left = append(left, nameList("policy", r.policies.leftover))
+	}
+	if len(left) > 0 {
+		return v1alpha1.ReasonCleanupPending, "spec.enforcement is None, but these are still in place: " + strings.Join(left, "; ") + "."
+	}
+	return v1alpha1.ReasonNotRequested, "spec.enforcement is None, so only the pods that Berth schedules follow the pool."
+}
+
+// whyNotEnforced returns the first reason why enforcement is not in effect, or "" if it is.
+func (r *report) whyNotEnforced() (reason, message string) {
+	var undone []string
+	needed := r.policies.missing
+	if len(r.policies.absent) > 0 {
+		undone = append(undone, "Not installed: "+nameList("policy", r.policies.absent)+".")
+	}
+	if len(r.policies.outdated) > 0 {
+		undone = append(undone, "Out of date: "+nameList("policy", r.policies.outdated)+".")
+	}
+	if len(r.untainted) > 0 {
+		undone = append(undone, fmt.Sprintf("Without the taint %s: %s.", r.pool.Taint.ToString(), nameList("node", r.untainted)))
+	}
+	// With no mutating policy, nothing else would taint the next node.
+	if len(r.untainted) > 0 || !r.view.mutating {
+		needed = append(slices.Clip(needed), patchNodes)
+	}
+	if r.policies.probeErr != nil {
+		needed = slices.Concat(needed, readRights(policyKinds...))
+	}
+	var widerPools []string
+	for _, other := range r.pool.SameTaint {
+		if other.Enforced() && other.HasMembersBeyond(r.pool) {
+			widerPools = append(widerPools, other.Name)
+		}
+	}
+
+	switch missing := r.view.missing.intersect(needed...); {
+	case len(missing) > 0:
+		return v1alpha1.ReasonMissingRights, strings.Join(append(undone, missing.explain()), " ")
+	case r.policies.writeErr != nil:
+		return v1alpha1.ReasonPolicyWriteFailed, r.policies.writeErr.Error()
+	case r.policies.probeErr != nil:
+		return v1alpha1.ReasonPoliciesPending, fmt.Sprintf("Waiting: %v. A policy takes about a second to act, if its admission plugin is on.", r.policies.probeErr)
+	case len(r.untainted) > 0:
+		return v1alpha1.ReasonTaintsPending, strings.Join(undone, " ")
+	case len(r.blocked) > 0:
+		return v1alpha1.ReasonTaintConflict, r.taintConflict().Message
+	case len(widerPools) > 0:
+		return v1alpha1.ReasonTaintConflict, fmt.Sprintf("The members of %s may tolerate this pool's taint, which is theirs too. Give each pool its own spec.taint.", nameList("pool", widerPools))
+	default:
+		return "", ""
+	}
+}
+
+func (r *report) enforcementOn() (reason, message string) {
+	message = "An outsider's pod that tolerates the taint or names one of the nodes is denied."
+	if r.pool.Object.Spec.Enforcement == v1alpha1.EnforcementWarn {
+		message = "An outsider's pod that tolerates the taint or names one of the nodes draws a warning."
+	}
+	if r.view.mutating {
+		reason = v1alpha1.ReasonAtAdmission
+		message += fmt.Sprintf(" Nodes get the taint %s as they register, and members get its toleration.", r.pool.Taint.ToString())
+	} else {
+		reason = v1alpha1.ReasonWindowRemains
+		message += fmt.Sprintf(" This server has no MutatingAdmissionPolicy v1 (Kubernetes 1.36), so a window remains between a node's registration "+
+			"and its taint, and members on other schedulers need the toleration for %s in their own spec.", r.pool.Taint.ToString())
+	}
+	if len(r.controlPlane) > 0 {
+		message += fmt.Sprintf(" Berth does not taint the control plane: %s.", nameList("node", r.controlPlane))
+	}
+	return reason, message
+}
+
+// nameList returns "node a", or "nodes a, b, c and 4 more".
+func nameList(noun string, names []string) string {
+	return english.PluralWord(len(names), noun, "") + " " + text.List(slices.Sorted(slices.Values(names)))
 }

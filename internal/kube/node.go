@@ -2,6 +2,7 @@ package kube
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,4 +82,15 @@ func Cordoned(node *corev1.Node, cordoned bool) *corev1.Node {
 	node.Spec.Unschedulable = cordoned
 	node.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint corev1.Taint) bool { return taint.Key == corev1.TaintNodeUnschedulable })
 	return node
+}
+
+// NoNetworkPlugin is the reason that container runtimes give, within the message of a node's Ready condition.
+const NoNetworkPlugin = "NetworkPluginNotReady"
+
+var noNetworkPlugin = regexp.MustCompile(`(?i)` + NoNetworkPlugin + `|network plugin|\bcni\b|runtime network not ready`)
+
+// LacksNetworkPlugin reports whether the node's kubelet says that it is not Ready for want of a CNI.
+func LacksNetworkPlugin(node *corev1.Node) bool {
+	_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
+	return ready != nil && ready.Status != corev1.ConditionTrue && noNetworkPlugin.MatchString(ready.Message)
 }

@@ -14,9 +14,16 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/kubectl/pkg/drain"
 	"k8s.io/kubectl/pkg/polymorphichelpers"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
@@ -286,4 +293,96 @@ func Helped(s *simulator.Scheduler, record Record, replacement *v1.Pod) bool {
 // Refused reports whether an error of Start's is the server's refusal, so that nothing can have changed.
 func Refused(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
+}
+
+// about points a request at one object.
+func about(request *rest.Request, object cluster.Object) *rest.Request {
+	kind := cluster.KindOf(object)
+	return request.AbsPath(rest.DefaultVersionedAPIPath(dynamic.LegacyAPIPathResolverFunc(kind.GroupVersionKind()), kind.GroupVersionKind().GroupVersion())).
+		Namespace(object.GetNamespace()).Resource(kind.Resource).Name(object.GetName()).SetHeader("Accept", runtime.ContentTypeJSON)
+}
+
+// Patch changes a workload.
+func (m *Mover) Patch(ctx context.Context, workload cluster.Object, patchType types.PatchType, patch []byte) error {
+	err := about(m.Client.CoreV1().RESTClient().Patch(patchType), workload).Param("fieldManager", fieldManager).Body(patch).Do(ctx).Error()
+	if err != nil {
+		return fmt.Errorf("changing %s in namespace %s: %w", cluster.Ref(workload), workload.GetNamespace(), err)
+	}
+	return nil
+}
+
+// AwaitRollout waits as kubectl rollout status does.
+func (m *Mover) AwaitRollout(ctx context.Context, workload cluster.Object) error {
+	viewer, err := polymorphichelpers.StatusViewerFor(cluster.KindOf(workload).GroupVersionKind().GroupKind())
+	if err != nil {
+		return err
+	}
+	return wait.PollUntilContextTimeout(ctx, pollInterval, m.Timeout, true, func(ctx context.Context) (bool, error) {
+		var current unstructured.Unstructured
+		data, err := about(m.Client.CoreV1().RESTClient().Get(), workload).DoRaw(ctx)
+		if err != nil || current.UnmarshalJSON(data) != nil {
+			return false, nil //nolint:nilerr // One failed read says nothing of the rollout.
+		}
+		_, done, err := viewer.Status(&current, 0)
+		return done, err
+	})
+}
+
+const (
+	// HeldAnnotation marks a node that is cordoned while room is made on it. Its value names the pod that the room is for.
+	HeldAnnotation = "berth.dev/making-room-for"
+	// holdManager owns such a cordon by server-side apply. The server then lifts it only if no one else has set it too.
+	holdManager    = "berth-room"
+	releaseTimeout = 30 * time.Second
+)
+
+func isMarkedHeld(node *v1.Node) bool { return metav1.HasAnnotation(node.ObjectMeta, HeldAnnotation) }
+
+// IsHeld reports whether the node's cordon is one that was set to make room. A file that does not show who set what is taken at its word.
+func IsHeld(node *v1.Node) bool {
+	if !node.Spec.Unschedulable || !isMarkedHeld(node) {
+		return false
+	}
+	own, err := corev1apply.ExtractNode(node, holdManager)
+	return err == nil && (own.Annotations == nil || own.Spec != nil)
+}
+
+// hold cordons a node for as long as room is made on it. The UID keeps the request from creating a node that has gone.
+func (m *Mover) hold(ctx context.Context, node *v1.Node, pod string) error {
+	held := corev1apply.Node(node.Name).WithUID(node.UID).WithAnnotations(map[string]string{HeldAnnotation: pod}).WithSpec(corev1apply.NodeSpec().WithUnschedulable(true))
+	if _, err := m.Client.CoreV1().Nodes().Apply(ctx, held, metav1.ApplyOptions{FieldManager: holdManager, Force: true}); err != nil {
+		return fmt.Errorf("cordoning %s to make room: %w", node.Name, err)
+	}
+	m.Progress(fmt.Sprintf("cordoned %s while room is made for %s", node.Name, pod))
+	return nil
+}
+
+// release undoes hold. It goes ahead after an interrupt, and tries again for a while if the server does not answer.
+func (m *Mover) release(ctx context.Context, node *v1.Node) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	mayPass := func(err error) bool { return !Refused(err) && !apierrors.IsConflict(err) }
+	err := retry.OnError(wait.Backoff{Duration: pollInterval, Factor: 2, Steps: 5}, mayPass, func() error {
+		_, err := m.Client.CoreV1().Nodes().Apply(ctx, corev1apply.Node(node.Name).WithUID(node.UID), metav1.ApplyOptions{FieldManager: holdManager})
+		return err
+	})
+	// A conflict means that the node has gone.
+	if err != nil && !apierrors.IsConflict(err) {
+		return fmt.Errorf("%s may stay cordoned until the next run, or kubectl uncordon: %w", node.Name, err)
+	}
+	m.Progress("lifted Berth's cordon of " + node.Name)
+	return nil
+}
+
+// cordon closes a node until someone uncordons it.
+func (m *Mover) cordon(ctx context.Context, name string) error {
+	node, err := m.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err == nil {
+		err = drain.RunCordonOrUncordon(&drain.Helper{Ctx: ctx, Client: m.Client}, node, true)
+	}
+	if err != nil {
+		return fmt.Errorf("cordoning %s: %w", name, err)
+	}
+	m.Progress("cordoned " + name)
+	return nil
 }

@@ -2,14 +2,22 @@ package explain
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"berth.dev/berth/internal/kubectl/fix"
 	"berth.dev/berth/internal/plugin"
+	"berth.dev/berth/internal/rebalance"
+	"berth.dev/berth/internal/rules/pools"
 	"berth.dev/berth/internal/simulator/cluster"
 	"berth.dev/berth/internal/simulator/rollout"
 	"berth.dev/berth/internal/simulator/workload"
+	"berth.dev/berth/internal/text"
 )
 
 // These bound the search, so that its cost does not grow with the cluster.
@@ -208,4 +216,130 @@ func compareBools(a, b bool) int {
 		return 1
 	}
 	return -1
+}
+
+const (
+	maxFixes = 3
+
+	workerRole      = "node-role.kubernetes.io/worker"
+	systemPoolTaint = "CriticalAddonsOnly"
+)
+
+// best orders fixes, and keeps the few worth reading. Those that place every pod come first, and among them those that
+// keep off reserved nodes.
+func (s *search) best(fixes []Fix) []Fix {
+	slices.SortStableFunc(fixes, func(a, b Fix) int {
+		return cmp.Or(compareBools(a.partial(), b.partial()), compareBools(a.reserved, b.reserved), cmp.Compare(a.cost, b.cost))
+	})
+	var kept []Fix
+	for _, f := range fixes {
+		if f.partial() {
+			f.Summary = fmt.Sprintf("for only %d of the %d pods: %s", f.Placed, f.Tried, f.Summary)
+		}
+		switch first := fixes[0]; {
+		// Beside a small fix, drastic ones are noise.
+		case f.cost > first.cost+plugin.CostPolicy, f.reserved && !first.reserved && first.cost <= plugin.CostTypo:
+		case f.partial() && !first.partial() && f.cost >= first.cost:
+		case slices.ContainsFunc(kept, func(better Fix) bool {
+			return f.keys.IsSuperset(better.keys) || (f.partial() && better.keys.Equal(f.keys))
+		}):
+		case len(kept) < maxFixes:
+			kept = append(kept, f)
+		case len(kept) == maxFixes && !s.berthSeen() && s.toleratesMaster(f) && !slices.ContainsFunc(kept, s.toleratesMaster):
+			// With no Berth, it is the only way onto a control-plane node.
+			kept = append(kept, f)
+		}
+	}
+	return kept
+}
+
+// berthSeen reports whether the cluster shows that Berth is running. Plain files show nothing, and count as false.
+func (e *Explainer) berthSeen() bool {
+	return (e.State.Observed || e.State.Berth.Deployment != nil) && e.BerthRuns()
+}
+
+func (s *search) toleratesMaster(f Fix) bool {
+	return f.reserved && !slices.Contains(f.Kinds, UseScheduler) && slices.ContainsFunc(s.ControlPlane.Taints, func(key string) bool {
+		return f.keys.Has(plugin.Remedy{Kind: AddToleration, Subject: key + ":" + string(v1.TaintEffectNoSchedule)}.Key())
+	})
+}
+
+var acceleratorName = regexp.MustCompile(`(?i)gpu|nvidia|\btpu\b|neuron|gaudi|accelerator`)
+
+// HasAccelerator reports whether the node has a GPU or the like.
+func HasAccelerator(node *v1.Node) bool {
+	for name, quantity := range node.Status.Allocatable {
+		if !quantity.IsZero() && acceleratorName.MatchString(string(name)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return acceleratorName.MatchString(taint.Key + "=" + taint.Value) })
+}
+
+// UsesAccelerator reports whether the pod asks for a GPU or the like, or claims any device.
+func UsesAccelerator(pod *v1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pools.RequestedNames(pod), func(name v1.ResourceName) bool { return acceleratorName.MatchString(string(name)) })
+}
+
+// isKept reports whether a node is for the control plane, for system add-ons, or for accelerators that the pod has no use for.
+func (t *podDiagnosis) isKept(node *v1.Node, accelerated bool) bool {
+	if _, alsoWorker := node.Labels[workerRole]; t.ControlPlane.Has(node) && !alsoWorker {
+		return true
+	}
+	return node.Labels["kubernetes.azure.com/mode"] == "system" || (!accelerated && HasAccelerator(node)) ||
+		slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == systemPoolTaint })
+}
+
+// isReserved reports whether a node is kept for other pods, where the pod's own selector would settle for one that is not.
+// relabelled is set if the selector matches the node only by a label that a fix adds.
+func (t *podDiagnosis) isReserved(node *v1.Node, relabelled bool) bool {
+	accelerated := UsesAccelerator(t.pod)
+	if workload.DaemonNode(t.pod) != "" || !t.isKept(node, accelerated) {
+		return false
+	}
+	required := nodeaffinity.GetRequiredNodeAffinity(t.pod)
+	return slices.ContainsFunc(t.nodes, func(other *v1.Node) bool {
+		allowed, _ := required.Match(other) // An invalid term matches nothing.
+		return (allowed || relabelled) && !t.isKept(other, accelerated)
+	})
+}
+
+// maxRoomPods is how many of a workload's pods room is looked for.
+const maxRoomPods = 20
+
+// makeRoom returns the fix that moves other pods out of the way, if there is one. It takes a service down only if it must.
+func (s *search) makeRoom() []Fix {
+	if slices.Contains(s.Without, MakeRoom) || s.Unserved(s.pods[0]) != "" {
+		return nil
+	}
+	pods := s.pods[:min(len(s.pods), maxRoomPods)]
+	for _, options := range []rebalance.Options{{}, {Downtime: true}} {
+		trial := s.Try()
+		plan := rebalance.RoomFor(s.Scheduler, pods, options)
+		started := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return !s.Starts(pod) })
+		if trial.Undo(); len(plan.Moves) > 0 {
+			return []Fix{s.roomFix(plan.Moves, len(started), len(pods))}
+		} else if len(plan.Hints) == 0 {
+			break
+		}
+	}
+	return nil
+}
+
+func (s *search) roomFix(moves []rebalance.Move, placed, tried int) Fix {
+	f := Fix{
+		Kinds: []Kind{MakeRoom}, Node: moves[0].From, Placed: placed, Tried: tried, Truncated: tried < len(s.pods),
+		cost: plugin.CostSmall, keys: sets.New(string(MakeRoom)),
+	}
+	var steps, flags []string
+	for _, move := range moves {
+		steps = append(steps, fmt.Sprintf("%s/%s from %s to %s", move.Namespace, move.Name, move.From, move.To))
+		if move.Down {
+			f.cost, flags = plugin.CostGiveUp, []string{"--allow-downtime"}
+			f.Cautions.Add(fmt.Sprintf("%s/%s is down while it moves", move.Namespace, move.Name))
+		}
+	}
+	f.Summary = "make room, by moving " + text.List(steps)
+	f.Changes = []fix.Change{s.kubectl.MakeRoom(s.owner, flags...)}
+	return f
 }

@@ -3,12 +3,16 @@ package pools
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"berth.dev/berth/internal/rules"
@@ -164,4 +168,69 @@ func (s *Set) InNamespace(namespace labels.Set) *Set {
 		}
 	}
 	return narrowed
+}
+
+// MalformedAnnotation says why a decoded pool's spec has the wrong shape, and makes the pool compile as Broken. It
+// is on the object so that a snapshot keeps it, and is never written to a server.
+const MalformedAnnotation = "berth.dev/malformed-spec"
+
+// Decode reads a pool as an API server sent it. It never fails, since one pool that was stored under a looser schema
+// must not hide the others. Such a pool compiles as Broken, and still selects its nodes if that much can be read.
+func Decode(data json.RawMessage) *v1alpha1.DedicatedPool {
+	stored := decodeOrZero[struct {
+		Metadata     metav1.ObjectMeta
+		Spec, Status json.RawMessage
+	}](data)
+	object := &v1alpha1.DedicatedPool{ObjectMeta: stored.Metadata, Status: decodeOrZero[v1alpha1.DedicatedPoolStatus](stored.Status)}
+	object.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("DedicatedPool"))
+	object.ManagedFields = nil
+	delete(object.Annotations, MalformedAnnotation)
+	decodeSpec(object, stored.Spec)
+	return object
+}
+
+func decodeSpec(into *v1alpha1.DedicatedPool, spec json.RawMessage) {
+	err := json.Unmarshal(spec, &into.Spec)
+	if err == nil {
+		return
+	}
+	// Only what keeps the pool's nodes closed is rescued. Half of a member's selector would match too much.
+	parts := decodeOrZero[struct{ NodeSelector, Taint, Enforcement json.RawMessage }](spec)
+	into.Spec = v1alpha1.DedicatedPoolSpec{
+		NodeSelector: decodeOrZero[v1alpha1.Selector](parts.NodeSelector),
+		Taint:        decodeOrZero[*v1alpha1.Taint](parts.Taint),
+		Enforcement:  decodeOrZero[v1alpha1.Enforcement](parts.Enforcement),
+	}
+	cause := "spec: " + err.Error()
+	if misfit, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		cause = fmt.Sprintf("%s: wrong type: found %s", strings.TrimSuffix("spec."+misfit.Field, "."), misfit.Value)
+	}
+	metav1.SetMetaDataAnnotation(&into.ObjectMeta, MalformedAnnotation, cause)
+}
+
+// decodeOrZero returns all of a value or none of it.
+func decodeOrZero[T any](data json.RawMessage) T {
+	var value, none T
+	if json.Unmarshal(data, &value) != nil {
+		return none
+	}
+	return value
+}
+
+// IsReservedKey reports whether the CRD refuses the key for a pool's taint, because it guards a node's health or the
+// control plane.
+func IsReservedKey(key string) bool {
+	return strings.HasPrefix(key, "node.kubernetes.io/") || strings.HasPrefix(key, "node.cloudprovider.kubernetes.io/") ||
+		slices.Contains(rules.DefaultControlPlane().Taints, key)
+}
+
+// passing holds parts of the keys of taints that controllers put on a node while it starts or drains.
+var passing = []string{"not-ready", "notready", "uninitialized", "clusterautoscaler", "cluster-autoscaler.kubernetes.io/", "karpenter.sh/", "node-termination"}
+
+// CanBePoolTaint reports whether a node's taint looks like a reservation, and the CRD would take it as a pool's.
+func CanBePoolTaint(taint *v1.Taint) bool {
+	key := strings.ToLower(taint.Key)
+	return taint.Effect == v1.TaintEffectNoSchedule && !IsReservedKey(taint.Key) && taint.Key != "CriticalAddonsOnly" &&
+		!slices.ContainsFunc(passing, func(part string) bool { return strings.Contains(key, part) }) &&
+		len(validation.IsQualifiedName(taint.Key))+len(validation.IsValidLabelValue(taint.Value)) == 0
 }

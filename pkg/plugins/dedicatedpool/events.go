@@ -2,6 +2,7 @@ package dedicatedpool
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -11,12 +12,16 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
+	"berth.dev/berth/internal/kube"
+	"berth.dev/berth/internal/kube/feed"
 	"berth.dev/berth/internal/plugin"
 	"berth.dev/berth/internal/rules"
 	"berth.dev/berth/internal/rules/pools"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 func (pl *dedicatedPool) EventsToRegister(context.Context) ([]fwk.ClusterEventWithHint, error) {
@@ -230,4 +235,24 @@ func (pl *dedicatedPool) lendersTo(set *pools.Set, budget *policyv1.PodDisruptio
 		}
 	}
 	return lenders
+}
+
+// poolSource keeps a pool's name and spec, so that one whose status changes stays equal.
+var poolSource = feed.Source{Kind: kube.PoolKind, Decode: func(data json.RawMessage) kube.Object {
+	pool := pools.Decode(data)
+	pool.ResourceVersion, pool.Status = "", v1alpha1.DedicatedPoolStatus{}
+	return pool
+}}
+
+func followPools(logger klog.Logger, handle fwk.Handle) *feed.Feed[*pools.Set] {
+	compile := func(object *v1alpha1.DedicatedPool) *pools.Pool {
+		pool := pools.Compile(object)
+		if pool.Broken != nil {
+			logger.Error(pool.Broken, "A DedicatedPool can't be evaluated, so its nodes admit no one", "pool", object.Name)
+		}
+		return pool
+	}
+	return feed.Of(poolSource.For(handle.SharedInformerFactory(), handle.KubeConfig()), compile, func(byName map[string]*pools.Pool) *pools.Set {
+		return pools.NewSet(slices.Collect(maps.Values(byName))...)
+	})
 }

@@ -2,6 +2,7 @@ package dedicatedpool
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 	"k8s.io/utils/ptr"
 
 	"berth.dev/berth/internal/plugin"
@@ -156,4 +158,36 @@ type team struct {
 
 func neverPreempts(pod *v1.Pod) bool {
 	return ptr.Deref(pod.Spec.PreemptionPolicy, "") == v1.PreemptNever
+}
+
+// guardPreemption has stock preemption spare the members of a pool that the preemptor is an outsider to.
+func (pl *dedicatedPool) guardPreemption(profile framework.Framework) {
+	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
+	if !preempts {
+		return
+	}
+	stock.IsEligiblePod = func(info fwk.NodeInfo, victim preemption.Victim, preemptor *v1.Pod) bool {
+		// A pod group's members may be on several nodes, and each node is asked about in turn.
+		return !slices.ContainsFunc(podsOf(victim), func(pod *v1.Pod) bool {
+			return pod.Spec.NodeName == info.Node().Name && !pl.mayPreempt(preemptor, pod, info.Node())
+		})
+	}
+}
+
+// mayPreempt reports whether preemptor may evict victim from the node.
+func (pl *dedicatedPool) mayPreempt(preemptor, victim *v1.Pod, node *v1.Node) bool {
+	if pl.daemonPods.Exempt(preemptor) {
+		return true
+	}
+	set, err := pl.poolsFor(preemptor)
+	if err != nil {
+		return false
+	}
+	nodePools := poolIndex{pl, set}.nodePools(node)
+	if nodePools.Key() == "" {
+		return true
+	}
+	evictor, evictorErr := pl.membership(set, preemptor)
+	resident, err := pl.membership(set, victim)
+	return evictorErr == nil && err == nil && evictor.MayEvict(resident, nodePools)
 }
