@@ -208,8 +208,12 @@ func usage(name v1.ResourceName, status *v1alpha1.DedicatedPoolStatus) string {
 const asExpected = "AsExpected"
 
 func (r *report) conditions() []metav1.Condition {
+	overlap := warning(v1alpha1.ConditionOverlap, len(r.overlaps) > 0, "SharesNodes",
+		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", nameList("pool", r.overlaps.UnsortedList())))
+	coversAll := warning(v1alpha1.ConditionCoversAllWorkers, r.coversAll, "NoSharedWorker",
+		"The pool selects every worker, so none is left for outsiders. Under enforcement that includes cluster add-ons that do not tolerate its taint.")
 	conditions := []metav1.Condition{r.enforced(), r.missingRights()}
-	for _, condition := range []metav1.Condition{r.noNodes(), r.overlap(), r.taintConflict(), r.coversAllWorkers()} {
+	for _, condition := range []metav1.Condition{r.noNodes(), overlap, r.taintConflict(), coversAll} {
 		if !r.view.synced(nodeKind) {
 			condition.Status, condition.Reason = metav1.ConditionUnknown, v1alpha1.ReasonMissingRights
 			condition.Message = r.view.missing.intersect(readRights(nodeKind)...).explain()
@@ -232,16 +236,6 @@ func (r *report) noNodes() metav1.Condition {
 	}
 	return warning(v1alpha1.ConditionNoNodes, len(r.nodes) == 0, "SelectorMatchesNothing",
 		"No node matches spec.nodeSelector. Compare it with `kubectl get nodes --show-labels`.")
-}
-
-func (r *report) overlap() metav1.Condition {
-	return warning(v1alpha1.ConditionOverlap, len(r.overlaps) > 0, "SharesNodes",
-		fmt.Sprintf("Some of the nodes are also in %s. Such a node takes a pod only if each of its pools does.", nameList("pool", r.overlaps.UnsortedList())))
-}
-
-func (r *report) coversAllWorkers() metav1.Condition {
-	return warning(v1alpha1.ConditionCoversAllWorkers, r.coversAll, "NoSharedWorker",
-		"The pool selects every worker, so none is left for outsiders. Under enforcement that includes cluster add-ons that do not tolerate its taint.")
 }
 
 func (r *report) taintConflict() metav1.Condition {

@@ -19,7 +19,7 @@ type drainOptions struct {
 }
 
 func newDrain(env *Env) *cobra.Command {
-	o := &drainOptions{changing: changing{base: base{Env: env}}}
+	o := &drainOptions{changing: changing{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "drain (NODE | --all)",
 		Short: "Empty a node with no service going down, or rehearse a round of reboots",

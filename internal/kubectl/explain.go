@@ -22,12 +22,12 @@ import (
 )
 
 type explainOptions struct {
-	base
+	*Env
 	allNamespaces, allNodes bool
 }
 
 func newExplain(env *Env) *cobra.Command {
-	o := &explainOptions{base: base{Env: env}}
+	o := &explainOptions{Env: env}
 	cmd := o.command(&cobra.Command{
 		Use:   "explain [POD | TYPE/NAME]...",
 		Short: "Say why pods don't start, and give fixes that are proved to work",
@@ -115,14 +115,13 @@ func aboutDaemonSets(s *simulator.Scheduler, kubectl fix.Kubectl, namespace stri
 
 // choose admits the state's drafts, adds the pods that workloads lack, and returns those to explain.
 func (o *explainOptions) choose(state *cluster.State, namespace string, targets []target) ([]*v1.Pod, error) {
+	workload.Admit(state)
 	if len(targets) > 0 {
-		workload.Admit(state)
 		return podsOf(state, namespace, targets)
 	}
 	if !o.allNamespaces && state.Observed && !state.Hides("namespaces") && cluster.Get[*v1.Namespace](state, "", namespace) == nil {
 		return nil, fmt.Errorf("there is no namespace %q", namespace)
 	}
-	workload.Admit(state)
 	workload.AddMissing(state, nil)
 	pods := cluster.Where(state, func(pod *v1.Pod) bool {
 		return explain.IsTroubled(state, pod) && (o.allNamespaces || pod.Namespace == namespace)

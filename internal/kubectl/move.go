@@ -23,7 +23,7 @@ type moveOptions struct {
 }
 
 func newMove(env *Env) *cobra.Command {
-	o := &moveOptions{changing: changing{base: base{Env: env}}}
+	o := &moveOptions{changing: changing{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "move --to SCHEDULER [TYPE/NAME]...",
 		Short: "Hand workloads to Berth, or back to kube-scheduler",

@@ -27,15 +27,14 @@ const (
 )
 
 type policiesOptions struct {
-	env      *Env
+	*Env
 	flags    *pflag.FlagSet
-	format   Format
 	settings admission.Settings
 	mutating bool
 }
 
 func newPolicies(env *Env) *cobra.Command {
-	o := &policiesOptions{env: env, settings: admission.DefaultSettings(admission.DefaultNamespace)}
+	o := &policiesOptions{Env: env, settings: admission.DefaultSettings(admission.DefaultNamespace)}
 	cmd := &cobra.Command{
 		Use:   "policies",
 		Short: "Print the admission policies that hold every scheduler to the pools",
@@ -60,7 +59,7 @@ are those of the installed berth-controller. A pool that is not valid is named a
 }
 
 func (o *policiesOptions) run(ctx context.Context) error {
-	state, err := o.env.Load(ctx, "nodes", poolsResource, deploymentsResource)
+	state, err := o.Load(ctx, "nodes", poolsResource, deploymentsResource)
 	if err != nil {
 		return err
 	}
@@ -68,7 +67,7 @@ func (o *policiesOptions) run(ctx context.Context) error {
 	if state.Hides(poolsResource) {
 		return fmt.Errorf("no policy can be built without the right to list %s", poolsResource)
 	}
-	o.env.Warn(state.Notes...)
+	o.Warn(state.Notes...)
 	if err := o.completeSettings(state); err != nil {
 		return err
 	}
@@ -76,7 +75,7 @@ func (o *policiesOptions) run(ctx context.Context) error {
 		return err
 	}
 	objects, complete := o.build(state)
-	if err := o.print(objects); err != nil || complete {
+	if err := o.printObjects(objects); err != nil || complete {
 		return err
 	}
 	return errFindings
@@ -89,7 +88,7 @@ func (o *policiesOptions) completeSettings(state *cluster.State) error {
 		return err
 	}
 	if state.Hides(deploymentsResource) {
-		o.env.Warn("you may not look for berth-controller's Deployment, so its settings are taken to be the defaults")
+		o.Warn("you may not look for berth-controller's Deployment, so its settings are taken to be the defaults")
 	}
 	if !o.flags.Changed(admission.ExemptNamespacesFlag) {
 		o.settings.ExemptNamespaces = installed.ExemptNamespaces
@@ -104,8 +103,8 @@ func (o *policiesOptions) completeMutating(ctx context.Context, state *cluster.S
 	switch {
 	case o.flags.Changed(mutatingFlag):
 		return nil
-	case len(o.env.Files) == 0:
-		config, err := o.env.RESTConfig()
+	case len(o.Files) == 0:
+		config, err := o.RESTConfig()
 		if err != nil {
 			return err
 		}
@@ -123,7 +122,7 @@ func (o *policiesOptions) completeMutating(ctx context.Context, state *cluster.S
 		}
 	}
 	if !o.mutating {
-		o.env.Warn("this cluster has no MutatingAdmissionPolicy v1, so these policies taint no node, add no toleration and opt no namespace in")
+		o.Warn("this cluster has no MutatingAdmissionPolicy v1, so these policies taint no node, add no toleration and opt no namespace in")
 	}
 	return nil
 }
@@ -142,35 +141,35 @@ func (o *policiesOptions) build(state *cluster.State) (objects []admission.Objec
 		}
 		enforced = true
 		if pool.Invalid != nil {
-			o.env.Say(fmt.Sprintf("error: pool %q is left out: %v", pool.Name, pool.Invalid))
+			o.Say(fmt.Sprintf("error: pool %q is left out: %v", pool.Name, pool.Invalid))
 			complete = false
 			continue
 		}
 		names := pool.NodeNames(nodes)
 		if len(names) == 0 {
-			o.env.Warn(fmt.Sprintf("pool %s selects no node, so its policy has none to keep spec.nodeName from naming", pool.Name))
+			o.Warn(fmt.Sprintf("pool %s selects no node, so its policy has none to keep spec.nodeName from naming", pool.Name))
 		}
 		if state.Observed && o.settings.CoversAllWorkers(pool, nodes) {
-			o.env.Warn(fmt.Sprintf("pool %s selects every worker, so its taint will leave none for other pods", pool.Name))
+			o.Warn(fmt.Sprintf("pool %s selects every worker, so its taint will leave none for other pods", pool.Name))
 		}
 		for _, policy := range o.settings.Policies(pool, names, o.mutating) {
 			objects = append(objects, policy.Objects()...)
 		}
 	}
 	if !enforced {
-		o.env.Warn("no pool has enforcement Warn or Deny")
+		o.Warn("no pool has enforcement Warn or Deny")
 	}
 	return objects, complete
 }
 
 // print writes YAML as separate documents, which diff well, and JSON as one List.
-func (o *policiesOptions) print(objects []admission.Object) error {
+func (o *policiesOptions) printObjects(objects []admission.Object) error {
 	if o.format == JSON {
 		list := metav1.List{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []runtime.RawExtension{}}
 		for _, object := range objects {
 			list.Items = append(list.Items, runtime.RawExtension{Object: object})
 		}
-		return o.format.Encode(o.env.Out, list)
+		return o.format.Encode(o.Out, list)
 	}
-	return writeObjects(o.env.Out, o.format, slices.Values(objects))
+	return writeObjects(o.Out, o.format, slices.Values(objects))
 }

@@ -24,7 +24,7 @@ type rebalanceOptions struct {
 }
 
 func newRebalance(env *Env) *cobra.Command {
-	o := &rebalanceOptions{changing: changing{base: base{Env: env}}}
+	o := &rebalanceOptions{changing: changing{Env: env}}
 	cmd := o.command(&cobra.Command{
 		Use:   "rebalance",
 		Short: "Make room for Pending pods, and move pods that have a better place now",

@@ -20,58 +20,55 @@ import (
 )
 
 func newAudit(env *Env) *cobra.Command {
-	b := &base{Env: env}
-	return b.command(&cobra.Command{
+	return env.command(&cobra.Command{
 		Use:   "audit",
 		Short: "Find exposed control-plane nodes, breached pools and nodes that can run out of pod IPs",
 		Long: `Berth's rules bind only the pods that choose it. This finds what other schedulers, installers and time have
 left against them, and gives a fix for each. It exits with 1 if there are findings.`,
 	}, func(ctx context.Context, _ []string) error {
-		scheduler, err := b.scheduler(ctx)
+		scheduler, err := env.scheduler(ctx)
 		if err != nil {
 			return err
 		}
-		findings := audit.Run(scheduler, b.kubectl())
-		b.Warn(scheduler.State.Notes...)
+		findings := audit.Run(scheduler, env.kubectl())
+		env.Warn(scheduler.State.Notes...)
 		report := struct {
 			basis
 			Findings []audit.Finding `json:"findings"`
 		}{basisOf(scheduler.State), findings}
-		return b.print(report, len(findings) > 0, func(p *page.Page) { p.Findings(findings) })
+		return env.print(report, len(findings) > 0, func(p *page.Page) { p.Findings(findings) })
 	})
 }
 
 func newCheck(env *Env) *cobra.Command {
-	b := &base{Env: env}
-	return b.command(&cobra.Command{
+	return env.command(&cobra.Command{
 		Use:   "check",
 		Short: "Say on one screen what is unwell or stuck, and what a failure, a drain or a rollout would do",
 		Long: `Lists the schedulers and nodes that are down or unwell, the workloads that are stuck, those that a node's failure would take down,
 the drains and rollouts that would hang, audit's serious findings, and what Berth would gain.
 Berth need not be installed. It exits with 1 if something needs acting on.`,
 	}, func(ctx context.Context, _ []string) error {
-		state, err := b.Load(ctx)
+		state, err := env.Load(ctx)
 		if err != nil {
 			return err
 		}
 		workload.Admit(state)
 		workload.AddMissing(state, nil)
-		scheduler, err := b.schedulerOn(ctx, state)
+		scheduler, err := env.schedulerOn(ctx, state)
 		if err != nil {
 			return err
 		}
-		items := check.Run(scheduler, b.kubectl())
+		items := check.Run(scheduler, env.kubectl())
 		report := struct {
 			basis
 			Items []check.Item `json:"items"`
 		}{basisOf(state), items}
-		return b.print(report, slices.ContainsFunc(items, func(item check.Item) bool { return item.NeedsAction }), func(p *page.Page) { p.Check(items) })
+		return env.print(report, slices.ContainsFunc(items, func(item check.Item) bool { return item.NeedsAction }), func(p *page.Page) { p.Check(items) })
 	})
 }
 
 func newNodes(env *Env) *cobra.Command {
-	b := &base{Env: env}
-	return b.command(&cobra.Command{
+	return env.command(&cobra.Command{
 		Use:     "nodes [NAME]...",
 		Aliases: []string{"node", "no"},
 		Short:   "Show each node's role, pool, headroom and pod IPs, or one node in detail",
@@ -81,7 +78,7 @@ func newNodes(env *Env) *cobra.Command {
 		Args:              cobra.ArbitraryArgs,
 		ValidArgsFunction: completeNames(env, "nodes"),
 	}, func(ctx context.Context, names []string) error {
-		scheduler, err := b.scheduler(ctx)
+		scheduler, err := env.scheduler(ctx)
 		if err != nil {
 			return err
 		}
@@ -96,7 +93,7 @@ func newNodes(env *Env) *cobra.Command {
 			}
 			show = func(p *page.Page) { p.NodeDetails(nodes) }
 		}
-		return b.print(struct {
+		return env.print(struct {
 			basis
 			Nodes []inventory.Node `json:"nodes"`
 		}{basisOf(scheduler.State), nodes}, false, show)
@@ -104,8 +101,8 @@ func newNodes(env *Env) *cobra.Command {
 }
 
 func newPools(env *Env) *cobra.Command {
-	b, suggest := &base{Env: env}, false
-	cmd := b.command(&cobra.Command{
+	var suggest bool
+	cmd := env.command(&cobra.Command{
 		Use:     "pools [NAME]...",
 		Aliases: []string{"pool"},
 		Short:   "Show each pool's use and the pods that are out of place, or one pool in detail",
@@ -118,12 +115,12 @@ func newPools(env *Env) *cobra.Command {
 		if suggest && len(names) > 0 {
 			return errors.New("--suggest covers every tainted node, and takes no pool's name")
 		}
-		scheduler, err := b.scheduler(ctx)
+		scheduler, err := env.scheduler(ctx)
 		if err != nil {
 			return err
 		}
 		if suggest {
-			return b.printSuggestions(inventory.Suggest(scheduler))
+			return env.printSuggestions(inventory.Suggest(scheduler))
 		}
 		pools, err := named("pool", names, inventory.Pools(scheduler), func(p inventory.Pool) string { return p.Name })
 		if err != nil {
@@ -133,7 +130,7 @@ func newPools(env *Env) *cobra.Command {
 		if len(names) > 0 {
 			show = func(p *page.Page) { p.PoolDetails(pools, inventory.Nodes(scheduler)) }
 		}
-		return b.print(struct {
+		return env.print(struct {
 			basis
 			Pools []inventory.Pool `json:"pools"`
 		}{basisOf(scheduler.State), pools}, false, show)
@@ -143,20 +140,20 @@ func newPools(env *Env) *cobra.Command {
 }
 
 // printSuggestions writes manifests for kubectl apply. YAML has their notes as comments, and JSON as warnings.
-func (b *base) printSuggestions(suggestions []inventory.Suggestion) error {
+func (e *Env) printSuggestions(suggestions []inventory.Suggestion) error {
 	if len(suggestions) == 0 {
-		b.Warn("nothing to suggest: outside the pools, no worker has a NoSchedule taint that reserves it")
+		e.Warn("nothing to suggest: outside the pools, no worker has a NoSchedule taint that reserves it")
 	}
-	if b.format == JSON {
+	if e.format == JSON {
 		list := struct {
 			metav1.TypeMeta
 			Items []*v1alpha1.DedicatedPool `json:"items"`
 		}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []*v1alpha1.DedicatedPool{}}
 		for _, suggestion := range suggestions {
 			list.Items = append(list.Items, suggestion.Pool)
-			b.Warn("pool " + suggestion.Pool.Name + ": " + strings.Join(suggestion.Notes, " "))
+			e.Warn("pool " + suggestion.Pool.Name + ": " + strings.Join(suggestion.Notes, " "))
 		}
-		return b.format.Encode(b.Out, list)
+		return e.format.Encode(e.Out, list)
 	}
 	var out bytes.Buffer
 	for _, suggestion := range suggestions {
@@ -164,11 +161,11 @@ func (b *base) printSuggestions(suggestions []inventory.Suggestion) error {
 		for _, note := range suggestion.Notes {
 			out.WriteString("# " + text.Safe(note) + "\n")
 		}
-		if err := b.format.Encode(&out, suggestion.Pool); err != nil {
+		if err := e.format.Encode(&out, suggestion.Pool); err != nil {
 			return err
 		}
 	}
-	_, err := out.WriteTo(b.Out)
+	_, err := out.WriteTo(e.Out)
 	return err
 }
 

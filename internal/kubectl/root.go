@@ -74,6 +74,8 @@ type Env struct {
 	// Files stand in for a server, if there are any.
 	Files []string
 
+	// format is the -o of whichever command runs.
+	format     Format
 	configFile string
 	warned     map[string]bool
 }
@@ -139,14 +141,14 @@ func (e *Env) Load(ctx context.Context, only ...string) (*cluster.State, error) 
 			return nil, fmt.Errorf("--config: %s is empty", e.configFile)
 		}
 	}
-	state, err := e.read(ctx, only)
+	state, err := e.readCluster(ctx, only)
 	if err == nil && config != nil {
 		state.Berth.Config, state.Berth.ConfigSource = string(config), e.configFile
 	}
 	return state, err
 }
 
-func (e *Env) read(ctx context.Context, only []string) (*cluster.State, error) {
+func (e *Env) readCluster(ctx context.Context, only []string) (*cluster.State, error) {
 	if len(e.Files) > 0 {
 		// -n chooses what to ask about, and must not change the cluster that is asked.
 		return cluster.FromFiles(e.Files, e.In, metav1.NamespaceDefault)

@@ -21,7 +21,7 @@ import (
 )
 
 type simulateOptions struct {
-	base
+	*Env
 	without                            []string
 	compare, eachNode, capacity, spare bool
 }
@@ -62,7 +62,7 @@ func (s *simulation) write(p *page.Page) {
 }
 
 func newSimulate(env *Env) *cobra.Command {
-	o := &simulateOptions{base: base{Env: env}}
+	o := &simulateOptions{Env: env}
 	cmd := o.command(&cobra.Command{
 		Use:   "simulate [WORKLOAD_FILE]...",
 		Short: "Show where workloads would land, how many more would fit, or what losing a node would do",

@@ -11,7 +11,6 @@ import (
 )
 
 func newSnapshot(env *Env) *cobra.Command {
-	b := &base{Env: env}
 	cmd := &cobra.Command{
 		Use:   "snapshot",
 		Short: "Print all that the other commands need, without secrets, for a bug report",
@@ -24,18 +23,18 @@ and every annotation that no rule reads. Names, labels, images and pod addresses
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	b.format.addFlag(cmd, "json", "yaml")
+	env.format.addFlag(cmd, "json", "yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		state, err := b.Load(cmd.Context())
+		state, err := env.Load(cmd.Context())
 		if err != nil {
 			return err
 		}
-		b.disclose(state)
+		env.disclose(state)
 		objects, err := snapshot.Take(state)
 		if err != nil {
 			return err
 		}
-		return writeObjects(b.Out, b.format, objects)
+		return writeObjects(env.Out, env.format, objects)
 	}
 	return cmd
 }

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -92,18 +93,8 @@ func describe(t reflect.Type) string {
 	if t == reflect.TypeFor[Quantity]() {
 		return "a quantity such as 500m or 1Gi"
 	}
-	switch t.Kind() {
-	case reflect.Bool:
-		return "true or false"
-	case reflect.String:
-		return "a string"
-	case reflect.Slice:
-		return "a list"
-	case reflect.Struct:
-		return "an object"
-	default:
-		return "a whole number"
-	}
+	words := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.String: "a string", reflect.Slice: "a list", reflect.Struct: "an object"}
+	return cmp.Or(words[t.Kind()], "a whole number")
 }
 
 // Quantity is a resource.Quantity whose decoding error names its field.

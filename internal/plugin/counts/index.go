@@ -186,16 +186,15 @@ func (x *Index) Positions(infos []fwk.NodeInfo) (positions []int32, found bool) 
 
 const stateKey fwk.StateKey = "berth.dev/counts"
 
-type shared struct{ index *Index }
-
-func (s shared) Clone() fwk.StateData { return s }
-
 // Share lends an index that is up to date to the cycle's plugins.
-func Share(state fwk.CycleState, index *Index) { state.Write(stateKey, shared{index}) }
+func Share(state fwk.CycleState, index *Index) { state.Write(stateKey, index) }
+
+// Clone implements fwk.StateData. Preemption's dry runs share the index, which they don't change.
+func (x *Index) Clone() fwk.StateData { return x }
 
 // Shared returns the index that was lent to the cycle, or nil.
 func Shared(state fwk.CycleState) *Index {
 	data, _ := state.Read(stateKey) // Only Berth's search lends one.
-	lent, _ := data.(shared)
-	return lent.index
+	index, _ := data.(*Index)
+	return index
 }
