@@ -11,7 +11,9 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/authentication/user"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -24,6 +26,7 @@ import (
 	"berth.dev/berth/internal/scheduler/engine"
 	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/manifests"
+	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
 // Options chooses what runs beside etcd and the API server. The zero value runs nothing else.
@@ -102,8 +105,9 @@ func (c *Cluster) startControlPlane(ctx context.Context, opts Options) (err erro
 	if err != nil {
 		return err
 	}
-	c.objects, err = client.New(c.Config, client.Options{Log: klog.Background()})
-	return err
+	scheme := runtime.NewScheme()
+	c.objects, err = client.New(c.Config, client.Options{Scheme: scheme, Log: klog.Background()})
+	return errors.Join(err, clientscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
 func (c *Cluster) startParts(ctx context.Context, opts Options) error {

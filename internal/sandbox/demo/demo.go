@@ -14,14 +14,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/kubectl/pkg/drain"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rebalance"
@@ -141,16 +138,10 @@ func settle(ctx context.Context, cluster *sandbox.Cluster, script script) ([]Out
 
 // tearDown deletes what a story added, but for namespaces, which are slow to go and do no harm.
 func tearDown(ctx context.Context, cluster *sandbox.Cluster, script script) error {
-	scheme := runtime.NewScheme()
-	objects, err := client.New(cluster.Config, client.Options{Scheme: scheme})
-	if err := errors.Join(err, clientscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
-		return err
-	}
 	for _, object := range slices.Concat(script.later, script.workloads, script.cluster, script.returned) {
-		switch value := object.Value; value.(type) {
+		switch object.Value.(type) {
 		case *appsv1.Deployment, *corev1.Pod, *corev1.Node, *v1alpha1.DedicatedPool:
-			value.SetNamespace(cmp.Or(value.GetNamespace(), metav1.NamespaceDefault)) // The client ignores it on the kinds that have none.
-			if err := objects.Delete(ctx, value); err != nil {
+			if err := cluster.Delete(ctx, object.Value); err != nil {
 				return err
 			}
 		}
