@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/legacyregistry"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"berth.dev/berth/internal/rules"
@@ -126,4 +129,33 @@ func ReadState[T fwk.StateData](state fwk.CycleState, key fwk.StateKey) (T, erro
 		return none, fmt.Errorf("the cycle's state holds a %T under %q, not a %T", data, key, none)
 	}
 	return typed, nil
+}
+
+var (
+	placements = metrics.NewCounterVec(&metrics.CounterOpts{
+		Name: "berth_placements_total",
+		Help: "Pods bound, by the tier of their node. DaemonSet pods have no tier and are not counted.",
+	}, []string{"profile", "tier"})
+
+	batched = metrics.NewCounterVec(&metrics.CounterOpts{
+		Name: "berth_batched_pods_total",
+		Help: "Pods for which the results of an earlier pod with the same signature were reused.",
+	}, []string{"profile"})
+
+	register = sync.OnceFunc(func() { legacyregistry.MustRegister(placements, batched) })
+)
+
+// RegisterMetrics adds the counters to /metrics. It starts a profile's at zero, so that the first increase shows in a rate.
+func RegisterMetrics(profile string) {
+	register()
+	for t := rules.TierOwnPool; t < rules.TierClosed; t++ {
+		placements.WithLabelValues(profile, t.String())
+	}
+	batched.WithLabelValues(profile)
+}
+
+// CountBatched counts a pod that reused earlier results.
+func CountBatched(profile string) {
+	register()
+	batched.WithLabelValues(profile).Inc()
 }
