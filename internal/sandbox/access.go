@@ -16,6 +16,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -40,6 +41,11 @@ func (c *Cluster) User(name string, groups ...string) (Access, error) {
 		return Access{}, fmt.Errorf("issuing a certificate for %q: %w", name, err)
 	}
 	return c.access(&clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key})
+}
+
+// Node returns access as a node's kubelet, which the Node authorizer and NodeRestriction confine.
+func (c *Cluster) Node(name string) (Access, error) {
+	return c.User("system:node:"+name, user.NodesGroup)
 }
 
 // ServiceAccount returns access by a real token. It creates the account if need be, and grants it nothing.

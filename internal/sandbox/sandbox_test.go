@@ -114,7 +114,7 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 				t.Errorf("listing secrets: %v, want %s to be forbidden", err, name)
 			}
 		}
-		nodes := must(cluster.User("system:node:b", "system:nodes"))(t).Client.CoreV1().Nodes()
+		nodes := must(cluster.Node("b"))(t).Client.CoreV1().Nodes()
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: map[string]string{"node-restriction.kubernetes.io/pool": "p"}}}
 		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsForbidden(err) {
 			t.Errorf("a kubelet set a restricted label: %v", err)
