@@ -70,7 +70,7 @@ depends on it.`,
 	flags.DurationVar(&opts.Rebalance.Interval, "rebalance-interval", opts.Rebalance.Interval, "How often to carry out the plan of kubectl berth rebalance, such as 5m. 0 is never.")
 	flags.DurationVar(&opts.Rebalance.MinAge, "rebalance-min-age", opts.Rebalance.MinAge, "How old a pod must be to be moved.")
 	flags.BoolVar(&opts.Rebalance.DeleteLocalData, "rebalance-delete-local-data", false, "Also move pods with a disk-backed emptyDir, a hostPath or an ephemeral volume, whose data does not follow them.")
-	flags.BoolVar(&opts.Rebalance.TiersOnly, "rebalance-tiers-only", false, "Only move pods off control-plane nodes and back to their pools, and leave crowded replicas and hot workers alone.")
+	flags.BoolVar(&opts.Rebalance.TiersOnly, "rebalance-tiers-only", false, "Only move pods off control-plane nodes, off taints that they don't tolerate and back to their pools. Leave crowded replicas and hot nodes alone.")
 	flags.DurationVar(&opts.Rebalance.Timeout, "rebalance-timeout", opts.Rebalance.Timeout, "How long to wait for a moved pod's replacement to be Ready.")
 	flags.StringVar(&opts.Rebalance.SchedulerConfig, "scheduler-config", "", "The scheduler's KubeSchedulerConfiguration file, to plan moves with. The default is that of the installed berth-scheduler.")
 	return command

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"log"
 	"os"
@@ -19,23 +20,13 @@ func main() {
 	for _, architecture := range os.Args[4:] {
 		archive.Images = append(archive.Images, image.Berth(architecture, filepath.Join(os.Args[3], "linux-"+architecture), "LICENSE"))
 	}
-	if err := write(path, archive); err != nil {
+	// It is built in memory, so that a failed build leaves no partial archive.
+	var built bytes.Buffer
+	if err := archive.Write(&built); err != nil {
+		log.Fatal(err)
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, built.Bytes(), 0o644)); err != nil {
 		log.Fatal(err)
 	}
 	log.Printf("Wrote %s to %s", archive.Tag, path)
-}
-
-// write leaves no partial archive.
-func write(path string, archive image.Archive) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(archive.Write(file), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return nil
 }

@@ -55,7 +55,7 @@ func testGuard(f *fixture) {
 		expect.Must(f, err)
 		return access
 	}
-	kubelet, err := f.cluster.Node("guard-1")
+	kubelet, err := f.cluster.User("system:node:guard-1", "system:nodes")
 	expect.Must(f, err)
 	admin, manager := f.cluster.Access, user("system:kube-controller-manager")
 	daemon := ownedBy("apps/v1", "DaemonSet", "agent", "uid")
@@ -217,7 +217,7 @@ func testKubelets(f *fixture) {
 	controller.stop()
 
 	register := func(node *v1.Node, want string) sandbox.Access {
-		kubelet, err := f.cluster.Node(node.Name)
+		kubelet, err := f.cluster.User("system:node:"+node.Name, "system:nodes")
 		expect.Must(f, err)
 		stored, err := kubelet.Client.CoreV1().Nodes().Create(f.Context(), node, metav1.CreateOptions{})
 		expect.Must(f, err)

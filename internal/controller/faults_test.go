@@ -109,7 +109,7 @@ func testWrongAnswers(f *fixture) {
 	}
 
 	// Only the controller taints a node that its kubelet labels into the pool.
-	kubelet, err := f.cluster.Node("steady-2")
+	kubelet, err := f.cluster.User("system:node:steady-2", "system:nodes")
 	expect.Must(f, err)
 	f.create(newNode("steady-2", nil))
 	play("PATCH /api/v1/nodes/steady-2", codes(404, 409), func() {

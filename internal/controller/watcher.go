@@ -63,8 +63,9 @@ type watcher struct {
 	// Only Start's goroutine uses the rest.
 	informers map[*kind]cache.Informer
 	checked   bool
-	// losses counts the checks in a row that found a right or an API gone.
-	losses int
+	// losses counts the checks in a row that found a right or an API gone. doubted is the last of them, and a further loss starts the count again.
+	losses  int
+	doubted *view
 }
 
 type subscriber struct {
@@ -155,8 +156,11 @@ func (w *watcher) refresh(ctx context.Context) error {
 		return err
 	}
 	// An API server that is starting denies rights and hides APIs for a moment.
+	if w.losses > 0 && next.lacksSomeOf(w.doubted) {
+		w.losses = 0
+	}
 	if w.checked && next.lacksSomeOf(last) && w.losses < lossesToConfirm {
-		w.losses++
+		w.losses, w.doubted = w.losses+1, &next
 		return nil
 	}
 	w.losses = 0

@@ -31,7 +31,8 @@ type Guard struct {
 	reserve int64
 	api     *API
 
-	bounds []cgroup
+	// bounds is read once in each sample period, since limits seldom change and every read costs an idle guard.
+	bounds []bound
 	// lows holds the least that each pod has held in the last sample period and in this one. A new pod has held nothing.
 	lows    [2]map[types.UID]int64
 	sampled time.Time
@@ -70,7 +71,9 @@ func (g *Guard) Run(ctx context.Context) (err error) {
 
 func (g *Guard) look(logger klog.Logger, now time.Time) error {
 	if now.Sub(g.sampled) >= samplePeriod {
-		g.startPeriod(now)
+		if err := g.startPeriod(now); err != nil {
+			return fmt.Errorf("reading the node's memory limits: %w", err)
+		}
 	}
 	room, err := g.node.room(g.bounds, g.reserve+liftMargin)
 	if err != nil {
@@ -90,7 +93,7 @@ func (g *Guard) look(logger klog.Logger, now time.Time) error {
 	return nil
 }
 
-func (g *Guard) startPeriod(now time.Time) {
+func (g *Guard) startPeriod(now time.Time) (err error) {
 	cgroups, lows := g.node.kubepods.pods(), map[types.UID]int64{}
 	for _, p := range g.sample(cgroups) {
 		lows[p.uid] = p.held
@@ -98,7 +101,9 @@ func (g *Guard) startPeriod(now time.Time) {
 	if g.sampled.IsZero() {
 		g.lows[1] = lows
 	}
-	g.lows, g.sampled, g.bounds = [2]map[types.UID]int64{g.lows[1], lows}, now, g.node.bounds(cgroups)
+	g.lows, g.sampled = [2]map[types.UID]int64{g.lows[1], lows}, now
+	g.bounds, err = g.node.bounds(cgroups)
+	return err
 }
 
 // sample reads the pods' memory, and leaves out those that have just gone.

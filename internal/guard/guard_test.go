@@ -205,7 +205,9 @@ func TestAPodsOwnLimitIsKept(t *testing.T) {
 func TestRoomIsTheLeastUnderAnyBound(t *testing.T) {
 	m := newMachine(t, 9000)
 	room := func() int64 {
-		got, err := m.node.room(m.node.bounds(m.node.kubepods.pods()), math.MaxInt64)
+		bounds, err := m.node.bounds(m.node.kubepods.pods())
+		expect.Must(t, err)
+		got, err := m.node.room(bounds, math.MaxInt64)
 		expect.Must(t, err)
 		return got / mebibyte
 	}

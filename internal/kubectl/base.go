@@ -124,7 +124,7 @@ type changing struct {
 
 func (c *changing) addFlags(cmd *cobra.Command, localData *bool) {
 	cmd.Flags().BoolVar(&c.apply, "apply", false, "Make the changes, and not only print the plan")
-	cmd.Flags().BoolVar(localData, "delete-local-data", false, "Also move pods whose data stays behind: in a hostPath, an ephemeral volume or an emptyDir on disk")
+	cmd.Flags().BoolVar(localData, "delete-local-data", false, "Also move pods that would leave data behind on their node, as in a hostPath")
 	cmd.Flags().DurationVar(&c.timeout, "timeout", 5*time.Minute, "How long to wait for each disruption budget and each replacement")
 }
 

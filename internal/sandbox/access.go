@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -14,9 +13,6 @@ import (
 	"path/filepath"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -40,28 +36,11 @@ func (c *Cluster) User(name string, groups ...string) (Access, error) {
 	if err != nil {
 		return Access{}, fmt.Errorf("issuing a certificate for %q: %w", name, err)
 	}
-	return c.access(&clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key})
+	return c.As(&clientcmdapi.AuthInfo{ClientCertificateData: certificate, ClientKeyData: key})
 }
 
-// Node returns access as a node's kubelet, which the Node authorizer and NodeRestriction confine.
-func (c *Cluster) Node(name string) (Access, error) {
-	return c.User("system:node:"+name, user.NodesGroup)
-}
-
-// ServiceAccount returns access by a real token. It creates the account if need be, and grants it nothing.
-func (c *Cluster) ServiceAccount(ctx context.Context, namespace, name string) (Access, error) {
-	if err := c.ensure(ctx, namespace, name); err != nil {
-		return Access{}, err
-	}
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(credentialLife.Seconds()))}}
-	response, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, request, metav1.CreateOptions{})
-	if err != nil {
-		return Access{}, fmt.Errorf("requesting a token for %s/%s: %w", namespace, name, err)
-	}
-	return c.access(&clientcmdapi.AuthInfo{Token: response.Status.Token})
-}
-
-func (c *Cluster) access(credentials *clientcmdapi.AuthInfo) (Access, error) {
+// As returns access by any credentials.
+func (c *Cluster) As(credentials *clientcmdapi.AuthInfo) (Access, error) {
 	const name = "berth-sandbox"
 	kubeconfig := clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + c.server.address, CertificateAuthorityData: c.authority.pem}},

@@ -107,14 +107,14 @@ status: {phase: Running, podIP: 10.0.0.9}`)
 	})
 
 	t.Run("identities", func(t *testing.T) {
-		account := must(cluster.ServiceAccount(ctx, "team", "robot"))(t)
+		account := sandboxtest.ServiceAccount(t, cluster, "team", "robot")
 		user := must(cluster.User("someone", "viewers"))(t)
 		for name, access := range map[string]sandbox.Access{"system:serviceaccount:team:robot": account, "someone": user} {
 			if _, err := access.Client.CoreV1().Secrets("").List(ctx, metav1.ListOptions{}); !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), name) {
 				t.Errorf("listing secrets: %v, want %s to be forbidden", err, name)
 			}
 		}
-		nodes := must(cluster.Node("b"))(t).Client.CoreV1().Nodes()
+		nodes := must(cluster.User("system:node:b", "system:nodes"))(t).Client.CoreV1().Nodes()
 		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: map[string]string{"node-restriction.kubernetes.io/pool": "p"}}}
 		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); !apierrors.IsForbidden(err) {
 			t.Errorf("a kubelet set a restricted label: %v", err)

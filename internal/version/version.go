@@ -2,8 +2,10 @@
 package version
 
 import (
+	"cmp"
 	"fmt"
 	"runtime/debug"
+	"strings"
 )
 
 // berth is set by the Makefile's linker flags.
@@ -22,19 +24,11 @@ func Berth() string {
 
 // Kubernetes returns the version of the Kubernetes libraries in this program.
 func Kubernetes() string {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return "unknown"
-	}
-	for _, module := range info.Deps {
-		// Every program links apimachinery, whose v0.x.y is released with Kubernetes v1.x.y.
-		if module.Path == "k8s.io/apimachinery" {
-			if module.Replace != nil {
-				module = module.Replace
-			}
-			var minor, patch int
-			if _, err := fmt.Sscanf(module.Version, "v0.%d.%d", &minor, &patch); err == nil {
-				return fmt.Sprintf("v1.%d.%d", minor, patch)
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range info.Deps {
+			// Every program links apimachinery, whose v0.x.y is released with Kubernetes v1.x.y.
+			if module.Path == "k8s.io/apimachinery" {
+				return strings.Replace(cmp.Or(module.Replace, module).Version, "v0.", "v1.", 1)
 			}
 		}
 	}

@@ -111,7 +111,7 @@ func checkJoiningByLabel(t *testing.T, c *harness.Cluster) {
 // actAsKubelet registers a node, sends a heartbeat, labels the node into the pool and sends another. It returns the
 // node as it was first stored.
 func actAsKubelet(ctx context.Context, c *harness.Cluster, name string, labels map[string]string) (*corev1.Node, error) {
-	kubelet, err := c.Node(name)
+	kubelet, err := c.User("system:node:"+name, "system:nodes")
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"berth.dev/berth/test/chart"
 	"berth.dev/berth/test/e2e/harness"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 var (
@@ -73,8 +74,7 @@ func checkScrapers(t *testing.T, c *harness.Cluster, scheduler *harness.Schedule
 	documents := slices.DeleteFunc(strings.Split(rendered, "---\n"), func(text string) bool { return strings.Contains(text, "kind: ServiceMonitor") })
 	mustKubectl(t, c, strings.Join(documents, "---\n"), "create", "--validate=strict", "-f", "-")
 	reader := c.Account(t, "berth-metrics-reader").Config.BearerToken
-	stranger, err := c.ServiceAccount(t.Context(), "default", "stranger")
-	expect.Must(t, err)
+	stranger := sandboxtest.ServiceAccount(t, c.Cluster, "default", "stranger")
 
 	expect.Eventually(t, func() error {
 		_, err := scheduler.GetAs(t.Context(), reader, "/metrics")

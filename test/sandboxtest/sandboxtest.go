@@ -4,7 +4,13 @@ package sandboxtest
 import (
 	"testing"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
 	"berth.dev/berth/internal/sandbox"
+	"berth.dev/berth/test/expect"
 )
 
 // Start returns a sandbox that is closed when the test ends. To see its log, set opts.Log to t.Output().
@@ -20,4 +26,15 @@ func Start(t testing.TB, opts sandbox.Options) *sandbox.Cluster {
 		}
 	})
 	return cluster
+}
+
+// ServiceAccount returns access by a real token. It creates the account if need be, and grants it nothing.
+func ServiceAccount(t testing.TB, c *sandbox.Cluster, namespace, name string) sandbox.Access {
+	t.Helper()
+	expect.Must(t, c.Apply(t.Context(), &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}))
+	response, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	expect.Must(t, err)
+	access, err := c.As(&clientcmdapi.AuthInfo{Token: response.Status.Token})
+	expect.Must(t, err)
+	return access
 }

@@ -7,7 +7,7 @@
     - Scheduler.findNodesThatFitPod
     - Scheduler.evaluateNominatedNode
     - Scheduler.numFeasibleNodesToFind
-- review: [internal/scheduler/search/filter.go, internal/scheduler/search/nominated.go]
+- review: [internal/scheduler/search/filter.go]
   upstream:
     pkg/scheduler/schedule_one.go: [Scheduler.findNodesThatPassFilters]
     pkg/scheduler/framework/runtime/framework.go: [frameworkImpl.RunFilterPluginsWithNominatedPods, addGENominatedPods]
@@ -132,7 +132,7 @@
     pkg/controller/deployment/util/deployment_util.go: [NewRSNewReplicas]
     pkg/controller/statefulset/stateful_set_control.go: [defaultStatefulSetControl.updateStatefulSet]
     pkg/controller/daemon/update.go: [DaemonSetsController.rollingUpdate]
-- review: [internal/scheduler/engine/podgroup.go]
+- review: [internal/scheduler/engine/preemption.go]
   upstream:
     pkg/scheduler/framework/preemption/podgrouppreemption.go: [PodGroupEvaluator.Preempt, PodGroupEvaluator.isPreemptionAllowed]
     pkg/scheduler/framework/preemption/types.go: [newDomainForWorkloadPreemption, getCrossNodesVictims]

@@ -118,7 +118,7 @@ func (r *race) load(ctx context.Context) error {
 	claims, volumes := r.takeClaims()
 	r.namespaces, r.zoneOf = sets.New[string](), map[string]string{}
 	for _, g := range r.groups {
-		r.namespaces.Insert(namespaceOf(g.source.Value))
+		r.namespaces.Insert(sandbox.NamespaceOf(g.source.Value))
 	}
 	for _, claim := range claims {
 		r.namespaces.Insert(claim.Namespace)
@@ -141,7 +141,7 @@ func (r *race) load(ctx context.Context) error {
 		}
 		// A ReplicaSet is all that a scheduler sees of a Deployment. Its template is valid without the claims' mounts.
 		template := v1.PodTemplateSpec{ObjectMeta: g.template.ObjectMeta, Spec: v1.PodSpec{Containers: []v1.Container{{Name: "app", Image: "app"}}}}
-		owner, err := r.cluster.Client.AppsV1().ReplicaSets(namespaceOf(g.source.Value)).Create(ctx, &appsv1.ReplicaSet{
+		owner, err := r.cluster.Client.AppsV1().ReplicaSets(sandbox.NamespaceOf(g.source.Value)).Create(ctx, &appsv1.ReplicaSet{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "bench-"}, Spec: appsv1.ReplicaSetSpec{Selector: g.selector, Template: template},
 		}, metav1.CreateOptions{})
 		g.owner = []metav1.OwnerReference{*metav1.NewControllerRef(owner, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}

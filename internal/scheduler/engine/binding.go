@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -13,12 +14,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
@@ -191,4 +194,62 @@ func refused(err error) bool {
 	}
 	code := answer.Status().Code
 	return code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusConflict && code != http.StatusRequestTimeout
+}
+
+const (
+	// bindingsInFlight leaves room for events and watches among the 100 streams of one connection to an API server.
+	bindingsInFlight = 32
+	slowBinding      = time.Second
+)
+
+// pacer bounds the bindings in flight, and the scheduling loop waits its turn behind them. The loop can outrun an API
+// server, and thousands of requests at once would each open a connection and pay for a TLS handshake.
+type pacer chan struct{}
+
+// enter waits for a place, and returns the function that gives it up. A slow request loses its place, so that pods
+// stuck in an admission webhook can't hold up the rest.
+func (p pacer) enter(ctx context.Context) (leave func()) {
+	select {
+	case p <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}
+	}
+	slow := time.AfterFunc(slowBinding, func() { <-p })
+	return func() {
+		if slow.Stop() {
+			<-p
+		}
+	}
+}
+
+// extenderTimeout is twice the time that an API server gives a request by default.
+const extenderTimeout = 2 * time.Minute
+
+// extenderBinder paces an extender's bindings. It can't revoke one whose answer was lost, so it keeps the pod's place
+// until the pod is bound or deleted, or for extenderTimeout.
+type extenderBinder struct {
+	fwk.Extender
+	// ctx is the scheduler's, since Bind takes none.
+	ctx   context.Context
+	cache cache.Cache
+	pace  pacer
+}
+
+func (e extenderBinder) Bind(binding *v1.Binding) error {
+	leave := e.pace.enter(e.ctx)
+	err := e.Extender.Bind(binding)
+	leave()
+	// After an ignorable extender's error the scheduler binds the pod to the same node itself.
+	if _, lost := errors.AsType[*url.Error](err); !lost || utilnet.IsConnectionRefused(err) || e.IsIgnorable() {
+		return err
+	}
+	pod := &v1.Pod{ObjectMeta: binding.ObjectMeta}
+	timedOut := wait.PollUntilContextTimeout(e.ctx, settleInterval, extenderTimeout, true, func(context.Context) (bool, error) {
+		assumed, err := e.cache.IsAssumedPod(pod)
+		return !assumed, err
+	}) != nil
+	if known, getErr := e.cache.GetPod(pod); !timedOut && getErr == nil && known.Spec.NodeName == binding.Target.Name {
+		return nil
+	}
+	return err
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/kubernetes"
@@ -15,10 +17,13 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/scheduler"
 	"k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/backend/cache"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	"k8s.io/kubernetes/pkg/scheduler/profile"
 
 	"berth.dev/berth/internal/plugin"
@@ -58,9 +63,8 @@ func (a *Assembly) Options() []scheduler.Option {
 	}
 }
 
-// Install adds what a plugin can't: the search by tier, the limit on a pod group's preemption, paced and confirmed bindings,
-// and a scheduling loop that waits for no write.
-// Call it before the scheduler's informers start. A config with none of Berth's plugins is left stock.
+// Install adds what a plugin can't: the search by tier, the limit on a pod group's preemption, paced and confirmed bindings, and a
+// loop that waits for no write. Call it before the scheduler's informers start. A config with none of Berth's plugins is left stock.
 func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	if !schedconfig.UsesBerth(a.config) {
 		return
@@ -94,7 +98,7 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	}
 	for name, profile := range sched.Profiles {
 		plugin.RegisterMetrics(name)
-		sched.Profiles[name] = newBinder(steadyNominations(guardGroups(profile), sched.SchedulingQueue), pace, a.events)
+		sched.Profiles[name] = newBinder(adaptPreemption(profile, sched.SchedulingQueue), pace, a.events)
 	}
 	// The profiles share the slice, and keep the plain extenders.
 	sched.Extenders = slices.Clone(sched.Extenders)
@@ -146,4 +150,23 @@ func Run(ctx context.Context, restConfig *rest.Config, cfg *config.KubeScheduler
 	}
 	sched.Run(ctx)
 	return nil
+}
+
+const reasonGroup = "the pod is in a pod group, and Berth runs without the feature gate GenericWorkload, so it would bind a gang's pods one by one"
+
+type schedulePod = func(context.Context, framework.Framework, fwk.CycleState, *framework.QueuedPodInfo) (scheduler.ScheduleResult, error)
+
+// holdGroups keeps the members of a pod group Pending, where the server has pod groups and Berth's feature gates do not.
+func holdGroups(next schedulePod) schedulePod {
+	if utilfeature.DefaultFeatureGate.Enabled(features.GenericWorkload) {
+		return next
+	}
+	return func(ctx context.Context, profile framework.Framework, state fwk.CycleState, queued *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
+		if queued.Pod.Spec.SchedulingGroup == nil {
+			return next(ctx, profile, state, queued)
+		}
+		return scheduler.ScheduleResult{}, &framework.FitError{Pod: queued.Pod, Diagnosis: framework.Diagnosis{
+			NodeToStatus: framework.NewDefaultNodeToStatus(), UnschedulablePlugins: sets.New(names.GangScheduling), PreFilterMsg: reasonGroup,
+		}}
+	}
 }

@@ -2,28 +2,28 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler"
+	"k8s.io/kubernetes/pkg/scheduler/backend/queue"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
 // writeFailuresAside lets the scheduling loop go on while kube-scheduler's failure handler writes a pod's status. The loop
 // still waits until the pod is requeued and nominated, and the pod's own next attempt waits for the write.
 func writeFailuresAside(lifetime context.Context, sched *scheduler.Scheduler, pace pacer) {
-	var mu sync.Mutex
-	writes := map[types.UID]chan struct{}{}
+	var writes sync.Map // For each pod's UID, a channel that is closed when its write has ended.
 	handle, schedule := sched.FailureHandler, sched.SchedulePod
 
 	sched.FailureHandler = func(ctx context.Context, profile framework.Framework, queued *framework.QueuedPodInfo, status *fwk.Status, nominating *fwk.NominatingInfo, start time.Time) {
 		uid, written := queued.Pod.UID, make(chan struct{})
-		mu.Lock()
-		writes[uid] = written
-		mu.Unlock()
+		writes.Store(uid, written)
 		requeuing, requeued := context.WithCancel(ctx)
 		leave := pace.enter(ctx)
 		go func() {
@@ -31,21 +31,14 @@ func writeFailuresAside(lifetime context.Context, sched *scheduler.Scheduler, pa
 			defer requeued()
 			handle(klog.NewContext(lifetime, klog.FromContext(ctx)), beforeWrite{profile, requeued}, queued, status, nominating, start)
 			close(written)
-			mu.Lock()
-			defer mu.Unlock()
-			if writes[uid] == written {
-				delete(writes, uid)
-			}
+			writes.CompareAndDelete(uid, written)
 		}()
 		<-requeuing.Done()
 	}
 
 	sched.SchedulePod = func(ctx context.Context, profile framework.Framework, state fwk.CycleState, queued *framework.QueuedPodInfo) (scheduler.ScheduleResult, error) {
-		mu.Lock()
-		written := writes[queued.Pod.UID]
-		mu.Unlock()
-		if written != nil {
-			<-written
+		if written, writing := writes.Load(queued.Pod.UID); writing {
+			<-written.(chan struct{})
 		}
 		return schedule(ctx, profile, state, queued)
 	}
@@ -60,4 +53,55 @@ type beforeWrite struct {
 func (b beforeWrite) APICacher() fwk.APICacher {
 	b.report()
 	return b.Framework.APICacher()
+}
+
+// quietQueue spares waiting pods the news that another pod was bound, unless a plugin that refused them asks for it. The
+// queue would find that out itself, but afresh for every waiting pod at every binding.
+type quietQueue struct {
+	queue.SchedulingQueue
+	// listeners names the plugins that ask.
+	listeners sets.Set[string]
+	// spared holds the UIDs of the pods that none of those refused.
+	spared *sync.Map
+}
+
+func quieten(ctx context.Context, sched *scheduler.Scheduler) quietQueue {
+	q := quietQueue{sched.SchedulingQueue, sets.New[string](), &sync.Map{}}
+	for _, profile := range sched.Profiles {
+		for _, plugin := range profile.EnqueueExtensions() {
+			events, err := plugin.EventsToRegister(ctx)
+			if err != nil || slices.ContainsFunc(events, func(e fwk.ClusterEventWithHint) bool {
+				return framework.MatchClusterEvents(e.Event, framework.EventAssignedPodAdd)
+			}) {
+				q.listeners.Insert(plugin.Name())
+			}
+		}
+	}
+	return q
+}
+
+func (q quietQueue) AddUnschedulablePodIfNotPresent(logger klog.Logger, queued *framework.QueuedPodInfo, cycle int64) error {
+	refusers := queued.UnschedulablePlugins.Union(queued.PendingPlugins)
+	if len(refusers) > 0 && !q.listeners.HasAny(refusers.UnsortedList()...) {
+		q.spared.Store(queued.Pod.UID, true)
+	} else {
+		q.spared.Delete(queued.Pod.UID)
+	}
+	return q.SchedulingQueue.AddUnschedulablePodIfNotPresent(logger, queued, cycle)
+}
+
+// Delete is called for a pod that was bound, too.
+func (q quietQueue) Delete(logger klog.Logger, pod *v1.Pod) {
+	q.SchedulingQueue.Delete(logger, pod)
+	q.spared.Delete(pod.UID)
+}
+
+func (q quietQueue) MoveAllToActiveOrBackoffQueue(logger klog.Logger, event fwk.ClusterEvent, before, after any, concerns queue.PreEnqueueCheck) {
+	if event == framework.EventAssignedPodAdd && concerns == nil {
+		concerns = func(pod *v1.Pod) bool {
+			_, spared := q.spared.Load(pod.UID)
+			return !spared
+		}
+	}
+	q.SchedulingQueue.MoveAllToActiveOrBackoffQueue(logger, event, before, after, concerns)
 }

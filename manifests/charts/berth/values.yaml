@@ -94,7 +94,7 @@ controller:
     minAge: 5m
     # Also move pods with a disk-backed emptyDir, a hostPath or an ephemeral volume, whose data does not follow them.
     deleteLocalData: false
-    # Only move pods off control-plane nodes and back to their pools, and leave crowded replicas and hot workers alone.
+    # Only move pods off control-plane nodes, off taints that they don't tolerate and back to their pools. Leave crowded replicas and hot nodes alone.
     tiersOnly: false
   resources:
     requests: {cpu: 20m, memory: 64Mi}

@@ -238,3 +238,18 @@ func pressures(node *v1.Node) []v1.NodeConditionType {
 	}
 	return found
 }
+
+// localProvisioners returns the common provisioners whose volumes stay on one node.
+func localProvisioners() []string {
+	return []string{
+		"kubernetes.io/no-provisioner",
+		"rancher.io/local-path",
+		// local-path's Helm chart names its provisioner after the release.
+		"cluster.local/local-path-provisioner", "cluster.local/local-path-storage-local-path-provisioner",
+		"microk8s.io/hostpath",
+		"openebs.io/local", "local.csi.openebs.io", "zfs.csi.openebs.io", "rawfile.csi.openebs.io",
+		"topolvm.io",
+		"directpv-min-io",
+		"kubevirt.io.hostpath-provisioner",
+	}
+}

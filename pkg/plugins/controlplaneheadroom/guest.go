@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
@@ -177,4 +178,31 @@ func (c *rolesCache) get(p *policy, nodes []fwk.NodeInfo) roles {
 		c.nodes, c.roles = text.Map(nodes, fwk.NodeInfo.Node), p.rolesOf(nodes)
 	}
 	return c.roles
+}
+
+// localClaims returns the pod's claims that would get a volume on whichever node the pod goes to. A generic ephemeral
+// volume is left out, since it goes with its pod. VolumeBinding holds a pod whose claim or class is missing.
+func (pl *controlPlaneHeadroom) localClaims(pod *v1.Pod) []*v1.PersistentVolumeClaim {
+	var local []*v1.PersistentVolumeClaim
+	for _, name := range claimNames(pod) {
+		if claim, err := pl.claims.PersistentVolumeClaims(pod.Namespace).Get(name); err == nil && pl.isLocalAndUnbound(claim) {
+			local = append(local, claim)
+		}
+	}
+	return local
+}
+
+func (pl *controlPlaneHeadroom) isLocalAndUnbound(claim *v1.PersistentVolumeClaim) bool {
+	class, err := pl.classes.Get(storagehelpers.GetPersistentVolumeClaimClass(claim))
+	return claim.Spec.VolumeName == "" && err == nil && slices.Contains(pl.policy.LocalProvisioners, class.Provisioner)
+}
+
+func claimNames(pod *v1.Pod) []string {
+	var names []string
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	return names
 }

@@ -13,6 +13,7 @@ import (
 
 	"berth.dev/berth/internal/sandbox"
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 // Account returns access as one of the release's service accounts.
@@ -20,8 +21,7 @@ func (c *Cluster) Account(t testing.TB, name string) sandbox.Access {
 	t.Helper()
 	_, err := c.Client.CoreV1().ServiceAccounts(Namespace).Get(t.Context(), name, metav1.GetOptions{})
 	expect.Must(t, err)
-	access, err := c.ServiceAccount(t.Context(), Namespace, name)
-	expect.Must(t, err)
+	access := sandboxtest.ServiceAccount(t, c.Cluster, Namespace, name)
 	return access
 }
 

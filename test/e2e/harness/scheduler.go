@@ -16,6 +16,7 @@ import (
 	"k8s.io/component-base/metrics/testutil"
 
 	"berth.dev/berth/test/expect"
+	"berth.dev/berth/test/sandboxtest"
 )
 
 // Scheduler is a replica of berth-scheduler.
@@ -61,8 +62,7 @@ func (c *Cluster) LaunchScheduler(t testing.TB, flags ...string) *Scheduler {
 func (c *Cluster) adminToken(t testing.TB) string {
 	t.Helper()
 	const namespace, name = "default", "e2e-admin"
-	access, err := c.ServiceAccount(t.Context(), namespace, name)
-	expect.Must(t, err)
+	access := sandboxtest.ServiceAccount(t, c.Cluster, namespace, name)
 	c.Create(t, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: "cluster-admin"},
