@@ -65,7 +65,7 @@ func decode(path *field.Path, data []byte, args Args) field.ErrorList {
 	var errs field.ErrorList
 	for _, err := range unknown {
 		// In-tree args may name their type, so people write these from habit.
-		if name := err.(kjson.FieldError).FieldPath(); name != "apiVersion" && name != "kind" {
+		if name := err.(kjson.FieldError).FieldPath(); name != "apiVersion" && name != "kind" { //nolint:errorlint // The library returns these unwrapped.
 			errs = append(errs, field.Forbidden(path.Child(name), "unknown field: "+fieldsBeside(args, name)))
 		}
 	}

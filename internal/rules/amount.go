@@ -3,8 +3,6 @@ package rules
 import (
 	"math"
 
-	fwk "k8s.io/kube-scheduler/framework"
-
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -36,7 +34,10 @@ func scaled(quantity resource.Quantity, scale resource.Scale) int64 {
 }
 
 // AmountIn reads one of the scheduler's sums, in which a negative figure has overflowed.
-func AmountIn(sum fwk.Resource) Amount {
+func AmountIn(sum interface {
+	GetMilliCPU() int64
+	GetMemory() int64
+}) Amount {
 	return Amount{int64(min(uint64(sum.GetMilliCPU()), ceiling)), int64(min(uint64(sum.GetMemory()), ceiling))}
 }
 

@@ -58,7 +58,12 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 				return err
 			}
 			var stop stopper
-			ctx := stop.after(server.SetupSignalContext())
+			ctx, cancel := context.WithCancel(context.Background())
+			defer cancel()
+			context.AfterFunc(server.SetupSignalContext(), func() {
+				stop.flush(ctx)
+				cancel()
+			})
 			if err := run(ctx, opts, cmd.Flags(), *asDefault, &stop); ctx.Err() == nil {
 				return err
 			}
@@ -83,16 +88,6 @@ const flushTimeout = 20 * time.Second
 // stopper has the events that the scheduler holds sent before it stops.
 type stopper struct {
 	assembly atomic.Pointer[engine.Assembly]
-}
-
-// after returns a context that ends once signalled has, and the events have gone.
-func (s *stopper) after(signalled context.Context) context.Context {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(signalled))
-	context.AfterFunc(signalled, func() {
-		s.flush(ctx)
-		cancel()
-	})
-	return ctx
 }
 
 func (s *stopper) flush(ctx context.Context) {

@@ -13,13 +13,10 @@ var berth string
 
 // Berth returns Berth's version.
 func Berth() string {
-	if berth != "" {
-		return berth
+	if info, ok := debug.ReadBuildInfo(); ok && berth == "" && info.Main.Version != "(devel)" {
+		return cmp.Or(info.Main.Version, "devel")
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
-	}
-	return "devel"
+	return cmp.Or(berth, "devel")
 }
 
 // Kubernetes returns the version of the Kubernetes libraries in this program.

@@ -87,7 +87,7 @@ func (f *follower) follow(ctx context.Context, config *rest.Config) {
 		return
 	}
 	resource := client.Resource(f.GroupVersionResource())
-	f.reflector = cache.NewNamedReflector(f.Kind.String(), listsFirst{&cache.ListWatch{
+	f.reflector = cache.NewNamedReflector(f.String(), listsFirst{&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.FieldSelector = f.FieldSelector
 			return resource.List(ctx, options)
@@ -147,7 +147,7 @@ func (f *follower) try(ctx context.Context) bool {
 		f.report(ctx, fmt.Errorf("looking for %s: %w", f.Kind, err))
 	// Deleting a CRD deletes its objects first, so a miss while there are some is more likely the server's.
 	case f.misses >= answersToBeCertain, f.misses > 0 && len(f.GetStore().ListKeys()) == 0 && f.confirmAbsent(probing):
-		klog.FromContext(ctx).Info("Waiting for a CRD, with no objects until it is installed", "resource", f.Kind.String())
+		klog.FromContext(ctx).Info("Waiting for a CRD, with no objects until it is installed", "resource", f.String())
 		f.absent = f.Replace(nil, "") == nil
 	}
 	return f.misses+f.refusals > 0
@@ -179,7 +179,7 @@ func (f *follower) serverReady(ctx context.Context) bool {
 
 func (f *follower) report(ctx context.Context, err error) {
 	if f.setErr(err) {
-		klog.FromContext(ctx).Error(err, "Can't read a resource", "resource", f.Kind.String())
+		klog.FromContext(ctx).Error(err, "Can't read a resource", "resource", f.String())
 	}
 }
 

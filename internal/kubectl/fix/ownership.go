@@ -1,7 +1,6 @@
 package fix
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"strings"
@@ -68,7 +67,7 @@ func operatorOf(object cluster.Object) *metav1.OwnerReference {
 func Applier(before, after cluster.Object) string {
 	for _, entry := range before.GetManagedFields() {
 		owned := &fieldpath.Set{}
-		if owned.FromJSON(bytes.NewReader(entry.FieldsV1.Raw)) == nil && !owned.Intersection(changedFields(before, after)).Empty() {
+		if owned.FromJSON(entry.FieldsV1.GetRawReader()) == nil && !owned.Intersection(changedFields(before, after)).Empty() {
 			return entry.Manager
 		}
 	}

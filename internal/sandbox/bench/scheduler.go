@@ -23,10 +23,13 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// The names of the two schedulers that race by default.
 const (
-	// Stock and Berth are the names of the two schedulers that race by default.
-	Stock, Berth = "stock", "berth"
+	Stock = "stock"
+	Berth = "berth"
+)
 
+const (
 	// kubeconfigArg, in a command, stands for the path of the kubeconfig.
 	kubeconfigArg = "{kubeconfig}"
 	fastPathGate  = "InterPodAffinityHostnameFastPath"

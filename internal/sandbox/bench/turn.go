@@ -250,9 +250,9 @@ type outcomes struct {
 	// began is when the scheduler took its lease or, if it has none, first answered for a pod.
 	began    time.Time
 	bindings []binding
-	// waiting holds the message of each pod that was refused, and has no room made for it.
+	// waiting holds the message of each pod that was refused, and is not bound yet.
 	waiting map[string]string
-	// answered is when a pod was last bound, nominated, or refused for the first time.
+	// answered is when a pod was last bound, or refused for the first time.
 	answered time.Time
 }
 
@@ -294,7 +294,7 @@ func (o *outcomes) record(pod *v1.Pod) {
 		bound := binding{group: pod.Labels[measuredLabel], node: pod.Spec.NodeName, seen: now}
 		_, _ = fmt.Sscanf(pod.Name, podName, &bound.pod) // That is how it was named.
 		o.bindings = append(o.bindings, bound)
-	} else if scheduled != nil && pod.Status.NominatedNodeName == "" {
+	} else if scheduled != nil {
 		o.waiting[pod.Name] = scheduled.Message
 	}
 }

@@ -22,7 +22,7 @@ import (
 	"berth.dev/berth/pkg/apis/v1alpha1"
 )
 
-func (pl *dedicatedPool) Audit(ctx context.Context, cluster plugin.Cluster) []plugin.Finding {
+func (pl *dedicatedPool) Audit(_ context.Context, cluster plugin.Cluster) []plugin.Finding {
 	set, _ := pl.pools.Current() // A report's pools are always loaded.
 	var breached, unusable []plugin.Finding
 	nodes := text.Map(cluster.Nodes(), fwk.NodeInfo.Node)

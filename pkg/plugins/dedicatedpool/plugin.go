@@ -165,7 +165,7 @@ func (*dedicatedPool) SignPod(_ context.Context, pod *v1.Pod) ([]fwk.SignFragmen
 	}, nil
 }
 
-func (pl *dedicatedPool) PreFilter(ctx context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+func (pl *dedicatedPool) PreFilter(_ context.Context, cycleState fwk.CycleState, pod *v1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	pl.joinProfile()
 	cycle := pl.requeuer.Begin(pod)
 	if pl.daemonPods.Exempt(pod) || plugin.IsDeferredResize(pod) {
