@@ -30,7 +30,9 @@ func TestShippedRightsSuffice(t *testing.T) {
 		t.Run("events and metrics", func(t *testing.T) { checkReports(t, c, scheduler) })
 		t.Run("who may scrape", func(t *testing.T) { checkScrapers(t, c, scheduler) })
 
-		expect.Eventually(t, func() error { return scheduler.Logged("Following a custom resource", "ciliumnodes") })
+		if scheduler.Logged("Waiting for a CRD", "ciliumnodes") == nil {
+			t.Error("the scheduler did not find Cilium's CRD, so its right to read that was not tried")
+		}
 		if refused := scheduler.Metrics(t).Sum("rest_client_requests_total", "code", "403"); refused > 0 {
 			t.Errorf("the API server refused %v requests", refused)
 		}

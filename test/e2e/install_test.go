@@ -117,7 +117,7 @@ func TestHelmLifecycle(t *testing.T) {
 		const crd, columns = "crd/dedicatedpools.berth.dev", "jsonpath={.spec.versions[0].additionalPrinterColumns}"
 		want := mustKubectl(t, c, "", "get", crd, "-o", columns)
 		older := strings.Replace(mustKubectl(t, c, "", "get", crd, "-o", "json"), `"name": "Placement"`, `"name": "Older"`, 1)
-		mustKubectl(t, c, older, "apply", "--server-side", "--field-manager=helm", "-f", "-")
+		mustKubectl(t, c, older, "apply", "--server-side", "--field-manager=helm", "--force-conflicts", "-f", "-")
 		if mustKubectl(t, c, "", "get", crd, "-o", columns) == want {
 			t.Fatal("the CRD was not changed")
 		}
