@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/internal/kube"
 	"berth.dev/berth/internal/rules"
@@ -179,6 +180,9 @@ func (p *planner) judge(move *Move) {
 		case kind == simulator.Critical && isDeployment && staysUp && !p.Unattended:
 		case p.Unattended, move.cause.evensOut(), kind != simulator.Downtime && kind != simulator.Degraded:
 			move.block(kind, obstacle.Text)
+		case kind == simulator.Downtime && move.cause != MakesRoom && podutil.GetPodReadyCondition(move.pod.Status) == nil:
+			// Only a file leaves that open, and no plan for a file is applied.
+			move.warn(obstacle.Text + ", so it needs --allow-downtime if it is Ready, which the file does not say")
 		case kind == simulator.Downtime:
 			move.goesDown(obstacle.Text + ", which is down until a replacement is available")
 		default:

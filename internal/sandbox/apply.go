@@ -55,7 +55,7 @@ func (c *Cluster) Delete(ctx context.Context, objects ...runtime.Object) (err er
 
 // ApplyDecoded is Apply for objects from files. Its errors give their positions.
 func (c *Cluster) ApplyDecoded(ctx context.Context, objects []objectfile.Object) error {
-	var stages [stageCount][]int
+	var stages [3][]int
 	errs := make([]error, len(objects))
 	kinds := make([]schema.GroupVersionKind, len(objects))
 	for i, object := range objects {
@@ -90,8 +90,6 @@ func (c *Cluster) ApplyDecoded(ctx context.Context, objects []objectfile.Object)
 	}
 	return errors.Join(errs...)
 }
-
-const stageCount = 3
 
 // stageOf puts an object after those it needs, and pods after the nodes and rules that place them.
 func stageOf(kind string) int {

@@ -42,7 +42,7 @@ type Pool struct {
 	Spilled []Placed `json:"spilled"`
 	// OutsidersInside is the pods on the pool's nodes that are not its members.
 	OutsidersInside []Placed `json:"outsidersInside"`
-	// Lent adds up those that the pool lends to, by namespace and the largest first.
+	// Lent adds them up by namespace, the largest first, in a pool that admits outsiders. They all count against its lending limit.
 	Lent []Loan `json:"lent,omitempty"`
 }
 
@@ -104,8 +104,8 @@ func (t *tally) count(pod *v1.Pod, membership *pools.Membership, nodePools pools
 		t.MembersInside++
 	case inside:
 		t.OutsidersInside = append(t.OutsidersInside, placed)
-		if t.Outsiders == v1alpha1.OutsidersLastResort && t.tier(membership) != rules.TierClosed {
-			t.loans.add(pod)
+		if t.Outsiders == v1alpha1.OutsidersLastResort {
+			t.loans.add(pod, t.tier(membership) == rules.TierClosed)
 		}
 	case member && membership.PoolTier(nodePools) != rules.TierOwnPool:
 		t.Spilled = append(t.Spilled, placed)
@@ -174,6 +174,8 @@ type Loan struct {
 	Pods      int    `json:"pods"`
 	MilliCPU  int64  `json:"milliCPU"`
 	Memory    int64  `json:"memoryBytes"`
+	// Uninvited is set if the pool does not lend to these pods.
+	Uninvited bool `json:"uninvited,omitempty"`
 }
 
 func lendingOf(state *cluster.State, pool *pools.Pool) *Lending {
@@ -188,16 +190,22 @@ func lendingOf(state *cluster.State, pool *pools.Pool) *Lending {
 	return lending
 }
 
-// loans is a pool's loans by namespace.
-type loans map[string]Loan
+// loans is a pool's loans by namespace and Uninvited, which are all that a key has.
+type loans map[Loan]Loan
 
-func (l loans) add(pod *v1.Pod) {
-	amount, loan := rules.AmountOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})), l[pod.Namespace]
-	l[pod.Namespace] = Loan{pod.Namespace, loan.Pods + 1, loan.MilliCPU + amount.MilliCPU, loan.Memory + amount.Memory}
+func (l loans) add(pod *v1.Pod, uninvited bool) {
+	key := Loan{Namespace: pod.Namespace, Uninvited: uninvited}
+	amount, loan := rules.AmountOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})), l[key]
+	l[key] = Loan{pod.Namespace, loan.Pods + 1, loan.MilliCPU + amount.MilliCPU, loan.Memory + amount.Memory, uninvited}
 }
 
 func (l loans) largestFirst() []Loan {
 	return slices.SortedFunc(maps.Values(l), func(a, b Loan) int {
 		return cmp.Or(cmp.Compare(b.MilliCPU, a.MilliCPU), cmp.Compare(b.Memory, a.Memory), cmp.Compare(a.Namespace, b.Namespace))
 	})
+}
+
+// Borrowed returns the loans that the pool has agreed to.
+func (p Pool) Borrowed() []Loan {
+	return slices.DeleteFunc(slices.Clone(p.Lent), func(l Loan) bool { return l.Uninvited })
 }

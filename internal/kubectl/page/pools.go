@@ -44,7 +44,7 @@ func (p *Page) Pools(pools []inventory.Pool) {
 		p.fewOf("NotReady", text.Red, pool.NotReady)
 		p.fewOf("Namespaces", text.Plain, pool.Namespaces)
 		p.fewOf("Spilled", text.Yellow, text.Map(pool.Spilled, placedName))
-		p.lent(pool.Lent)
+		p.lent(pool.Borrowed())
 		p.fewOf("Outsiders", text.Yellow, text.Map(pool.OutsidersInside, placedName))
 	}
 }
@@ -114,7 +114,7 @@ func (p *Page) PoolDetails(pools []inventory.Pool, nodes []inventory.Node) {
 		}
 		placed := func(pod inventory.Placed) []string { return []string{pod.Namespace + "/" + pod.Name, pod.Node} }
 		listing(p, pool.Spilled, []string{"SPILLED MEMBER", "NODE"}, placed)
-		listing(p, pool.Lent, []string{"LENT TO", "PODS", "CPU", "MEMORY"}, func(loan inventory.Loan) []string {
+		listing(p, pool.Borrowed(), []string{"LENT TO", "PODS", "CPU", "MEMORY"}, func(loan inventory.Loan) []string {
 			return []string{loan.Namespace, strconv.Itoa(loan.Pods), text.Need(v1.ResourceCPU, loan.MilliCPU), text.Need(v1.ResourceMemory, loan.Memory)}
 		})
 		listing(p, pool.OutsidersInside, []string{"OUTSIDER", "NODE"}, placed)
