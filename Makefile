@@ -79,13 +79,15 @@ test-alerts: ## Check the alert rules with promtool, which comes with Prometheus
 
 E2E = tools=$$(hack/e2e-tools.sh) && BERTH_E2E_TOOLS=$$tools go test -vet=off -count=1 -v -timeout 30m ./test/e2e
 
-.PHONY: e2e e2e-descheduler bench-leak
+.PHONY: e2e e2e-descheduler bench-leak bench-idle
 e2e: berth-scheduler berth-controller kube-scheduler $(TOOLS)/helm ## Test the programs and the chart on the sandbox and on Kubernetes 1.34; pass flags in ARGS
 	@$(E2E) $(ARGS)
 e2e-descheduler: berth-scheduler $(TOOLS)/helm $(TOOLS)/descheduler ## Run the real descheduler beside Berth, with its chart's default policy
 	@export BERTH_DESCHEDULER_CHART=$$(go -C hack/tools/descheduler list -m -f '{{.Dir}}' sigs.k8s.io/descheduler)/charts/descheduler && $(E2E) -run Descheduler
 bench-leak: berth-scheduler $(TOOLS)/helm ## Measure the scheduler's heap and goroutines after 20,000 pods have come and gone
 	@$(E2E) -run '^$$' -bench Leak -benchtime 1x
+bench-idle: berth-scheduler $(TOOLS)/helm ## Measure the idle scheduler's memory, CPU and requests on three nodes; pass flags in ARGS
+	@$(E2E) -run '^$$' -bench Idle -benchtime 1x $(ARGS)
 
 REAL = kubernetes=$$(hack/e2e-tools.sh) && tools=$$(hack/real-tools.sh) && BERTH_E2E_TOOLS=$$kubernetes BERTH_REAL_TOOLS=$$tools \
 	go test -vet=off -count=1 -v -parallel 8 -timeout 30m -exec '"$(TOOLS)/rig" isolate' ./test/real
