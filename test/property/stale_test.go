@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/klog/v2"
 	st "k8s.io/kubernetes/pkg/scheduler/testing"
 
 	kit "berth.dev/berth/test/schedtest"
@@ -47,7 +48,7 @@ func TestBatchesSurviveInputsThatGoStale(t *testing.T) {
 				for _, c := range []*kit.Cluster{batched, alone} {
 					c.Nominate(nominated[len(nominated)-1], node)
 					if len(nominated) > 2 {
-						c.SchedulingQueue.DeleteNominatedPodIfExists(nominated[len(nominated)-3])
+						endNomination(c, nominated[len(nominated)-3], step%2 == 0)
 					}
 				}
 			case roll < 25:
@@ -78,5 +79,18 @@ func TestBatchesSurviveInputsThatGoStale(t *testing.T) {
 	}
 	if batched := kit.Batched(t) - before; batched < 300 || min(outcomes["worker"], outcomes["master"], outcomes[""]) < 50 {
 		t.Errorf("only %v pods were batched, with the outcomes %v", batched, outcomes)
+	}
+}
+
+// endNomination ends one in either of the ways that the scheduler does: in a new cycle of the pod, of which the informer
+// has heard nothing yet, or on the informer's word.
+func endNomination(c *kit.Cluster, pod *v1.Pod, inACycle bool) {
+	c.SchedulingQueue.Delete(klog.FromContext(c.Ctx), pod)
+	if inACycle {
+		pod = pod.DeepCopy()
+		pod.Status.NominatedNodeName = "worker-0"
+		c.Try(pod)
+	} else {
+		c.Nominate(pod, "")
 	}
 }
