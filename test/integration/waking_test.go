@@ -3,6 +3,7 @@ package integration
 import (
 	"maps"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-base/metrics/legacyregistry"
@@ -31,7 +32,12 @@ func (c *cluster) retries() map[string]float64 {
 // retry, for that event: none for the other change, and none by the periodic sweep.
 func (c *cluster) expectWoken(pod *v1.Pod, node *v1.Node, event string, free func()) {
 	c.Helper()
-	before := c.retries()
+	// The plugins retry pods shortly after a change, such as their own start or a new namespace. Those retries must be over.
+	var before map[string]float64
+	for before == nil || !maps.Equal(before, c.retries()) {
+		before = c.retries()
+		time.Sleep(2 * time.Second)
+	}
 	c.patch(node, `{"metadata": {"labels": {"beside": "the-point"}}}`)
 	free()
 	c.expectOn(pod, node.Name)
