@@ -5,12 +5,14 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/test/expect"
 )
@@ -26,11 +28,11 @@ func testDrain(t *testing.T, tn tenant) {
 	tn.Kubectl(t, "", "-n", tn.namespace, "expose", "deployment/site", "--port", servicePort)
 	client := http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	request := func() error {
-		slices, err := tn.Client.DiscoveryV1().EndpointSlices(tn.namespace).List(t.Context(), metav1.ListOptions{})
+		list, err := tn.Client.DiscoveryV1().EndpointSlices(tn.namespace).List(t.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
-		for _, slice := range slices.Items {
+		for _, slice := range list.Items {
 			for _, endpoint := range slice.Endpoints {
 				if *endpoint.Conditions.Ready {
 					response, err := client.Get("http://" + net.JoinHostPort(endpoint.Addresses[0], servicePort))
@@ -62,7 +64,9 @@ func testDrain(t *testing.T, tn tenant) {
 		}
 	}
 	t.Logf("%d requests were sent", requests)
-	if pods := tn.pods(t, "site"); len(pods) != 1 || pods[0].Spec.NodeName == from {
+	// The old pod's object may outlast its containers by a moment.
+	pods := slices.DeleteFunc(tn.pods(t, "site"), func(pod corev1.Pod) bool { return podutil.IsPodTerminal(&pod) })
+	if len(pods) != 1 || pods[0].Spec.NodeName == from {
 		t.Errorf("site has %d pods, the first on %s, after a drain of %s", len(pods), pods[0].Spec.NodeName, from)
 	}
 	tn.Kubectl(t, "", "uncordon", from)
