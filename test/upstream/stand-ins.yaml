@@ -135,6 +135,7 @@
 - review: [internal/scheduler/engine/preemption.go]
   upstream:
     pkg/scheduler/framework/preemption/podgrouppreemption.go: [PodGroupEvaluator.Preempt, PodGroupEvaluator.isPreemptionAllowed]
+    pkg/scheduler/framework/preemption/executor.go: [Executor.prepareCandidateAsync]
     pkg/scheduler/framework/preemption/types.go: [newDomainForWorkloadPreemption, getCrossNodesVictims]
     pkg/scheduler/backend/cache/snapshot.go: [Snapshot.StartMutations]
 - review: [pkg/plugins/dedicatedpool/victims.go, pkg/plugins/dedicatedpool/evictions.go]

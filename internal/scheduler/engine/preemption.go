@@ -13,6 +13,7 @@ import (
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/defaultpreemption"
+	"k8s.io/kubernetes/pkg/scheduler/framework/preemption"
 
 	"berth.dev/berth/internal/plugin"
 )
@@ -28,6 +29,15 @@ func adaptPreemption(profile framework.Framework, queue fwk.PodNominator) framew
 	stock, preempts := plugin.Named[*defaultpreemption.DefaultPreemption](profile, defaultpreemption.Name)
 	if !preempts {
 		return profile
+	}
+	// Kubernetes holds a preemptor back until it hears that the last victim is deleted, and so for good if that came first.
+	// A result of true says that no such news will come.
+	preempt, pods := stock.Executor.PreemptPod, profile.SharedInformerFactory().Core().V1().Pods().Lister()
+	stock.Executor.PreemptPod = func(ctx context.Context, c preemption.Candidate, preemptor preemption.ExecutorPreemptor, victim *v1.Pod, by string) (bool, error) {
+		if now, err := pods.Pods(victim.Namespace).Get(victim.Name); err != nil || now.UID != victim.UID {
+			return true, nil
+		}
+		return preempt(ctx, c, preemptor, victim, by)
 	}
 	nominator := &steadyNominator{PodNominator: queue}
 	profile.SetPodNominator(nominator)
