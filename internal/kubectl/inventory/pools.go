@@ -56,10 +56,10 @@ type Placed struct {
 // tally is a Pool while it is being counted.
 type tally struct {
 	Pool
-	tier       func(*pools.Membership) rules.Tier
-	nodes      sets.Set[string]
-	namespaces sets.Set[string]
-	loans      loans
+	tier               func(*pools.Membership) rules.Tier
+	nodes              sets.Set[string]
+	namespaces         sets.Set[string]
+	invited, uninvited loans
 }
 
 // Pools returns a row for each pool of either kind, in order of name.
@@ -86,7 +86,7 @@ func Pools(s *simulator.Scheduler) []Pool {
 	}
 	rows := make([]Pool, len(tallies))
 	for i, t := range tallies {
-		t.Nodes, t.Namespaces, t.Lent = sets.List(t.nodes), sets.List(t.namespaces), t.loans.largestFirst()
+		t.Nodes, t.Namespaces, t.Lent = sets.List(t.nodes), sets.List(t.namespaces), largestFirst(t.invited, t.uninvited)
 		rows[i] = t.Pool
 	}
 	slices.SortStableFunc(rows, func(a, b Pool) int { return cmp.Compare(a.Name, b.Name) })
@@ -104,8 +104,10 @@ func (t *tally) count(pod *v1.Pod, membership *pools.Membership, nodePools pools
 		t.MembersInside++
 	case inside:
 		t.OutsidersInside = append(t.OutsidersInside, placed)
-		if t.Outsiders == v1alpha1.OutsidersLastResort {
-			t.loans.add(pod, t.tier(membership) == rules.TierClosed)
+		if lends := t.Outsiders == v1alpha1.OutsidersLastResort; lends && t.tier(membership) == rules.TierClosed {
+			t.uninvited.add(pod, true)
+		} else if lends {
+			t.invited.add(pod, false)
 		}
 	case member && membership.PoolTier(nodePools) != rules.TierOwnPool:
 		t.Spilled = append(t.Spilled, placed)
@@ -118,7 +120,7 @@ func newTally(name, source string, taint v1.Taint, tier func(*pools.Membership) 
 			Name: name, Source: source, Taint: taint.ToString(), Placement: v1alpha1.PlacementPreferred, Outsiders: v1alpha1.OutsidersRefuse,
 			Spilled: []Placed{}, OutsidersInside: []Placed{},
 		},
-		tier: tier, nodes: sets.New[string](), namespaces: sets.New[string](), loans: loans{},
+		tier: tier, nodes: sets.New[string](), namespaces: sets.New[string](), invited: loans{}, uninvited: loans{},
 	}
 }
 
@@ -190,17 +192,17 @@ func lendingOf(state *cluster.State, pool *pools.Pool) *Lending {
 	return lending
 }
 
-// loans is a pool's loans by namespace and Uninvited, which are all that a key has.
-type loans map[Loan]Loan
+// loans holds loans by namespace.
+type loans map[string]Loan
 
 func (l loans) add(pod *v1.Pod, uninvited bool) {
-	key := Loan{Namespace: pod.Namespace, Uninvited: uninvited}
-	amount, loan := rules.AmountOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})), l[key]
-	l[key] = Loan{pod.Namespace, loan.Pods + 1, loan.MilliCPU + amount.MilliCPU, loan.Memory + amount.Memory, uninvited}
+	amount, loan := rules.AmountOf(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})), l[pod.Namespace]
+	l[pod.Namespace] = Loan{pod.Namespace, loan.Pods + 1, loan.MilliCPU + amount.MilliCPU, loan.Memory + amount.Memory, uninvited}
 }
 
-func (l loans) largestFirst() []Loan {
-	return slices.SortedFunc(maps.Values(l), func(a, b Loan) int {
+// largestFirst puts a namespace's invited pods first where the two tie.
+func largestFirst(invited, uninvited loans) []Loan {
+	return slices.SortedStableFunc(slices.Values(slices.AppendSeq(slices.Collect(maps.Values(invited)), maps.Values(uninvited))), func(a, b Loan) int {
 		return cmp.Or(cmp.Compare(b.MilliCPU, a.MilliCPU), cmp.Compare(b.Memory, a.Memory), cmp.Compare(a.Namespace, b.Namespace))
 	})
 }
