@@ -28,18 +28,18 @@ func (a *podSearch) recall(position int32) verdict {
 	if a.scratch.refusedIn[position] == a.cycle {
 		return refused
 	}
-	var judged int64
+	judged, generation := int64(0), a.counts.Generation(position)
 	if a.batch != nil {
-		judged = a.batch.judged[position]
-		if status := a.reservedFor(position); status != nil {
+		status := a.reservedFor(position)
+		if judged = a.batch.judged[position]; status == nil && judged == -generation && !a.hasClaims {
+			status = a.batch.reasons[position]
+		}
+		if status != nil {
 			a.refuse(position, status)
 			return refused
 		}
 	}
-	switch generation := a.counts.Generation(position); {
-	case judged == -generation && a.batch.reasons[position] != nil && !a.hasClaims:
-		a.refuse(position, a.batch.reasons[position])
-		return refused
+	switch {
 	case !a.usesCache:
 		return unknown
 	case judged == -generation || !a.fitsByCounts(position):
