@@ -33,7 +33,8 @@ func TestRebalancing(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cluster := sandboxtest.Start(t, sandbox.Options{Controllers: true, Kubelet: true, Berth: config, PoolCRD: true})
+	cluster := sandboxtest.Start(t, sandbox.Options{Controllers: true, Kubelet: true, PoolCRD: true})
+	cluster.StartScheduler(config)
 	for _, test := range []struct {
 		name string
 		run  func(*fixture)

@@ -36,10 +36,6 @@ type Options struct {
 	Controllers bool
 	// Kubelet runs the stand-in of package kubelet for all nodes.
 	Kubelet bool
-	// StockScheduler runs kube-scheduler's default profile.
-	StockScheduler bool
-	// Berth, if set, runs Berth with this configuration.
-	Berth *config.KubeSchedulerConfiguration
 	// PoolCRD installs the DedicatedPool CRD.
 	PoolCRD bool
 	// APIServerFlags follow the sandbox's own kube-apiserver flags. Feature gates and emulated
@@ -125,16 +121,6 @@ func (c *Cluster) startParts(ctx context.Context, opts Options) error {
 		if err := c.startPart(ctx, "the kubelet stand-in", kubelet.Start); err != nil {
 			return err
 		}
-	}
-	if opts.StockScheduler {
-		stock, err := schedconfig.Stock()
-		if err != nil {
-			return err
-		}
-		c.StartScheduler(stock)
-	}
-	if opts.Berth != nil {
-		c.StartScheduler(opts.Berth)
 	}
 	return ctx.Err()
 }

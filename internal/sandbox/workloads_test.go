@@ -90,7 +90,8 @@ func awaitPods(t *testing.T, cluster *sandbox.Cluster, namespace string, describ
 func TestWorkloads(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	cluster := sandboxtest.Start(t, sandbox.Options{Controllers: true, Kubelet: true, StockScheduler: true})
+	cluster := sandboxtest.Start(t, sandbox.Options{Controllers: true, Kubelet: true})
+	sandboxtest.StartStock(t, cluster)
 	client := cluster.Client
 	// As kubectl would create it, with the not-ready taint and no pod capacity.
 	must(client.CoreV1().Nodes().Create(ctx, node("a"), metav1.CreateOptions{}))(t)

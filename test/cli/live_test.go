@@ -49,7 +49,9 @@ func TestLive(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	cluster := sandboxtest.Start(t, sandbox.Options{Controllers: true, Kubelet: true, StockScheduler: true, Berth: config, PoolCRD: true})
+	cluster := sandboxtest.Start(t, sandbox.Options{Controllers: true, Kubelet: true, PoolCRD: true})
+	sandboxtest.StartStock(t, cluster)
+	cluster.StartScheduler(config)
 	lab{t, cluster}.create("", installation...)
 	for _, test := range []struct {
 		name string

@@ -10,6 +10,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"berth.dev/berth/internal/sandbox"
+	"berth.dev/berth/internal/scheduler/schedconfig"
 	"berth.dev/berth/test/expect"
 )
 
@@ -26,6 +27,14 @@ func Start(t testing.TB, opts sandbox.Options) *sandbox.Cluster {
 		}
 	})
 	return cluster
+}
+
+// StartStock runs kube-scheduler's default profile in the sandbox.
+func StartStock(t testing.TB, c *sandbox.Cluster) {
+	t.Helper()
+	stock, err := schedconfig.Stock()
+	expect.Must(t, err)
+	c.StartScheduler(stock)
 }
 
 // ServiceAccount returns access by a real token. It creates the account if need be, and grants it nothing.
