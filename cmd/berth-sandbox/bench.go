@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -97,9 +98,7 @@ func (b *benchCommand) run(cmd *cobra.Command) error {
 	if err := b.chooseSchedulers(); err != nil {
 		return err
 	}
-	ctx, stop := untilInterrupted(cmd.Context())
-	defer stop()
-	return b.log.with(func(log *os.File) error {
+	return b.log.with(cmd.Context(), func(ctx context.Context, log *os.File) error {
 		b.Log = log
 		result, err := bench.Run(ctx, b.Options)
 		if err != nil && ctx.Err() != nil {

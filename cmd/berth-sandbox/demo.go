@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -33,9 +34,7 @@ func newDemoCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			ctx, stop := untilInterrupted(cmd.Context())
-			defer stop()
-			return log.with(func(log *os.File) error {
+			return log.with(cmd.Context(), func(ctx context.Context, log *os.File) error {
 				_, err := demo.Run(ctx, stories, cmd.OutOrStdout(), log)
 				if err != nil && ctx.Err() != nil {
 					return errInterrupted

@@ -49,11 +49,6 @@ func newCommand() *cobra.Command {
 	return root
 }
 
-// untilInterrupted ends the context at the first signal. Later ones do not cut the clean-up short.
-func untilInterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-}
-
 // report prints each line of a message that may quote a file or the cluster.
 func report(w io.Writer, label, message string) {
 	for line := range strings.SplitSeq(strings.TrimSpace(message), "\n") {
@@ -73,8 +68,10 @@ func (l *logFlag) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&l.path, "log-file", "", "append the logs to this `file` (default: a temporary file, kept only after a failure)")
 }
 
-// with calls run with the open log.
-func (l *logFlag) with(run func(log *os.File) error) (err error) {
+// with calls run with the open log, and a context that ends at the first signal. Later ones do not cut the clean-up short.
+func (l *logFlag) with(ctx context.Context, run func(ctx context.Context, log *os.File) error) (err error) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
 	var log *os.File
 	if l.path == "" {
 		log, err = os.CreateTemp("", "berth-sandbox-*.log")
@@ -86,7 +83,7 @@ func (l *logFlag) with(run func(log *os.File) error) (err error) {
 	}
 	err = divertStderr(log)
 	if err == nil {
-		err = run(log)
+		err = run(ctx, log)
 	}
 	err = errors.Join(err, log.Close())
 	if err != nil && !errors.Is(err, errInterrupted) && !errors.Is(err, syscall.EPIPE) {

@@ -48,9 +48,7 @@ func newUpCommand() *cobra.Command {
 			if err := o.load(cmd.InOrStdin()); err != nil {
 				return err
 			}
-			ctx, stop := untilInterrupted(cmd.Context())
-			defer stop()
-			return o.log.with(func(log *os.File) error { return o.run(ctx, log) })
+			return o.log.with(cmd.Context(), o.run)
 		},
 	}
 	cmd.Flags().StringArrayVarP(&o.files, "filename", "f", nil,

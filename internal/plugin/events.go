@@ -25,7 +25,7 @@ type EventSender struct {
 	limiter *rate.Limiter
 }
 
-// NewEventSender returns a EventSender that works until ctx ends.
+// NewEventSender returns an EventSender that works until ctx ends.
 func NewEventSender(ctx context.Context) *EventSender {
 	return &EventSender{ctx: ctx, limiter: rate.NewLimiter(perSecond, burst)}
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -57,14 +56,14 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 				_, err := fmt.Fprintln(cmd.OutOrStdout(), version.String())
 				return err
 			}
-			var stop stopper
+			var running atomic.Pointer[engine.Assembly]
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
 			context.AfterFunc(server.SetupSignalContext(), func() {
-				stop.flush(ctx)
+				running.Load().Flush(ctx)
 				cancel()
 			})
-			if err := run(ctx, opts, cmd.Flags(), *asDefault, &stop); ctx.Err() == nil {
+			if err := run(ctx, opts, cmd.Flags(), *asDefault, &running); ctx.Err() == nil {
 				return err
 			}
 			return nil
@@ -82,23 +81,7 @@ adapts to API servers from ` + oldestServer.String() + ` on by itself.`,
 	return cmd
 }
 
-// flushTimeout is within a pod's grace period.
-const flushTimeout = 20 * time.Second
-
-// stopper has the events that the scheduler holds sent before it stops.
-type stopper struct {
-	assembly atomic.Pointer[engine.Assembly]
-}
-
-func (s *stopper) flush(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
-	defer cancel()
-	if assembly := s.assembly.Load(); assembly != nil {
-		assembly.Flush(ctx)
-	}
-}
-
-func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDefault bool, stop *stopper) error {
+func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDefault bool, running *atomic.Pointer[engine.Assembly]) error {
 	draft, err := schedconfig.Read(opts.ConfigFile)
 	if err != nil {
 		return err
@@ -115,7 +98,7 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDef
 		}
 	}
 	sawVersion := onUpgrade(server, flags.Changed(emulationFlag), func(now *utilversion.Version) {
-		stop.flush(ctx)
+		running.Load().Flush(ctx)
 		restart(klog.FromContext(ctx), now)
 	})
 	globals := opts.ComponentGlobalsRegistry
@@ -133,7 +116,7 @@ func run(ctx context.Context, opts *options.Options, flags *pflag.FlagSet, asDef
 	if err != nil {
 		return err
 	}
-	completed, sched, err := setup(ctx, opts, draft, stop)
+	completed, sched, err := setup(ctx, opts, draft, running)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/spf13/pflag"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
@@ -29,7 +30,7 @@ func kubeconfigOf(opts *options.Options, draft *schedconfig.Draft) string {
 }
 
 // setup does the work of app.Setup, which can't be given a config with other defaults, or a snapshot to share.
-func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft, stop *stopper) (*appconfig.CompletedConfig, *scheduler.Scheduler, error) {
+func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft, running *atomic.Pointer[engine.Assembly]) (*appconfig.CompletedConfig, *scheduler.Scheduler, error) {
 	cfg, err := draft.Complete()
 	if err != nil {
 		return nil, nil, err
@@ -92,7 +93,7 @@ func setup(ctx context.Context, opts *options.Options, draft *schedconfig.Draft,
 		lease.fenceScheduler(ctx, sched)
 	}
 	assembly.Install(ctx, sched)
-	stop.assembly.Store(assembly)
+	running.Store(assembly)
 	if err := options.LogOrWriteConfig(klog.FromContext(ctx), opts.WriteConfigTo, &completed.ComponentConfig, profiles); err != nil {
 		return nil, nil, err
 	}

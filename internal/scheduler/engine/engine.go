@@ -107,9 +107,9 @@ func (a *Assembly) Install(ctx context.Context, sched *scheduler.Scheduler) {
 	}
 }
 
-// Flush sends the events that are being held, for as long as ctx allows.
+// Flush sends the events that are being held. A nil Assembly has none.
 func (a *Assembly) Flush(ctx context.Context) {
-	if a.events != nil {
+	if a != nil && a.events != nil {
 		a.events.flush(ctx)
 	}
 }

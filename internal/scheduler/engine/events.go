@@ -28,6 +28,8 @@ const (
 	longestHold = 30 * time.Second
 	// At the client's rate limit, those that are held must take no longer than backlogSeconds to send, since a stop waits for them.
 	backlogSeconds = 10
+	// flushTimeout is within a pod's grace period.
+	flushTimeout = 20 * time.Second
 	// lull is how long the scheduler must have had no pod to place.
 	lull    = 10 * time.Millisecond
 	senders = 16
@@ -106,10 +108,10 @@ func (s *heldEvents) send(ctx context.Context, e heldEvent) {
 	}
 }
 
-// flush stops holding events, and returns when all have been sent or ctx ends.
+// flush stops holding events, and returns when all have been sent, ctx ends or flushTimeout has passed.
 func (s *heldEvents) flush(ctx context.Context) {
 	s.flushing.Store(true)
-	_ = wait.PollUntilContextCancel(ctx, lull, true, func(context.Context) (bool, error) { return s.unsent.Load() == 0, nil })
+	_ = wait.PollUntilContextTimeout(ctx, lull, flushTimeout, true, func(context.Context) (bool, error) { return s.unsent.Load() == 0, nil })
 }
 
 // happensOnce reports whether the event can't be a repeat, which the stock recorder would merge with the one before it.
