@@ -34,6 +34,7 @@ func TestGuards(t *testing.T) {
 		{name: "nodes", command: "nodes", fine: true, objects: []string{master, strings.Replace(master, "name: master", "name: other", 1), guardOn("master", "True")},
 			says: patterns{`master +control-plane,guarded`, `other +control-plane,unguarded`}},
 		{name: "a stopped pod", objects: []string{master, killed}, says: patterns{`default/rogue .*was stopped by berth-guard`, `Capped at 908Mi`, `raise its memory request`}},
+		{name: "one that can't start again", objects: []string{master, rogue("lastState: {terminated: {exitCode: 128, reason: StartError}}")}, says: patterns{`was stopped by berth-guard`}},
 		{name: "a stopped pod in check", command: "check", objects: []string{master, killed}, says: patterns{`default/rogue has 1 pod that berth-guard stopped`}},
 		{name: "a stopped pod in a snapshot", objects: []string{snapshot}, says: patterns{`was stopped by berth-guard`}},
 		{name: "a capped pod that ran on", command: "check", fine: true, objects: []string{master, rogue("")}, says: patterns{`Nothing needs acting on`}},

@@ -305,10 +305,10 @@ func (e *Explainer) explainIgnored(x *Explanation, pod *v1.Pod) bool {
 	return true
 }
 
-// stoppedByGuard reports whether the pod was capped and has had a container killed for lack of memory.
+// stoppedByGuard reports whether the pod was capped and has had a container killed for lack of memory, which is a StartError if it was starting.
 func stoppedByGuard(state *cluster.State, pod *v1.Pod) bool {
 	killed := func(end *v1.ContainerStateTerminated) bool {
-		return end != nil && (end.Reason == "OOMKilled" || end.ExitCode == exitKilled)
+		return end != nil && (end.Reason == "OOMKilled" || end.Reason == "StartError" || end.ExitCode == exitKilled)
 	}
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(c v1.ContainerStatus) bool {
 		return killed(c.State.Terminated) || killed(c.LastTerminationState.Terminated)
