@@ -3,6 +3,7 @@
 package real
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -67,15 +68,22 @@ func testPausedMaster(t *testing.T, tn tenant) {
 	hog := tn.app("hog", nil, "16Mi", "hog", "500", "1100")
 	hog.Spec.NodeName = tn.Master.Name
 	tn.createPod(t, hog)
-	tn.usageIs(t, func(mib int64) bool { return mib > 1600 })
-	// No answer of the scheduler's says that it has this sample, short of binding the guest. It asks every few seconds,
-	// so it has one by the time that the next is taken.
+	tn.expect(t, "hog", states{"Running on master": 1})
+	// An earlier sample may show the pods of an earlier test.
 	tn.waitForNextSample(t)
+	tn.usageIs(t, func(mib int64) bool { return mib > 1600 })
+	// Only its answer shows that the scheduler has this sample too.
 	guest := tn.app("guest", tn.Master, "900Mi")
-	tn.createPod(t, guest)
-	if state := tn.verdict(t, "guest"); state != "Refused: headroom" {
-		t.Fatalf("a guest for the busy master is %s", state)
-	}
+	expect.Eventually(t, func() error {
+		if tn.deletePods(t, "guest"); len(tn.pods(t, "guest")) > 0 {
+			return errors.New("a guest that was bound is still there")
+		}
+		tn.createPod(t, guest)
+		if state := tn.verdict(t, "guest"); state != "Refused: headroom" {
+			return fmt.Errorf("a guest for the busy master is %s", state)
+		}
+		return nil
+	})
 
 	resume := tn.Master.Pause(t, "kubelet")
 	expect.Eventually(t, func() error {
