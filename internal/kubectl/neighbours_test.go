@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"berth.dev/berth/internal/kubectl/explain"
@@ -162,6 +163,12 @@ func TestMovePlan(t *testing.T) {
 	system := app{kind: "Deployment", name: "dns", metadata: "namespace: kube-system"}
 	onHost := deployment(1, "volumes: [{name: data, hostPath: {path: /data}}]", "")
 	large, halfMoved := deployment(1, "schedulerName: berth", requests("cpu: 3")), deployment(1, "", requests("cpu: 3"))
+	only := object("v1", "Pod", "name: kube-scheduler-master, namespace: kube-system, labels: {component: kube-scheduler}",
+		"spec: {nodeName: master, containers: [{name: kube-scheduler, image: localhost/berth}]}")
+	// A policy gave this Deployment's pod to Berth, and left its ReplicaSet as it was.
+	released := deployment(1, "schedulerName: default-scheduler", "")
+	replicaSet, itsPod, _ := strings.Cut(released.revision("new", "w1"), "kind: Pod")
+	optedIn := replicaSet + "kind: Pod" + strings.Replace(itsPod, "default-scheduler", "berth", 1)
 	applied := func(fields string) app {
 		helm := guest
 		helm.metadata = `labels: {app.kubernetes.io/managed-by: Helm}, managedFields: [{manager: helm, operation: Apply, fieldsV1: {"f:spec": {"f:template": {"f:spec": ` + fields + `}}}}]`
@@ -172,6 +179,10 @@ func TestMovePlan(t *testing.T) {
 			says: patterns{`deployment/web +its pods restart`, `managed by Helm`, `1 workload would move`}, never: patterns{`dns`}},
 		{name: "an idle CronJob", command: back, fine: true, objects: []string{workers(1), cronJob}, says: patterns{`cronjob/backup +its next pods go to default-scheduler`}},
 		{name: "a guest would be stranded", command: back, objects: []string{master, guest.String(), guest.revision("new", "master")}, says: patterns{`Stays: default/deployment/web: a pod would be left Pending`}},
+		{name: "not where Berth is the only scheduler", command: back, fine: true, objects: []string{master, only, guest.String(), guest.revision("new", "master")},
+			says: patterns{`deployment/web +its pods restart on master`}},
+		{name: "its namespace was released", command: back, objects: []string{workers(1), released.String(), optedIn},
+			says: patterns{`its pods still have the old scheduler, until they next restart`}, never: patterns{`patch`}},
 		{name: "so would its next pod", command: back, objects: []string{master, cronJob}, says: patterns{`its next pod would be left Pending`}},
 		{name: "a bare pod", command: in, objects: []string{workers(1), hog("w1", "1")}, says: patterns{`a pod's scheduler is fixed`}},
 		{name: "one line for a reason", command: in, objects: []string{workers(2), hog("w1", "1"), hog("w2", "1")}, says: patterns{`Stay: default/pod/\S+ and default/pod/\S+\. For the first`}},
