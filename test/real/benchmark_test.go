@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"berth.dev/berth/test/expect"
 	"berth.dev/berth/test/real/harness"
@@ -47,9 +48,13 @@ func BenchmarkRogueGuest(b *testing.B) {
 			// The logs need no API server, but the kubelet deletes those of a pod that it evicts.
 			evictions := 0.0
 			if logs, _ := filepath.Glob(c.Master.Path("/var/log/pods/default_rogue-*/main/*.log")); len(logs) == 0 {
-				if reason := tn.expect(b, "rogue", states{"Failed on master": 1})[0].Status.Reason; reason != "Evicted" {
-					b.Fatalf("the rogue left no logs, and its reason is %q, not Evicted", reason)
-				}
+				// The pod restarts always, so only an eviction ends it. It counts as Succeeded if it exits cleanly.
+				expect.Eventually(b, func() error {
+					if pod := tn.pods(b, "rogue")[0]; !podutil.IsPodTerminal(&pod) {
+						return fmt.Errorf("the rogue left no logs, and is %s", stateOf(&pod))
+					}
+					return nil
+				})
 				evictions++
 			}
 			b.ReportMetric(evictions, "evictions")
