@@ -156,8 +156,9 @@ func (r Report) Chart(out io.Writer) error {
 	tiles := plot.Align(rows, draw.Tiles{Rows: len(rows), Cols: len(rows[0]), PadX: 24, PadY: 16, PadLeft: 8, PadTop: 8, PadRight: 8, PadBottom: footer}, page)
 	for i, row := range rows {
 		for j, p := range row {
-			// The legend goes in the room above the highest point.
-			p.Y.Max *= 1.4
+			// The legend goes in the room above the highest point. A round top gives the axis round ticks.
+			unit := math.Pow10(int(math.Log10(max(1.3*p.Y.Max, 1))))
+			p.Y.Max = unit * math.Ceil(1.3*p.Y.Max/unit)
 			p.Draw(tiles[i][j])
 		}
 	}
@@ -168,8 +169,7 @@ func (r Report) Chart(out io.Writer) error {
 // panel has the logarithm of the cluster's size across it.
 func panel(cases []Case, title string) *plot.Plot {
 	p := plot.New()
-	p.Title.Text, p.X.Label.Text, p.Y.Min, p.Legend.Top = cases[0].Workload+": "+title, "nodes", 0, true
-	p.Legend.TextStyle.Font.Size = 9
+	p.Title.Text, p.X.Label.Text, p.Y.Min, p.Legend.Top, p.Legend.TextStyle.Font.Size = cases[0].Workload+": "+title, "nodes", 0, true, 9
 	var ticks plot.ConstantTicks
 	for _, c := range cases {
 		ticks = append(ticks, plot.Tick{Value: math.Log(float64(c.Nodes)), Label: fmt.Sprint(c.Nodes)})
